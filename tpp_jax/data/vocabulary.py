@@ -1,0 +1,39 @@
+"""The marks that a model knows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Int
+
+RESERVED = "<other>"
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """Labels in column order. The last is the reserved mark, which all other labels share."""
+
+    labels: tuple[str, ...]
+
+    @classmethod
+    def of(cls, known: Iterable[str]) -> "Vocabulary":
+        known = tuple(known)
+        reserved = RESERVED
+        while reserved in known:
+            reserved = f"<{reserved}>"
+        return cls((*known, reserved))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def reserved(self) -> int:
+        return len(self.labels) - 1
+
+    @cached_property
+    def _columns(self) -> dict[str, int]:
+        return {label: column for column, label in enumerate(self.labels)}
+
+    def columns(self, labels: Iterable[str]) -> Int[np.ndarray, " labels"]:
+        return np.array([self._columns.get(label, self.reserved) for label in labels], np.int32)
