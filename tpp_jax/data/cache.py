@@ -1,0 +1,120 @@
+"""Prepared arrays on disk, memory-mapped by later runs.
+
+An entry is a folder named after the paths and settings. It records the size and times of the files,
+and a checksum of all that it holds, so one that is stale or damaged is built again in its place.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import zlib
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tpp_jax.data.clock import Clock
+from tpp_jax.data.config import DataConfig
+from tpp_jax.data.events import DATA_ARRAYS, SEQUENCE_ARRAYS, EventData
+from tpp_jax.data.report import Report
+from tpp_jax.data.sequences import Sequences
+
+VERSION = 1  # Raise it whenever the same file and settings would give other arrays.
+SMALLEST_CACHED = 8_000_000  # bytes of input
+
+_INFERRED = ("user", "time", "mark", "window", "tick", "time_format")
+_APPLIED_LATER = ("split", "validation_share", "test_share", "max_marks", "references", "max_references")
+_PLACES = ("path", "validation_path", "test_path", "cache", "use_cache")
+_FACTS = ("end", "kind", "window", "fingerprint")
+
+
+def cached(config: DataConfig, files: list[list[str]], build: Callable[[], EventData]) -> EventData:
+    """The entry for each split's `files`, built first if need be."""
+    stats = [os.stat(file) for group in files for file in group]
+    if not config.use_cache or sum(stat.st_size for stat in stats) < SMALLEST_CACHED:
+        return build()
+    from filelock import FileLock
+
+    # The change time also catches an edit that keeps the size and restores the modification time.
+    state = [VERSION, *([stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns] for stat in stats)]
+    settings = {key: value for key, value in asdict(config).items() if key not in _APPLIED_LATER + _PLACES}
+    paths = [[os.path.realpath(file) for file in group] for group in files]
+    entry = _folder(config) / hashlib.sha256(json.dumps([paths, settings]).encode()).hexdigest()[:32]
+    data = None
+    try:
+        entry.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with FileLock(entry.with_suffix(".lock")):
+            if not _is_current(entry, state):
+                data = build()
+                _write(entry, data, state)
+            return _open(entry, config)
+    except OSError as error:
+        data = data or build()
+        data.report.notes.append(
+            f"The arrays are not cached in {entry.parent} ({error.strerror}): set data.cache."
+        )
+        return data
+
+
+def _folder(config: DataConfig) -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tpp-jax", "data")
+    return Path(config.cache or default).expanduser()
+
+
+def _checksum(entry: Path) -> int:
+    checksum = 0
+    for name in ("facts.json", *(f"{array}.npy" for array in DATA_ARRAYS + SEQUENCE_ARRAYS)):
+        with open(entry / name, "rb") as file:
+            while block := file.read(1 << 20):
+                checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+def _is_current(entry: Path, state: list[Any]) -> bool:
+    try:
+        seal = json.loads((entry / "seal.json").read_bytes())
+        return seal["state"] == state and seal["checksum"] == _checksum(entry)
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def _write(entry: Path, data: EventData, state: list[Any]) -> None:
+    draft = entry.with_suffix(".draft")
+    # Unlinking leaves the old arrays whole for any process that has them mapped.
+    for old in (draft, entry):
+        shutil.rmtree(old, ignore_errors=True)
+    try:
+        draft.mkdir()
+        for name, array in data.arrays().items():
+            np.save(draft / f"{name}.npy", array)
+        facts = {name: getattr(data, name) for name in _FACTS} | {
+            "user_ids": data.user_ids,
+            "labels": data.sequences.labels,
+            "clock": asdict(data.clock),
+            "report": asdict(data.report),
+            "inferred": {key: getattr(data.config, key) for key in _INFERRED},
+        }
+        (draft / "facts.json").write_text(json.dumps(facts))
+        (draft / "seal.json").write_text(json.dumps({"state": state, "checksum": _checksum(draft)}))
+        draft.rename(entry)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _open(entry: Path, config: DataConfig) -> EventData:
+    def mapped(names: tuple[str, ...]) -> dict[str, Any]:
+        return {name: np.asarray(np.load(entry / f"{name}.npy", mmap_mode="r")) for name in names}
+
+    facts = json.loads((entry / "facts.json").read_bytes())
+    return EventData(
+        sequences=Sequences(**mapped(SEQUENCE_ARRAYS), labels=tuple(facts["labels"])),
+        user_ids=tuple(facts["user_ids"]),
+        clock=Clock(**facts["clock"]),
+        config=replace(config, **facts["inferred"]),
+        report=Report(**facts["report"]),
+        **mapped(DATA_ARRAYS),
+        **{name: facts[name] for name in _FACTS},
+    )

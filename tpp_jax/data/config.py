@@ -1,0 +1,124 @@
+"""The settings under `data`."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args, get_origin, get_type_hints
+
+from tpp_jax.data.clock import parse_duration
+from tpp_jax.errors import InputError
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    """Which files to read, and how to turn them into sequences.
+
+    Args:
+        path: A file or a glob: CSV, TSV, Parquet, JSON, JSON Lines or an EasyTPP pickle.
+        validation_path: The validation split. By default it is carved from `path`.
+        test_path: The test split. By default it is carved from `path`.
+        split: Hold out whole users, or the last windows.
+        validation_share: The share of users or windows to validate on.
+        test_share: The share of users or windows to test on.
+        user: The column of user ids. By default `user`, if there is one.
+        time: The column of times. By default `time`.
+        mark: The column of marks. By default `mark`, if there is one.
+        window: The length of a sequence: 7d, 12h, or a number in the file's own unit.
+        start: Where the first window begins. By default the first event.
+        end: Where the last window ends. By default one tick after the last event.
+        epoch_unit: The times are Unix time in this unit.
+        tick: Events are spread over this much time after their stamp. By default the log's resolution.
+        ties: Put events with one stamp in a random order, or keep the order of the file.
+        min_events: Drop sequences with fewer events.
+        max_marks: Keep this many of the most frequent marks. The others share the reserved mark.
+        seed: Seeds the split and the spreading of ties.
+        references: A sequence refers to its user's earlier sequences, or to any other.
+        max_references: The most references that a sequence has.
+        encoding: The encoding of a text table.
+        separator: The character between fields. By default the one found in the header.
+        quote: The character that quotes a field. Empty if fields are never quoted.
+        decimal: The decimal mark in the time column.
+        time_format: A strptime pattern for the time column, or `number`.
+        skip_rows: Lines to skip at the top of a text table.
+        header: Whether a text table has a header. If not, its columns are column0, column1, ...
+        incomplete_rows: What to do with a row that lacks its user, time or mark.
+        cache: The folder for prepared arrays. By default tpp-jax in the user's cache folder.
+        use_cache: Whether to keep the prepared arrays of large files.
+    """
+
+    path: str | None = None
+    validation_path: str | None = None
+    test_path: str | None = None
+    split: Literal["users", "time"] = "users"
+    validation_share: float = 0.1
+    test_share: float = 0.2
+
+    user: str | None = None
+    time: str | None = None
+    mark: str | None = None
+    window: float | str | None = None
+    start: float | str | None = None
+    end: float | str | None = None
+    epoch_unit: Literal["s", "ms", "us", "ns"] | None = None
+    tick: float | str | None = None
+    ties: Literal["spread", "file_order"] = "spread"
+    min_events: int = 0
+    max_marks: int | None = None
+    seed: int = 0
+
+    references: Literal["earlier", "other"] = "earlier"
+    max_references: int = 32
+
+    encoding: Literal["utf-8", "utf-16", "latin-1"] = "utf-8"
+    separator: str | None = None
+    quote: str = '"'
+    decimal: Literal[".", ","] = "."
+    time_format: str | None = None
+    skip_rows: int = 0
+    header: bool = True
+    incomplete_rows: Literal["error", "drop"] = "error"
+
+    cache: str | None = None
+    use_cache: bool = True
+
+    def __post_init__(self) -> None:
+        for key, hint in get_type_hints(DataConfig).items():
+            if not _fits(getattr(self, key), hint):
+                self._refuse(key, _in_words(hint))
+        for key, least in dict(min_events=0, max_marks=1, seed=0, max_references=1, skip_rows=0).items():
+            if getattr(self, key) is not None and getattr(self, key) < least:
+                self._refuse(key, f"{least} or more")
+        for key in ("validation_share", "test_share"):
+            if not 0 < getattr(self, key) < 1:
+                self._refuse(key, "between 0 and 1")
+        if self.validation_share + self.test_share >= 1:
+            raise InputError(
+                "data.validation_share and data.test_share leave nothing to train on: lower them."
+            )
+        if self.window is not None and parse_duration(self.window, "data.window")[0] == 0:
+            self._refuse("window", "longer than 0")
+        if self.tick is not None:
+            parse_duration(self.tick, "data.tick")
+        if self.separator not in (None, "\\t") and len(self.separator or "") != 1:
+            self._refuse("separator", "one character, or \\t for a tab")
+        if len(self.quote) > 1:
+            self._refuse("quote", "one character, or empty")
+
+    def _refuse(self, key: str, wanted: str) -> None:
+        raise InputError(f"data.{key} is {getattr(self, key)!r}: it must be {wanted}.")
+
+
+def _fits(value: object, hint: type) -> bool:
+    if get_origin(hint) is Literal:
+        return value in get_args(hint)
+    if get_args(hint):
+        return any(_fits(value, option) for option in get_args(hint))
+    if isinstance(value, bool):
+        return hint is bool
+    return isinstance(value, (int, float) if hint is float else hint)
+
+
+def _in_words(hint: type) -> str:
+    if get_origin(hint) is Literal:
+        return "one of " + ", ".join(map(repr, get_args(hint)))
+    if get_args(hint):
+        return " or ".join(_in_words(option) for option in get_args(hint) if option is not type(None))
+    return {str: "text", float: "a number", int: "a whole number", bool: "true or false"}[hint]

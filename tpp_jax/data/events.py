@@ -1,0 +1,199 @@
+"""A prepared data set: every sequence, with its user, its place in time and its split."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from tpp_jax.data import limits
+from tpp_jax.data.clock import Clock
+from tpp_jax.data.config import DataConfig
+from tpp_jax.data.report import Report
+from tpp_jax.data.sequences import Sequences
+from tpp_jax.data.splits import SPLITS, split_sequences
+from tpp_jax.data.vocabulary import Vocabulary
+from tpp_jax.errors import InputError
+
+SEQUENCE_ARRAYS = ("offsets", "gaps", "marks", "tail", "given", "wait")
+DATA_ARRAYS = ("user", "file", "origin", "stamps")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EventData:
+    """The sequences of all splits, sorted by user and then by time. Arrays may be memory-mapped.
+
+    `origin`, `stamps` and `end` are on the log's clock, and `clock.output` gives them in the file's form.
+    """
+
+    sequences: Sequences
+    user: Int[np.ndarray, " sequences"]  # positions in `user_ids`
+    user_ids: tuple[str, ...]
+    file: Int[np.ndarray, " sequences"]  # 0 from `path`, 1 from `validation_path`, 2 from `test_path`
+    origin: Float[np.ndarray, " sequences"]  # each sequence's time 0
+    stamps: Float[np.ndarray, " events"]  # as written in the file, before ties were spread
+    end: float | None  # of a flat log
+    kind: Literal["log", "sequences", "easytpp"]
+    window: float  # for ready-made sequences, the median length in the training file
+    clock: Clock
+    config: DataConfig  # with what was inferred filled in
+    report: Report
+    fingerprint: str = ""  # of the content, wherever it came from
+
+    def __repr__(self) -> str:
+        counts = (len(self.user_ids), len(self.sequences), len(self.stamps), len(self.sequences.labels))
+        return "EventData({:,} users, {:,} sequences, {:,} events, {:,} marks)".format(*counts)
+
+    @cached_property
+    def split(self) -> Int[np.ndarray, " sequences"]:
+        """0 for training, 1 for validation and 2 for test."""
+        return split_sequences(self)
+
+    def indices(self, split: str) -> Int[np.ndarray, " chosen"]:
+        """The sequences of `train`, `validation` or `test`."""
+        if split not in SPLITS:
+            raise InputError(f"There is no split {split!r}: choose from {', '.join(SPLITS)}.")
+        return np.flatnonzero(self.split == SPLITS.index(split))
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        """The marks of the training split, or the `max_marks` most frequent there."""
+        counts = self.mark_counts(self.split == 0)
+        frequent = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)][: self.config.max_marks]
+        if len(frequent) > limits.MAX_MARKS:
+            raise InputError(
+                f"{self.report.files[0]} has {len(frequent):,} marks to train on, above the limit of "
+                f"{limits.MAX_MARKS:,}: check data.mark, or set data.max_marks."
+            )
+        return Vocabulary.of(self.sequences.labels[mark] for mark in np.sort(frequent))
+
+    def mark_counts(self, chosen: Bool[np.ndarray, " sequences"]) -> Int[np.ndarray, " labels"]:
+        """How often each label occurs in the chosen sequences."""
+        offsets, marks = self.sequences.offsets, self.sequences.marks
+        counts = np.zeros(len(self.sequences.labels), np.int64)
+        for first in range(0, len(marks), limits.CHUNK):
+            last = min(first + limits.CHUNK, len(marks))
+            low, high = np.searchsorted(offsets, first, side="right") - 1, np.searchsorted(offsets, last)
+            kept = np.repeat(chosen[low:high], np.diff(np.clip(offsets[low : high + 1], first, last)))
+            counts += np.bincount(marks[first:last][kept], minlength=len(counts))
+        return counts
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        own = {name: getattr(self, name) for name in DATA_ARRAYS}
+        return own | {name: getattr(self.sequences, name) for name in SEQUENCE_ARRAYS}
+
+    def summary(self) -> dict[str, Any]:
+        """What was read and what was dropped, as plain data. It needs no split."""
+        report, clock, labels = self.report, self.clock, self.sequences.labels
+        lengths = np.diff(self.sequences.offsets)
+        counts = self.mark_counts(np.ones(len(lengths), bool))
+        notes = list(report.notes)
+        if min(len(labels), self.config.max_marks or len(labels)) > limits.MAX_MARKS:
+            notes.append(
+                f"A model takes {limits.MAX_MARKS:,} marks at most: check data.mark, or set data.max_marks."
+            )
+        elif self.config.max_marks and self.config.max_marks < len(labels):
+            notes.append(
+                f"All but the {self.config.max_marks:,} most frequent training marks share the reserved mark."
+            )
+        return {
+            "users": len(self.user_ids),
+            "sequences": len(lengths),
+            "events": len(self.stamps),
+            "marks": len(labels),
+            "kind": self.kind,
+            "files": list(report.files),
+            "columns": dict(report.columns),
+            "time_format": report.time_format,
+            "unit": clock.unit,
+            "start": None if report.start is None else clock.spell_instant(report.start),
+            "end": None if self.end is None else clock.spell_instant(self.end),
+            "window": clock.spell_duration(self.window),
+            "suggested_window": report.suggested_window and clock.spell_duration(report.suggested_window),
+            "tick": self.config.tick if self.kind == "log" else None,
+            "ties": report.ties,
+            "sequence_lengths": {
+                "min": int(lengths.min()),
+                "median": float(np.median(lengths)),
+                "mean": float(lengths.mean()),
+                "max": int(lengths.max()),
+                "empty": int((lengths == 0).sum()),
+            },
+            "frequent_marks": {
+                labels[mark]: int(counts[mark]) for mark in np.argsort(-counts, kind="stable")[:5]
+            },
+            "dropped": dict(report.dropped),
+            "notes": notes,
+        }
+
+
+def assemble(data: EventData) -> EventData:
+    """The last steps for every kind of file: `data.min_events`, the limit on length and the fingerprint."""
+    data = _without_unused_names(_without_short_sequences(data))
+    lengths = np.diff(data.sequences.offsets)
+    if lengths.max() > limits.MAX_EVENTS_IN_SEQUENCE:
+        raise InputError(
+            f"{data.report.files[0]}: a sequence of user {data.user_ids[data.user[lengths.argmax()]]!r} has "
+            f"{lengths.max():,} events, above the limit of {limits.MAX_EVENTS_IN_SEQUENCE:,}. "
+            + ("Use a shorter data.window." if data.kind == "log" else "Cut it into shorter ones.")
+        )
+    facts = [data.kind, data.end, data.window, asdict(data.clock), data.user_ids, data.sequences.labels]
+    digest = hashlib.sha256(json.dumps(facts).encode())
+    for array in data.arrays().values():
+        digest.update(np.ascontiguousarray(array).data)
+    return replace(data, fingerprint=digest.hexdigest()[:32])
+
+
+def _without_short_sequences(data: EventData) -> EventData:
+    old, lengths = data.sequences, np.diff(data.sequences.offsets)
+    kept = lengths >= data.config.min_events
+    if kept.all():
+        return data
+    if set(np.unique(data.file[kept])) != set(np.unique(data.file)):
+        raise InputError(
+            f"{', '.join(data.report.files[:3])}: a data.min_events of {data.config.min_events} leaves a file "
+            "with no sequences. Lower it."
+        )
+    data.report.drop("sequences with fewer than data.min_events", (~kept).sum())
+    data.report.drop("events in those sequences", lengths[~kept].sum())
+    events = np.repeat(kept, lengths)
+    offsets = np.concatenate([[0], np.cumsum(lengths[kept])])
+    sequences = Sequences(
+        offsets,
+        old.gaps[events],
+        old.marks[events],
+        old.tail[kept],
+        old.given[kept],
+        old.wait[kept],
+        old.labels,
+    )
+    return replace(
+        data,
+        sequences=sequences,
+        user=data.user[kept],
+        file=data.file[kept],
+        origin=data.origin[kept],
+        stamps=data.stamps[events],
+    )
+
+
+def _without_unused_names(data: EventData) -> EventData:
+    user, user_ids = _renumber(data.user, data.user_ids)
+    marks, labels = _renumber(data.sequences.marks, data.sequences.labels)
+    data.report.drop("users left with no sequence", len(data.user_ids) - len(user_ids))
+    return replace(
+        data, user=user, user_ids=user_ids, sequences=replace(data.sequences, marks=marks, labels=labels)
+    )
+
+
+def _renumber(
+    codes: Int[np.ndarray, " n"], names: tuple[str, ...]
+) -> tuple[Int[np.ndarray, " n"], tuple[str, ...]]:
+    used = np.zeros(len(names), bool)
+    used[codes] = True
+    if used.all():
+        return codes, names
+    return (np.cumsum(used, dtype=np.int32) - 1)[codes], tuple(names[n] for n in np.flatnonzero(used))
