@@ -34,7 +34,7 @@ def parse_duration(value: Any, name: str) -> tuple[float, float | None]:
         raise InputError(
             f"{name} is {value!r}: write a positive number, or one with a unit, as in 7d, 12h or 30min."
         )
-    return float(match[1]), _SPELLINGS.get(match[2].lower())
+    return float(match[1]), float(_SPELLINGS[match[2].lower()]) if match[2] else None
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The settings under `data`."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal, get_args, get_origin, get_type_hints
 
@@ -32,7 +33,7 @@ class DataConfig:
         seed: Seeds the split and the spreading of ties.
         references: A sequence refers to its user's earlier sequences, or to any other.
         max_references: The most references that a sequence has.
-        encoding: The encoding of a text table.
+        encoding: The encoding of a text table, by any name that Python knows.
         separator: The character between fields. By default the one found in the header.
         quote: The character that quotes a field. Empty if fields are never quoted.
         decimal: The decimal mark in the time column.
@@ -67,7 +68,7 @@ class DataConfig:
     references: Literal["earlier", "other"] = "earlier"
     max_references: int = 32
 
-    encoding: Literal["utf-8", "utf-16", "latin-1"] = "utf-8"
+    encoding: str = "utf-8"
     separator: str | None = None
     quote: str = '"'
     decimal: Literal[".", ","] = "."
@@ -97,10 +98,14 @@ class DataConfig:
             self._refuse("window", "longer than 0")
         if self.tick is not None:
             parse_duration(self.tick, "data.tick")
-        if self.separator not in (None, "\\t") and len(self.separator or "") != 1:
+        if self.separator not in (None, "\\t") and not re.fullmatch(r"[^\r\n]", self.separator or ""):
             self._refuse("separator", "one character, or \\t for a tab")
-        if len(self.quote) > 1:
-            self._refuse("quote", "one character, or empty")
+        if len(self.quote) > 1 or self.quote in ("\n", "\r", self.separator, *",;\t| "):
+            self._refuse("quote", "one character that is not a separator, or empty")
+        try:
+            "".encode(self.encoding)
+        except LookupError:
+            self._refuse("encoding", "an encoding such as utf-8, cp1252 or utf-16")
 
     def _refuse(self, key: str, wanted: str) -> None:
         raise InputError(f"data.{key} is {getattr(self, key)!r}: it must be {wanted}.")

@@ -15,9 +15,11 @@ from tpp_jax.data.config import DataConfig
 from tpp_jax.data.report import Report
 from tpp_jax.data.sequences import Sequences
 from tpp_jax.data.splits import SPLITS, split_sequences
+from tpp_jax.data.text_tables import folded
 from tpp_jax.data.vocabulary import Vocabulary
 from tpp_jax.errors import InputError
 
+KINDS = {"log": "a flat log", "sequences": "one sequence a line", "easytpp": "in EasyTPP's format"}
 SEQUENCE_ARRAYS = ("offsets", "gaps", "marks", "tail", "given", "wait")
 DATA_ARRAYS = ("user", "file", "origin", "stamps")
 
@@ -90,7 +92,7 @@ class EventData:
         report, clock, labels = self.report, self.clock, self.sequences.labels
         lengths = np.diff(self.sequences.offsets)
         counts = self.mark_counts(np.ones(len(lengths), bool))
-        notes = list(report.notes)
+        notes = report.notes + _lookalikes(labels)
         if min(len(labels), self.config.max_marks or len(labels)) > limits.MAX_MARKS:
             notes.append(
                 f"A model takes {limits.MAX_MARKS:,} marks at most: check data.mark, or set data.max_marks."
@@ -130,6 +132,14 @@ class EventData:
         }
 
 
+def _lookalikes(labels: tuple[str, ...]) -> list[str]:
+    seen: dict[str, str] = {}
+    for label in labels:
+        if (other := seen.setdefault(folded(label).rstrip("."), label)) != label:
+            return [f"Marks such as {other!r} and {label!r} look alike but are spelt apart, and stay apart."]
+    return []
+
+
 def assemble(data: EventData) -> EventData:
     """The last steps for every kind of file: `data.min_events`, the limit on length and the fingerprint."""
     data = _without_unused_names(_without_short_sequences(data))
@@ -154,8 +164,8 @@ def _without_short_sequences(data: EventData) -> EventData:
         return data
     if set(np.unique(data.file[kept])) != set(np.unique(data.file)):
         raise InputError(
-            f"{', '.join(data.report.files[:3])}: a data.min_events of {data.config.min_events} leaves a file "
-            "with no sequences. Lower it."
+            f"{', '.join(data.report.files[:3])}: a data.min_events of {data.config.min_events} leaves "
+            "a file with no sequences. Lower it."
         )
     data.report.drop("sequences with fewer than data.min_events", (~kept).sum())
     data.report.drop("events in those sequences", lengths[~kept].sum())

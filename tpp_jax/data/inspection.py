@@ -1,10 +1,8 @@
 """The text of `tpp-jax inspect`."""
 
-from tpp_jax.data.events import EventData
+from tpp_jax.data.events import KINDS, EventData
 from tpp_jax.data.splits import SPLITS
 from tpp_jax.errors import InputError
-
-_KINDS = {"log": "a flat log", "sequences": "one sequence a line", "easytpp": "EasyTPP's format"}
 
 
 def describe(data: EventData) -> str:
@@ -14,7 +12,7 @@ def describe(data: EventData) -> str:
     more = f" and {len(files) - 3:,} more" if len(files) > 3 else ""
     frequent = ", ".join(f"{label!r} ({count:,})" for label, count in summary["frequent_marks"].items())
     rows = [
-        ("Read", f"{', '.join(files[:3])}{more}: {_KINDS[data.kind]}"),
+        ("Read", f"{', '.join(files[:3])}{more}: {KINDS[data.kind]}"),
         (
             "Columns",
             ", ".join(

@@ -10,15 +10,14 @@ import numpy as np
 
 from tpp_jax.data.cache import cached
 from tpp_jax.data.config import DataConfig
-from tpp_jax.data.events import EventData
+from tpp_jax.data.events import KINDS, EventData
 from tpp_jax.data.logs import read_log
 from tpp_jax.data.ready_made import read_sequences
-from tpp_jax.data.sources import Source, database, find_files, open_sources
+from tpp_jax.data.sources import Source, TextSource, database, find_files, open_sources
 from tpp_jax.data.windows import cut_into_windows
 from tpp_jax.errors import InputError
 
 _PATHS = ("path", "validation_path", "test_path")
-_KINDS = {"log": "a flat log", "sequences": "one sequence a line", "easytpp": "in EasyTPP's format"}
 
 
 def load_events(source: Any, **settings: Any) -> EventData:
@@ -81,7 +80,8 @@ def _read(config: DataConfig, inputs: list[Any]) -> EventData:
         for source in sources[1:]:
             if (other := _kind(source, config)) != kind:
                 raise InputError(
-                    f"{sources[0].name} is {_KINDS[kind]} but {source.name} is {_KINDS[other]}: give files of one kind."
+                    f"{sources[0].name} is {KINDS[kind]} but {source.name} is {KINDS[other]}: "
+                    "give files of one kind."
                 )
         if kind != "log":
             return read_sequences(connection, sources, kind, config)
@@ -90,10 +90,16 @@ def _read(config: DataConfig, inputs: list[Any]) -> EventData:
 
 
 def _kind(source: Source, config: DataConfig) -> Literal["log", "sequences", "easytpp"]:
+    if isinstance(source, TextSource):
+        if source.find("times") and source.find("T"):
+            raise InputError(
+                f"{source.name}: a text table cannot hold lists. Save it as JSON Lines (.jsonl)."
+            )
+        return "log"
     if source.find("times") and source.find("T"):
         return "sequences"
-    if config.time and source.find(config.time):
+    if source.find(config.time or "time"):
         return "log"
     if source.find("time_since_last_event") or source.find("time_since_start"):
         return "easytpp"
-    return "sequences" if source.find("times") and source.form != "text" else "log"
+    return "sequences" if source.find("times") else "log"

@@ -9,8 +9,8 @@ from jaxtyping import Float, Int
 from tpp_jax.data.clock import Clock
 from tpp_jax.data.config import DataConfig
 from tpp_jax.data.report import Report
-from tpp_jax.data.sources import RowNames, Source, number_labels
-from tpp_jax.data.times import read_times
+from tpp_jax.data.sources import RowNames, Source, TextSource, number_labels
+from tpp_jax.data.times import choose_reading, doubts_about_unit, doubts_about_zones
 from tpp_jax.errors import InputError
 
 ONLY_USER, ONLY_MARK = "all", "event"
@@ -34,28 +34,26 @@ class Log:
 def read_log(connection: Any, sources: list[Source], config: DataConfig) -> Log:
     report = Report.of(sources)
     config = _name_columns(sources[0], config, report)
-    connection.execute(
-        "CREATE TABLE rows (file TINYINT, blank BOOLEAN, id VARCHAR, time VARCHAR, mark VARCHAR)"
-    )
+    connection.execute("CREATE TABLE rows (file TINYINT, blank BOOL, id TEXT, time TEXT, mark TEXT)")
     row_name = RowNames(sources, [_append(source, config) for source in sources], "row")
     _check_rows(connection, config, row_name, report)
-    reading, notes = read_times(connection, config, row_name)
+    reading = choose_reading(connection, config, row_name)
     report.time_format = reading.name
-    report.notes += notes
+    report.notes += doubts_about_zones(connection, reading.clock)
     user_ids = number_labels(connection, "users", "SELECT id FROM rows WHERE time IS NOT NULL")
     labels = number_labels(connection, "marks", "SELECT mark FROM rows WHERE time IS NOT NULL")
-    connection.execute("""
+    # The texts are freed before sorting, which halves the peak memory.
+    numbered = f"""
         CREATE TABLE events AS
-        SELECT users.code AS user, file, stamp, marks.code AS mark, row
-        FROM (SELECT rows.rowid AS row, file, id, mark, stamp FROM rows POSITIONAL JOIN times) AS parsed
-        JOIN users ON parsed.id = users.label JOIN marks ON parsed.mark = marks.label
-        WHERE stamp IS NOT NULL;
-        DROP TABLE rows; DROP TABLE times""")
-    last = "row" if config.ties == "file_order" else "mark"
-    arrays = connection.execute(
-        f'SELECT * EXCLUDE (row) FROM events ORDER BY "user", file, stamp, {last}'
-    ).fetchnumpy()
-    config = replace(config, time_format=config.time_format or reading.pattern)
+        SELECT users.code AS user, file, {reading.sql} AS stamp, marks.code AS mark, rows.rowid AS row
+        FROM rows JOIN users ON rows.id = users.label JOIN marks ON rows.mark = marks.label
+        WHERE time IS NOT NULL"""
+    connection.execute(numbered, reading.parameters)
+    connection.execute("DROP TABLE rows")
+    order = '"user", file, stamp, ' + ("row" if config.ties == "file_order" else "mark")
+    arrays = connection.execute(f"SELECT * EXCLUDE (row) FROM events ORDER BY {order}").fetchnumpy()
+    report.notes += doubts_about_unit(arrays["stamp"], reading.clock)
+    config = replace(config, time_format=config.time_format or reading.setting)
     return Log(**arrays, user_ids=user_ids, labels=labels, clock=reading.clock, config=config, report=report)
 
 
@@ -67,7 +65,7 @@ def _name_columns(source: Source, config: DataConfig, report: Report) -> DataCon
             columns[role] = source.find(role)
             continue
         remedy = f"set data.{role} to the column of {role}s"
-        if source.form == "text" and config.header and any(name[:1].isdigit() for name in source.columns):
+        if isinstance(source, TextSource) and any(column[:1].isdigit() for column in source.columns):
             remedy += ", and data.header to false if there is no header"
         columns[role] = source.require(name or role, remedy)
     report.columns = {role: columns[role] for role in ("user", "time", "mark")}
@@ -90,10 +88,10 @@ def _append(source: Source, config: DataConfig) -> int:
             raise InputError(
                 f"{source.name} has a {role} column and the first file has none: give them the same columns."
             )
-    cells = ", ".join(f"c{n}::VARCHAR" for n in range(len(source.columns)))
-    blank = f"CASE WHEN {texts['time']} IS NULL THEN trim(concat({cells}), ' \t') = '' ELSE false END"
-    select = f"{source.split}, {'false' if source.form == 'json' else blank}, {texts['user']}, {texts['time']}, {texts['mark']}"
-    return source.insert("rows", select, types)
+    blank = f"CASE WHEN {texts['time']} IS NULL THEN {source.blank()} ELSE false END"
+    return source.append_to_rows(
+        ", ".join([str(source.split), blank, texts["user"], texts["time"], texts["mark"]]), types
+    )
 
 
 def _check_rows(connection: Any, config: DataConfig, row_name: RowNames, report: Report) -> None:

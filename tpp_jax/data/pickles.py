@@ -15,8 +15,8 @@ class _PlainUnpickler(pickle.Unpickler):
         raise pickle.UnpicklingError(f"it needs {module}.{name}, and only plain data is loaded")
 
 
-def read_pickle(path: str, split: int) -> Any:
-    """An Arrow table with one sequence a row, from a pickle such as `{"dev": [[event, ...], ...]}`."""
+def read_pickle(path: str, split: int) -> tuple[Any, list[str]]:
+    """An Arrow table with one sequence a row, and notes, from a pickle of `{"dev": [[event, ...], ...]}`."""
     import pyarrow
 
     try:
@@ -37,4 +37,6 @@ def read_pickle(path: str, split: int) -> Any:
             f"{path} is not an EasyTPP pickle: it must map train, dev or test to lists of events, "
             "each with time_since_last_event and type_event."
         ) from None
-    return table, [other for other in filled if other != key]
+    others = " and ".join(other for other in filled if other != key)
+    note = f"{path} also holds {others}, which is read only if the file is named for that split too."
+    return table, [note] if others else []

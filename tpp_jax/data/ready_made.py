@@ -9,11 +9,12 @@ from jaxtyping import Bool, Int
 
 from tpp_jax.data.clock import Clock
 from tpp_jax.data.config import DataConfig
-from tpp_jax.data.events import SPLITS, EventData, assemble
+from tpp_jax.data.events import EventData, assemble
 from tpp_jax.data.logs import ONLY_MARK
 from tpp_jax.data.report import Report
 from tpp_jax.data.sequences import Sequences, ranges
 from tpp_jax.data.sources import RowNames, Source, number_labels
+from tpp_jax.data.splits import SPLITS
 from tpp_jax.errors import InputError
 
 Kind = Literal["sequences", "easytpp"]
@@ -23,7 +24,7 @@ def read_sequences(connection: Any, sources: list[Source], kind: Kind, config: D
     report = Report.of(sources)
     report.columns = _columns(sources[0], kind, config)
     connection.execute(
-        "CREATE TABLE rows (file TINYINT, id VARCHAR, T DOUBLE, times DOUBLE[], marks VARCHAR[], starts BIGINT)"
+        "CREATE TABLE rows (file TINYINT, id TEXT, T DOUBLE, times DOUBLE[], marks TEXT[], starts BIGINT)"
     )
     row_name = RowNames(sources, [_append(source, kind, report.columns) for source in sources], "sequence")
     for source, count in zip(sources, row_name.counts, strict=True):
@@ -37,8 +38,9 @@ def read_sequences(connection: Any, sources: list[Source], kind: Kind, config: D
     labels = number_labels(connection, "labels", "SELECT unnest(marks) FROM rows")
     times = connection.execute("SELECT coalesce(unnest(times), 'nan') AS time FROM rows").fetchnumpy()["time"]
     marks = connection.execute("""
-        SELECT code FROM (SELECT rowid AS row, unnest(marks) AS label, generate_subscripts(marks, 1) AS position FROM rows)
-        JOIN labels USING (label) ORDER BY row, position""").fetchnumpy()["code"]
+        SELECT code
+        FROM (SELECT rowid AS row, unnest(marks) AS label, generate_subscripts(marks, 1) AS n FROM rows)
+        JOIN labels USING (label) ORDER BY row, n""").fetchnumpy()["code"]
 
     if report.columns["user"]:
         user_ids = number_labels(connection, "users", "SELECT id FROM rows")
@@ -138,10 +140,6 @@ def _columns(source: Source, kind: Kind, config: DataConfig) -> dict[str, str | 
 
 
 def _append(source: Source, kind: Kind, columns: dict[str, str | None]) -> int:
-    if source.form == "text":
-        raise InputError(
-            f"{source.name}: a text table cannot hold lists of times. Save the sequences as JSON Lines (.jsonl)."
-        )
     found = {
         role: source.require(name, "give every file the same columns")
         for role, name in columns.items()
@@ -162,7 +160,7 @@ def _append(source: Source, kind: Kind, columns: dict[str, str | None]) -> int:
         f"len(try_cast({value['starts']} AS DOUBLE[]))" if "starts" in found else "NULL",
     ]
     types = {column: "VARCHAR" if role in ("user", "end") else "VARCHAR[]" for role, column in found.items()}
-    return source.insert("rows", ", ".join(select), types)
+    return source.append_to_rows(", ".join(select), types)
 
 
 def _check_rows(connection: Any, kind: Kind, columns: dict[str, str | None], row_name: RowNames) -> None:

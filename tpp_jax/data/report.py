@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from tpp_jax.data.sources import Source
 
 
@@ -20,6 +22,6 @@ class Report:
     def of(cls, sources: list[Source]) -> "Report":
         return cls([source.name for source in sources], notes=[n for source in sources for n in source.notes])
 
-    def drop(self, reason: str, count: int) -> None:
+    def drop(self, reason: str, count: int | np.integer) -> None:
         if count:
             self.dropped[reason] = int(count)

@@ -1,6 +1,6 @@
 """Holding out validation and test data from the training file."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Int
@@ -8,11 +8,16 @@ from jaxtyping import Int
 from tpp_jax.data.hashing import hash_texts
 from tpp_jax.errors import InputError
 
+if TYPE_CHECKING:
+    from tpp_jax.data.events import EventData
+else:
+    EventData = Any  # It imports this module.
+
 SPLITS = ("train", "validation", "test")
 
 
-def split_sequences(data: Any) -> Int[np.ndarray, " sequences"]:
-    """The split of each sequence of an `EventData`: its file's, or else one carved from the training file."""
+def split_sequences(data: EventData) -> Int[np.ndarray, " sequences"]:
+    """The split of each sequence: its file's, or else one carved from the training file."""
     config, name = data.config, data.report.files[0]
     split = np.array(data.file, np.int8)
     # In the order in which they are taken from the end.
@@ -31,8 +36,8 @@ def split_sequences(data: Any) -> Int[np.ndarray, " sequences"]:
     for number, label in enumerate(SPLITS):
         if not scored[split == number].any():
             raise InputError(
-                f"{name}: the {label} split has no events to score. Give more data, or change data.split, "
-                "data.validation_share or data.test_share."
+                f"{name}: the {label} split has no events to score. Give more data, or change "
+                "data.split, data.validation_share or data.test_share."
             )
     return split
 
@@ -40,7 +45,7 @@ def split_sequences(data: Any) -> Int[np.ndarray, " sequences"]:
 def _from_the_end(
     rank: Int[np.ndarray, " n"], total: Int[np.ndarray, " n"] | int, shares: dict[int, float]
 ) -> Int[np.ndarray, " n"]:
-    """The splits of things ranked 0, 1, ... of `total`. Each split gets at least one, and so does training."""
+    """The splits of things ranked 0, 1, ... of `total`. Every split gets at least one."""
     split, left = np.zeros(len(rank), np.int8), np.asarray(total)
     for position, (number, share) in enumerate(shares.items()):
         taken = np.clip(np.rint(share * total), 1, left - (len(shares) - position))
@@ -49,18 +54,20 @@ def _from_the_end(
     return split
 
 
-def _by_user(data: Any, pool: Int[np.ndarray, " n"], shares: dict[int, float]) -> Int[np.ndarray, " n"]:
+def _by_user(data: EventData, pool: Int[np.ndarray, " n"], shares: dict[int, float]) -> Int[np.ndarray, " n"]:
     users, member = np.unique(data.user[pool], return_inverse=True)
     if len(users) <= len(shares):
         raise InputError(
-            f"{data.report.files[0]} has {len(users)} user(s), too few to split: {len(shares) + 1} are needed. "
-            "Set data.split to time, or give data.validation_path and data.test_path."
+            f"{data.report.files[0]} has {len(users)} user(s), too few to split: {len(shares) + 1} are "
+            "needed. Set data.split to time, or give data.validation_path and data.test_path."
         )
     keys = hash_texts((data.user_ids[user] for user in users), data.config.seed, "split")
     return _from_the_end(np.argsort(np.argsort(keys, kind="stable")), len(users), shares)[member]
 
 
-def _by_window(data: Any, pool: Int[np.ndarray, " n"], shares: dict[int, float]) -> Int[np.ndarray, " n"]:
+def _by_window(
+    data: EventData, pool: Int[np.ndarray, " n"], shares: dict[int, float]
+) -> Int[np.ndarray, " n"]:
     origin, sequences = data.origin[pool], data.sequences
     window = np.rint((origin - origin.min()) / data.window).astype(np.int64)
     last = pool[window.argmax()]
@@ -70,15 +77,15 @@ def _by_window(data: Any, pool: Int[np.ndarray, " n"], shares: dict[int, float])
     whole = int(window.max()) + int(length > data.window * (1 - 1e-9))
     if whole <= len(shares):
         raise InputError(
-            f"{data.report.files[0]} spans {whole} whole window(s) of {data.config.window}, too few to split by "
-            f"time: {len(shares) + 1} are needed. Use a shorter data.window."
+            f"{data.report.files[0]} spans {whole} whole window(s) of {data.config.window}, too few to "
+            f"split by time: {len(shares) + 1} are needed. Use a shorter data.window."
         )
     # A last, shorter window goes with the one before it.
     return _from_the_end(np.minimum(window, whole - 1), whole, shares)
 
 
 def _by_last_sequences(
-    data: Any, pool: Int[np.ndarray, " n"], shares: dict[int, float]
+    data: EventData, pool: Int[np.ndarray, " n"], shares: dict[int, float]
 ) -> Int[np.ndarray, " n"]:
     _, firsts, member, counts = np.unique(
         data.user[pool], return_index=True, return_inverse=True, return_counts=True
@@ -86,7 +93,7 @@ def _by_last_sequences(
     enough = counts[member] > len(shares)
     if not enough.any():
         raise InputError(
-            f"{data.report.files[0]}: no user has the {len(shares) + 1} sequences that a split by time needs. "
-            "Set data.split to users."
+            f"{data.report.files[0]}: no user has the {len(shares) + 1} sequences that a split by time "
+            "needs. Set data.split to users."
         )
     return _from_the_end(np.arange(len(pool)) - firsts[member], counts[member], shares) * enough

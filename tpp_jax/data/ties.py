@@ -32,15 +32,19 @@ def decimal_scale(stamps: Float[np.ndarray, " events"]) -> float | None:
 
 
 def resolution(stamps: Float[np.ndarray, " events"], whole: bool, dated: bool) -> float:
-    """The step of the lattice that the stamps lie on, or else their smallest difference."""
+    """The step of the stamps' lattice. Without one, their smallest difference, or 0 if none are equal."""
     first, last = stamps.min(), stamps.max()
     if whole and last - first < 2**62:
         step = np.gcd.reduce((stamps - first).astype(np.int64))
         return float(np.gcd(step or int(first), DAY) if dated else step or 1)
-    steps = np.diff(np.unique(stamps))
+    steps = np.diff(np.sort(stamps))
     # Smaller differences are rounding errors.
-    steps = steps[steps > 4 * np.spacing(max(abs(first), abs(last)))]
-    return float(steps.min()) if steps.size else 1.0
+    distinct = steps[steps > 4 * np.spacing(max(abs(first), abs(last)))]
+    if not distinct.size:
+        return 1.0
+    multiples = distinct / distinct.min()
+    on_lattice = len(distinct) > 1 and np.abs(multiples - np.rint(multiples)).max() < 1e-3
+    return float(distinct.min()) if on_lattice or len(distinct) < len(steps) else 0.0
 
 
 def order_after_spreading(

@@ -1,42 +1,36 @@
-"""Reading a log's time column, which is the text column `time` of the table `rows`."""
+"""Reading a log's times, which are the text column `time` of the table `rows`."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
-from tpp_jax.data.clock import MICROSECONDS, Clock
+import numpy as np
+from jaxtyping import Float
+
+from tpp_jax.data.clock import DAY, MICROSECONDS, Clock
 from tpp_jax.data.config import DataConfig
 from tpp_jax.data.sources import RowNames
 from tpp_jax.errors import InputError
 
-_DATES = (
-    *(
-        mark.join((*order, year))
-        for year in ("%Y", "%y")
-        for mark in "/.-"
-        for order in (("%d", "%m"), ("%m", "%d"))
-    ),
-    *(
-        pattern.replace("%b", month)
-        for month in ("%b", "%B")
-        for pattern in ("%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %b %y", "%b %d, %Y", "%b %d %Y", "%d/%b/%Y")
-    ),
-    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%y-%m-%d", "%Y年%m月%d日", "%d%b%Y"),
-    *("%a, %d %b %Y", "%A, %B %d, %Y", "%A, %d %B %Y", "%a %b %d %H:%M:%S %Y", "%a %b %d %H:%M:%S %z %Y"),
-    *("%Y%m%dT%H%M%S", "%Y%m%dT%H%M%SZ", "%Y%m%dT%H%M%S%z"),
-)
-_TIMES_OF_DAY = (
-    "",
-    *(
-        joint + time + zone
-        for joint in (" ", ", ", "T", ":", " at ")
-        for time in ("%H:%M:%S", "%H:%M", "%H:%M:%S.%n", "%H:%M:%S,%n", "%I:%M:%S %p", "%I:%M %p", "%I:%M%p")
-        for zone in ("", "Z", "%z", " %z", " UTC", " GMT")
-    ),
-)
+_NUMERIC_DATES = [
+    joint.join((*order, year))
+    for year in ("%Y", "%y")
+    for joint in "/.-"
+    for order in (("%d", "%m"), ("%m", "%d"))
+] + ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%y-%m-%d", "%Y年%m月%d日", "%Y%m%dT%H%M%S", "%Y%m%dT%H%M%SZ"]
+_NAMED_DATES = [
+    *("%d %b %Y", "%d %b %y", "%d-%b-%Y", "%d-%b-%y", "%d/%b/%Y", "%d%b%Y", "%b %d, %Y", "%b %d %Y"),
+    *("%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y", "%a, %d %b %Y", "%A, %B %d, %Y", "%A, %d %B %Y"),
+    *("%a %b %d %H:%M:%S %Y", "%a %b %d %H:%M:%S %z %Y"),
+]
+# The commonest come first, since each row tries them in turn.
+_TIMES_OF_DAY = [""] + [
+    joint + time + zone
+    for joint in (" ", ", ", "T", ":", " at ")
+    for zone in ("", " %z", "%z", "Z", " UTC", " GMT")
+    for time in ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S %p", "%I:%M %p", "%I:%M%p", "%H:%M:%S,%f")
+]
 _DIGIT_DATES = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _OFFSET = r":\d\d([.,]\d+)? ?(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)$"
-# Microseconds since 1970 of the years 1000 and 3000.
-_EARLIEST, _LATEST = -30_610_224e9, 32_503_680e9
 
 
 @dataclass(frozen=True)
@@ -46,134 +40,129 @@ class Reading:
     name: str
     sql: str
     clock: Clock
-    pattern: str | None = None
+    setting: str | None = None  # the `time_format` that asks for it
     parameters: dict[str, Any] = field(default_factory=dict)
 
 
-def read_times(connection: Any, config: DataConfig, row_name: RowNames) -> tuple[Reading, list[str]]:
-    """Make the table `times`, row for row, by the one reading that fits every row. Also gives notes."""
+def choose_reading(connection: Any, config: DataConfig, row_name: RowNames) -> Reading:
+    """The reading that fits every row. Two that fit and disagree are an error."""
     import duckdb
 
-    query = "SELECT time FROM rows WHERE time IS NOT NULL LIMIT 200"
-    sample = [text for (text,) in connection.execute(query).fetchall()]
-    try:
-        tiers = _readings(connection, config, sample)
-    except duckdb.Error:
-        raise InputError(
-            f"data.time_format is {config.time_format!r}: write a strptime pattern such as '%d/%m/%Y %H:%M'."
-        ) from None
-    failures = []
-    for tier in tiers:
-        fitting: Reading | None = None
-        for reading in (reading for reading in tier if _parse(connection, reading, sample[:1]) != [None]):
-            table = "rival" if fitting else "times"
-            query = f"CREATE OR REPLACE TABLE {table} AS SELECT {reading.sql} AS stamp FROM rows"
-            connection.execute(query, reading.parameters)
-            unread = f"SELECT min(rows.rowid) FROM rows POSITIONAL JOIN {table} WHERE stamp IS NULL AND time IS NOT NULL"
-            (row,) = connection.execute(unread).fetchone()
-            if row is not None:
-                failures.append((row, reading))
-            elif fitting:
-                _require_agreement(connection, fitting, reading, row_name)
+    first_row, first = _first_row(connection, "true", {})
+    failures: list[Any] = []
+    for tier in _readings(config, first):
+        fitting = []
+        for reading in tier:
+            try:
+                query = f"SELECT {reading.sql} FROM (SELECT $first AS time)"
+                if connection.execute(query, reading.parameters | {"first": first}).fetchone() == (None,):
+                    continue
+            except duckdb.InvalidInputException:
+                raise InputError(
+                    f"data.time_format is {config.time_format!r}: write a strptime pattern, "
+                    "such as '%d/%m/%Y %H:%M'."
+                ) from None
+            if unread := _first_row(connection, f"{reading.sql} IS NULL", reading.parameters):
+                failures.append((*unread, reading.name))
             else:
-                fitting = reading
+                fitting.append(reading)
+        for rival in fitting[1:]:
+            _require_agreement(connection, fitting[0], rival, row_name)
         if fitting:
-            return fitting, _notes(connection, fitting)
-    raise _unreadable(
-        connection, config, max(failures, key=lambda failure: failure[0], default=None), row_name
-    )
+            return fitting[0]
+    # The reading that got furthest is most likely the one that was meant.
+    row, text, above = max(failures or [(first_row, first, None)])
+    raise InputError(f"{row_name(row)}: cannot read the time {text[:60]!r}: {_remedy(text, above, config)}.")
 
 
-def _readings(connection: Any, config: DataConfig, sample: list[str]) -> list[list[Reading]]:
+def _first_row(connection: Any, condition: str, parameters: dict[str, Any]) -> Any:
+    query = f"SELECT rowid, time FROM rows WHERE time IS NOT NULL AND {condition} LIMIT 1"
+    return connection.execute(query, parameters).fetchone()
+
+
+def _readings(config: DataConfig, first: str) -> list[list[Reading]]:
     """Readings in tiers. The first tier with one that fits every row decides."""
     dates = Clock("epoch", config.epoch_unit) if config.epoch_unit else Clock("dates")
-    text = (
-        "time"
-        if config.decimal == "."
-        else "CASE WHEN NOT contains(time, '.') THEN replace(time, ',', '.') END"
-    )
-    number = f"try_cast({text} AS DOUBLE)"
+    with_comma = "CASE WHEN NOT contains(time, '.') THEN replace(time, ',', '.') END"
+    number = f"try_cast({'time' if config.decimal == '.' else with_comma} AS DOUBLE)"
     if config.epoch_unit:
-        sql = _within(f"round({number} * {MICROSECONDS[config.epoch_unit]})", _EARLIEST, _LATEST)
+        sql = _in_years(f"round({number} * {MICROSECONDS[config.epoch_unit]})")
         numbers = Reading(f"Unix time in {config.epoch_unit}", sql, dates)
     else:
-        numbers = Reading("plain numbers", _within(number, -1e300, 1e300), Clock("numbers"), "number")
-    # DuckDB's cast reads 01/02/03 as a day in the year 1, and takes the words epoch and infinity.
-    cast = "epoch_us(try_cast(CASE WHEN time[5] IN ('-', '/') THEN time END AS TIMESTAMPTZ))"
-    iso = Reading("ISO 8601", _within(cast, _EARLIEST, _LATEST), dates)
+        numbers = Reading("plain numbers", _between(number, -1e300, 1e300), Clock("numbers"), "number")
+    # Left to itself, the cast reads 01/02/03 as a day in the year 1.
+    year_first = "CASE WHEN time[5] IN ('-', '/') THEN time END"
+    iso = Reading("ISO 8601", _in_years(f"epoch_us(try_cast({year_first} AS TIMESTAMPTZ))"), dates)
 
-    def by_pattern(pattern: str, earliest: float = _EARLIEST, latest: float = _LATEST) -> Reading:
+    def by_pattern(pattern: str, *years: int) -> Reading:
         whole = any(hour in pattern for hour in ("%H", "%I", "%-H", "%-I", "%X", "%c", "%T"))
         formats = [pattern] if whole else [pattern + time for time in _TIMES_OF_DAY]
-        sql = _within("epoch_us(try_strptime(replace(time, '\u202f', ' '), $formats))", earliest, latest)
-        return Reading(pattern, sql, dates, pattern, {"formats": formats})
+        name = f"formats_{pattern.encode().hex()}"
+        sql = _in_years(f"epoch_us(try_strptime(replace(time, '\u202f', ' '), ${name}))", *years)
+        return Reading(pattern, sql, dates, pattern, {name: formats})
 
     if config.time_format == "number":
-        return [[numbers], [iso]]
+        return [[numbers]]
     if config.time_format:
-        given = by_pattern(config.time_format)
-        _parse(connection, given, sample[:1])
-        # Frames and Parquet files hold real timestamps, which arrive here in ISO 8601.
-        return [[given], [iso]]
-    digits = _DIGIT_DATES.get(len(sample[0])) if sample[0].isdigit() and not config.epoch_unit else None
-    # Numbers that all spell days from 1950 to 2100, such as 20240131, are dates.
-    as_digits = [by_pattern(digits, -631_152e9, 4_102_444.8e9)] if digits else []
-    return [as_digits, [numbers], [iso], [by_pattern(pattern) for pattern in _DATES]]
+        # ISO 8601 stays possible, since that is how the timestamps of frames and Parquet files arrive.
+        return [[by_pattern(config.time_format)], [iso]]
+    # Numbers that all spell recent days, such as 20240131, are dates.
+    digits = _DIGIT_DATES.get(len(first)) if first.isdigit() and not config.epoch_unit else None
+    as_digits = [by_pattern(digits, 1950, 2100)] if digits else []
+    return [as_digits, [numbers], [iso], list(map(by_pattern, _NUMERIC_DATES + _NAMED_DATES))]
 
 
-def _within(sql: str, low: float, high: float) -> str:
-    return f"(SELECT CASE WHEN parsed BETWEEN {low!r} AND {high!r} THEN parsed END FROM (SELECT ({sql})::DOUBLE AS parsed))"
+def _between(sql: str, low: float, high: float) -> str:
+    """A lambda, so that `sql` is computed once."""
+    return f"list_filter([({sql})::DOUBLE], lambda parsed: parsed BETWEEN {low!r} AND {high!r})[1]"
 
 
-def _parse(connection: Any, reading: Reading, texts: list[str]) -> list[float | None]:
-    query = f"SELECT {reading.sql} FROM (SELECT unnest($texts) AS time)"
-    return [stamp for (stamp,) in connection.execute(query, reading.parameters | {"texts": texts}).fetchall()]
+def _in_years(microseconds: str, first: int = 1000, last: int = 3000) -> str:
+    return _between(microseconds, (first - 1970) * 365.2425 * DAY, (last - 1970) * 365.2425 * DAY)
 
 
 def _require_agreement(connection: Any, first: Reading, second: Reading, row_name: RowNames) -> None:
-    differing = connection.execute("""
-        SELECT rows.rowid, time FROM rows POSITIONAL JOIN times POSITIONAL JOIN rival
-        WHERE times.stamp <> rival.stamp LIMIT 1""").fetchone()
-    if differing:
+    if found := _first_row(connection, f"{first.sql} <> {second.sql}", first.parameters | second.parameters):
         raise InputError(
-            f"{row_name(differing[0])}: the date {differing[1]!r} is ambiguous, as day and month fit in either "
-            f"order. Set data.time_format to '{first.pattern}' or '{second.pattern}'."
+            f"{row_name(found[0])}: the date {found[1]!r} is ambiguous, as day and month fit in more than "
+            f"one order. Set data.time_format to '{first.setting}' or '{second.setting}'."
         )
 
 
-def _unreadable(
-    connection: Any, config: DataConfig, failure: tuple[int, Reading] | None, row_name: RowNames
-) -> InputError:
-    query = "SELECT rowid, time FROM rows WHERE rowid >= ? AND time IS NOT NULL LIMIT 1"
-    row, text = connection.execute(query, [failure[0] if failure else 0]).fetchone()
+def _remedy(text: str, above: str | None, config: DataConfig) -> str:
     numeric = text.lstrip("-+").replace(",", "").replace(".", "").isdigit() and text.count(".") < 2
     if numeric and "," in text and config.decimal == ".":
-        remedy = "if that is a decimal comma, set data.decimal to ','; remove thousands separators"
-    elif numeric and "." in text and config.decimal == ",":
-        remedy = "data.decimal is ',', so change it to '.' or remove the thousands separators"
-    elif numeric and config.epoch_unit:
-        remedy = f"as Unix time in {config.epoch_unit} it lies outside the years 1000 to 3000, so check data.epoch_unit"
-    elif failure:
-        remedy = f"the rows above it are {failure[1].name}, so correct it or set data.time_format"
-    else:
-        remedy = "correct it, or set data.time_format to its strptime pattern, such as '%d/%m/%Y %H:%M'"
-    return InputError(f"{row_name(row)}: cannot read the time {text[:60]!r}: {remedy}.")
+        return (
+            "if that is a decimal comma, set data.decimal to ','; otherwise remove the thousands separators"
+        )
+    if numeric and "." in text and config.decimal == ",":
+        return "data.decimal is ',', so change it to '.' or remove the thousands separators"
+    if numeric and config.epoch_unit:
+        return (
+            f"as Unix time in {config.epoch_unit} it is not in the years 1000 to 3000. Check data.epoch_unit"
+        )
+    if above:
+        return f"the rows above it are {above}, so correct it or set data.time_format"
+    if config.time_format:
+        return f"correct it, or change data.time_format, which is '{config.time_format}'"
+    return "correct it, or set data.time_format to its strptime pattern, such as '%d/%m/%Y %H:%M'"
 
 
-def _notes(connection: Any, reading: Reading) -> list[str]:
-    if reading.clock.form == "dates":
-        query = "SELECT count(*) FILTER (regexp_matches(time, $offset)), count(time) FROM rows"
-        zoned, total = connection.execute(query, {"offset": _OFFSET}).fetchone()
-        if 0 < zoned < total:
-            return [f"{zoned:,} times have a UTC offset. The other {total - zoned:,} are read as UTC."]
+def doubts_about_zones(connection: Any, clock: Clock) -> list[str]:
+    if clock.form != "dates":
         return []
-    first, last = connection.execute("SELECT min(stamp), max(stamp) FROM times").fetchone()
-    if reading.clock.form == "epoch":
-        early = 0 < first <= last < 40 * MICROSECONDS["d"]
-        return ["All times fall in the first weeks of 1970: check data.epoch_unit."] if early else []
-    for unit in ("s", "ms", "us", "ns"):
-        if 5e14 < first * MICROSECONDS[unit] <= last * MICROSECONDS[unit] < 4e15:
-            return [
-                f"The times are read as plain numbers. If they are Unix time, set data.epoch_unit to {unit}."
-            ]
-    return []
+    query = "SELECT count(*) FILTER (regexp_matches(time, ?)), count(time) FROM rows"
+    zoned, total = connection.execute(query, [_OFFSET]).fetchone()
+    note = f"{zoned:,} times have a UTC offset. The other {total - zoned:,} are read as UTC."
+    return [note] if 0 < zoned < total else []
+
+
+def doubts_about_unit(stamps: Float[np.ndarray, " events"], clock: Clock) -> list[str]:
+    first, last = stamps.min(), stamps.max()
+    if clock.form == "epoch" and 0 < first <= last < 40 * DAY:
+        return ["All times fall in the first weeks of 1970: check data.epoch_unit."]
+    return [
+        f"The times are read as plain numbers. If they are Unix time, set data.epoch_unit to {unit}."
+        for unit in ("s", "ms", "us", "ns")
+        if clock.form == "numbers" and 5e14 < first * MICROSECONDS[unit] <= last * MICROSECONDS[unit] < 4e15
+    ]

@@ -43,9 +43,10 @@ def cut_into_windows(log: Log) -> EventData:
     # A stream is one user's events in one file.
     firsts = np.flatnonzero(run_starts(log.user, log.file))
     bounds = np.append(firsts, len(log.stamp))
-    if log.config.min_events == 0:
-        file = log.file[firsts]
-        _check_sequences(log, (grid.windows[file] - _locate(grid, log.stamp[firsts], file)[0]).sum())
+    file = log.file[firsts]
+    observed = int((grid.windows[file] - _locate(grid, log.stamp[firsts], file)[0]).sum())
+    if observed > limits.MAX_SEQUENCES and not log.config.min_events:
+        raise _too_short(log, f"{observed:,} sequences, above the limit of {limits.MAX_SEQUENCES:,}")
     user_keys = hashing.hash_texts(log.user_ids, log.config.seed, "user")
     mark_keys = hashing.hash_texts(log.labels, log.config.seed, "mark")
     gaps = np.empty(len(log.stamp))
@@ -53,13 +54,7 @@ def cut_into_windows(log: Log) -> EventData:
         _cut_streams(log, grid, events, user_keys, mark_keys, gaps) for events in _whole_streams(bounds)
     ]
     user, file, origin, lengths, tail = map(np.concatenate, zip(*chunks, strict=True))
-    if log.config.min_events:
-        occupied = len(lengths)
-        file_of_stream = log.file[firsts]
-        quiet = (
-            grid.windows[file_of_stream] - _locate(grid, log.stamp[firsts], file_of_stream)[0]
-        ).sum() - occupied
-        log.report.drop("quiet windows, by data.min_events", quiet)
+    log.report.drop("quiet windows, by data.min_events", observed - len(lengths))
     log.stamp /= grid.scale
     sequences = Sequences(
         offsets=np.concatenate([[0], np.cumsum(lengths)]),
@@ -184,11 +179,6 @@ def _suggest_window(log: Log, watched: float, span: float, tick: float) -> float
     else:
         choices = [log.clock.duration(window) for window in _ROUND_WINDOWS]
     return max(tick, choices[0], *(choice for choice in choices if choice <= ideal))
-
-
-def _check_sequences(log: Log, count: float) -> None:
-    if count > limits.MAX_SEQUENCES:
-        raise _too_short(log, f"{count:,.0f} sequences, above the limit of {limits.MAX_SEQUENCES:,}")
 
 
 def _too_short(log: Log, outcome: str) -> InputError:
