@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal, get_args, get_origin, get_type_hints
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from tpp_jax.data.clock import parse_duration
 from tpp_jax.errors import InputError
@@ -111,7 +111,7 @@ class DataConfig:
         raise InputError(f"data.{key} is {getattr(self, key)!r}: it must be {wanted}.")
 
 
-def _fits(value: object, hint: type) -> bool:
+def _fits(value: object, hint: Any) -> bool:
     if get_origin(hint) is Literal:
         return value in get_args(hint)
     if get_args(hint):
@@ -121,7 +121,7 @@ def _fits(value: object, hint: type) -> bool:
     return isinstance(value, (int, float) if hint is float else hint)
 
 
-def _in_words(hint: type) -> str:
+def _in_words(hint: Any) -> str:
     if get_origin(hint) is Literal:
         return "one of " + ", ".join(map(repr, get_args(hint)))
     if get_args(hint):

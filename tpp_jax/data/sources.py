@@ -12,14 +12,15 @@ from typing import Any
 
 from tpp_jax.data.config import DataConfig
 from tpp_jax.data.pickles import read_pickle
-from tpp_jax.data.text_tables import END_OF_FILE, copy_rows, find_layout, folded
+from tpp_jax.data.text_tables import END_OF_FILE, copy_rows, find_layout, folded, line_of_row
 from tpp_jax.errors import InputError
 
 _NOT_READ = (".xlsx", ".xls", ".ods", ".zip", ".xz", ".tar", ".7z")
 # Types are never guessed: DuckDB would take 01/02/2024 for a date, day first.
 _JSON_OPTIONS = f"$path, format = 'auto', hive_partitioning = false, maximum_object_size = {1 << 28}"
 _TEXT_SCAN = """read_csv($path, columns = $columns, delim = $separator, quote = $quote, escape = $quote,
-    header = false, auto_detect = false, null_padding = true, parallel = false, hive_partitioning = false)"""
+    skip = $skip, header = false, auto_detect = false, null_padding = true, parallel = false,
+    hive_partitioning = false)"""
 _UNCLOSED = "a quote is not closed. Close it, or set data.quote to '' if fields are never quoted."
 
 
@@ -100,6 +101,9 @@ class Source:
         cells = ", ".join(f"c{n}::VARCHAR" for n in range(len(self.columns)))
         return f"trim(concat({cells}), ' \t') = ''"
 
+    def name_row(self, noun: str, row: int) -> str:
+        return f"{self.name}, {noun} {row + 1}"
+
     def append_to_rows(self, select: str, types: dict[str, str]) -> int:
         """Append `select` of every row to the table `rows`, and count them. `types` are for untyped files."""
         return self._insert(select, [f"c{n}" for n in range(len(self.columns))], self.parameters)
@@ -131,10 +135,15 @@ class TextSource(Source):
             "columns": {f"c{n}": "VARCHAR" for n in range(len(self.layout.columns))},
             "separator": self.layout.separator,
             "quote": config.quote,
+            "skip": self.layout.skip,
         }
         super().__init__(connection, path, split, self.layout.columns, _TEXT_SCAN, parameters)
         if self.layout.titles:
             self.notes.append(f"{path}: skipped {self.layout.titles} line(s) of text above the header.")
+
+    def name_row(self, noun: str, row: int) -> str:
+        line = line_of_row(self.name, self.layout, self.config, row)
+        return super().name_row(noun, row) + (f" (line {line})" if line else "")
 
     def append_to_rows(self, select: str, types: dict[str, str]) -> int:
         with tempfile.TemporaryDirectory(prefix="tpp-jax-") as folder:
@@ -246,7 +255,7 @@ class RowNames:
     def __call__(self, row: int) -> str:
         for source, count in zip(self.sources, self.counts, strict=True):
             if row < count:
-                return f"{source.name}, {self.noun} {row + 1}"
+                return source.name_row(self.noun, row)
             row -= count
         raise IndexError(row)
 

@@ -6,12 +6,12 @@ DuckDB's sniffer is not used, since it may take rows for titles or comments and 
 import csv
 import io
 import re
-import shutil
 import unicodedata
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 from tpp_jax.data.config import DataConfig
 from tpp_jax.errors import InputError
@@ -48,7 +48,9 @@ def find_layout(path: str, config: DataConfig) -> Layout:
     readings = []
     for position, line in filled if config.header else filled[:1]:
         for separator in [candidate for candidate in separators if candidate in line] or separators[0]:
-            cells = _cells(line, separator, config.quote)
+            cells = [
+                cell.strip().strip(config.quote) for cell in next(_records([line], separator, config.quote))
+            ]
             named = len(wanted & set(map(folded, cells)))
             # Spaces separate words too, so a title must not pass for a header by one of its words.
             words = separator == " " and not config.separator
@@ -67,23 +69,36 @@ def find_layout(path: str, config: DataConfig) -> Layout:
 
 def copy_rows(path: str, layout: Layout, config: DataConfig, target: str) -> None:
     with _opened(path, config) as file, open(target, "w", encoding="utf-8", newline="\n") as copy:
-        # Skipped lines stay as empty ones, so that DuckDB's line numbers are the file's.
-        copy.writelines("\n" for _ in islice(file, layout.skip))
-        shutil.copyfileobj(file, copy, 1 << 20)
-        last_row = [END_OF_FILE] * len(layout.columns)
-        copy.write(f"\n{layout.separator.join(last_row)}\n")
+        # Skipped lines may hold stray quotes. Stand-ins keep DuckDB's line numbers those of the file.
+        copy.writelines("-\n" for _ in islice(file, layout.skip))
+        ending = "\n"
+        while block := file.read(1 << 20):
+            copy.write(block)
+            ending = block[-1]
+        copy.write("" if ending == "\n" else "\n")
+        copy.write(layout.separator.join([END_OF_FILE] * len(layout.columns)) + "\n")
+
+
+def line_of_row(path: str, layout: Layout, config: DataConfig, row: int) -> int | None:
+    """Where a row begins, given that DuckDB passes over empty lines and that a field may span several."""
+    with _opened(path, config) as file, suppress(csv.Error):
+        records, line = _records(islice(file, layout.skip, None), layout.separator, config.quote), 0
+        for record in records:
+            row -= bool(record) or len(layout.columns) == 1
+            if row < 0:
+                return layout.skip + line + 1
+            line = records.line_num
+    return None
 
 
 def _has_text(line: str) -> bool:
     return bool(line.strip(_SEPARATORS + '"\n\ufeff'))
 
 
-def _cells(line: str, separator: str, quote: str) -> list[str]:
+def _records(lines: Iterable[str], separator: str, quote: str) -> Any:
     if quote:
-        cells = next(csv.reader([line], delimiter=separator, quotechar=quote), [])
-    else:
-        cells = line.split(separator)
-    return [cell.strip().strip(quote) for cell in cells]
+        return csv.reader(lines, delimiter=separator, quotechar=quote)
+    return csv.reader(lines, delimiter=separator, quoting=csv.QUOTE_NONE, quotechar=None)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Reading a log's times, which are the text column `time` of the table `rows`."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -94,22 +95,31 @@ def _readings(config: DataConfig, first: str) -> list[list[Reading]]:
     year_first = "CASE WHEN time[5] IN ('-', '/') THEN time END"
     iso = Reading("ISO 8601", _in_years(f"epoch_us(try_cast({year_first} AS TIMESTAMPTZ))"), dates)
 
-    def by_pattern(pattern: str, *years: int) -> Reading:
-        whole = any(hour in pattern for hour in ("%H", "%I", "%-H", "%-I", "%X", "%c", "%T"))
-        formats = [pattern] if whole else [pattern + time for time in _TIMES_OF_DAY]
-        name = f"formats_{pattern.encode().hex()}"
-        sql = _in_years(f"epoch_us(try_strptime(replace(time, '\u202f', ' '), ${name}))", *years)
-        return Reading(pattern, sql, dates, pattern, {name: formats})
-
     if config.time_format == "number":
         return [[numbers]]
     if config.time_format:
         # ISO 8601 stays possible, since that is how the timestamps of frames and Parquet files arrive.
-        return [[by_pattern(config.time_format)], [iso]]
+        return [[_by_pattern(config.time_format, dates)], [iso]]
     # Numbers that all spell recent days, such as 20240131, are dates.
     digits = _DIGIT_DATES.get(len(first)) if first.isdigit() and not config.epoch_unit else None
-    as_digits = [by_pattern(digits, 1950, 2100)] if digits else []
-    return [as_digits, [numbers], [iso], list(map(by_pattern, _NUMERIC_DATES + _NAMED_DATES))]
+    as_digits = [_by_pattern(digits, dates, 1950, 2100)] if digits else []
+    return [as_digits, [numbers], [iso], [_by_pattern(date, dates) for date in _NUMERIC_DATES + _NAMED_DATES]]
+
+
+def _by_pattern(pattern: str, clock: Clock, *years: int) -> Reading:
+    """A pattern without hours may be followed by any usual time of day."""
+    whole = any(hour in pattern for hour in ("%H", "%I", "%-H", "%-I", "%X", "%c", "%T"))
+    formats = [pattern] if whole else [pattern + time for time in _TIMES_OF_DAY]
+    name, text = f"formats_{pattern.encode().hex()}", "replace(time, '\u202f', ' ')"
+    parameters = {name: list(dict.fromkeys(re.sub(" ?%z", "", format) for format in formats))}
+    sql = f"epoch_us(try_strptime({text}, ${name}))"
+    if zoned := [format for format in formats if "%z" in format]:
+        # With %z, strptime rolls 30 February over into March, so the date is first checked without it.
+        local = rf"regexp_replace({text}, ' ?[-+]\d\d(:?\d\d)?( \d{{4}})?$', '\2')"
+        valid = f"try_strptime({local}, ${name}) IS NOT NULL"
+        sql = f"coalesce({sql}, CASE WHEN {valid} THEN epoch_us(try_strptime({text}, ${name}_zoned)) END)"
+        parameters[f"{name}_zoned"] = zoned
+    return Reading(pattern, _in_years(sql, *years), clock, pattern, parameters)
 
 
 def _between(sql: str, low: float, high: float) -> str:

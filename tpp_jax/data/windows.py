@@ -1,6 +1,6 @@
 """Cutting a flat log into windows.
 
-Times here are in steps: microseconds, or the last decimal place that the file uses. They are whole
+Times here are in steps: microseconds, or a decimal fraction of the file's unit. They are whole
 numbers wherever the file allows, so that no rounding moves an event across a boundary.
 """
 
@@ -87,19 +87,23 @@ def _lay_grid(log: Log) -> Grid:
     """Put the stamps in steps, drop those outside `data.start` and `data.end`, and fill in the settings."""
     config, clock = log.config, log.clock
     dated = clock.form != "numbers"
-    exact_scale = float(DAY) if dated else decimal_scale(log.stamp)
-    scale = exact_scale or 1.0
-    if exact_scale and not dated:
-        log.stamp = np.rint(log.stamp * scale)
+    decimals = None if dated else decimal_scale(log.stamp)
+    whole = dated or decimals is not None
+    if decimals:
+        log.stamp = np.rint(log.stamp * decimals)
+    tick = resolution(log.stamp, whole, dated) if config.tick is None else 0.0
+    scale = float(DAY) if dated else decimals or 1.0
+    if decimals:
+        # Spare decimal places, for settings that are finer than the stamps.
+        spare = 10.0 ** np.clip(np.floor(np.log10(2**51 / max(np.abs(log.stamp).max(), 1))), 0, 6)
+        log.stamp, tick, scale = log.stamp * spare, float(tick * spare), float(scale * spare)
 
     def steps(amount: float) -> float:
         nearest = np.rint(amount * scale)
         close = abs(amount * scale - nearest) <= 4 * np.spacing(abs(nearest))
-        return float(nearest if exact_scale and close else amount * scale)
+        return float(nearest if whole and close else amount * scale)
 
-    if config.tick is None:
-        tick = resolution(log.stamp, exact_scale is not None, dated)
-    else:
+    if config.tick is not None:
         tick = steps(clock.duration(config.tick, "data.tick"))
     start = -np.inf if config.start is None else steps(clock.instant(config.start, "data.start"))
     end = np.inf if config.end is None else steps(clock.instant(config.end, "data.end"))
