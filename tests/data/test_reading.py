@@ -75,7 +75,7 @@ SAVED = {
     "extra_column.csv": table().replace("\n", ',"a, ""b""\nc"\n').replace('mark,"a, ""b""\nc"', "mark,note"),
     "short_rows.csv": table(header=(*HEADER, "note")),
     "it's [1].csv": table(),
-    "log.csv.gz": gzip.compress(table().encode()),
+    "LOG.CSV.GZ": gzip.compress(table().encode()),
     "log.csv.bz2": bz2.compress(table().encode()),
     "log.csv.zst": pyarrow.compress(table().encode(), "zstd", asbytes=True),
     "array.json": json.dumps(RECORDS, indent=1),

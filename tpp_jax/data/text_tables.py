@@ -37,7 +37,7 @@ def folded(name: str) -> str:
 
 
 def find_layout(path: str, config: DataConfig) -> Layout:
-    """The header is the first line that names the most of the wanted columns."""
+    """The header is the first line that names the time column and the most of the other two."""
     with _opened(path, config) as file:
         lines = list(islice(file, config.skip_rows, config.skip_rows + _LINES_SEARCHED))
     filled = [(n, line[:100_000].lstrip("\ufeff")) for n, line in enumerate(lines) if _has_text(line)]
@@ -51,12 +51,19 @@ def find_layout(path: str, config: DataConfig) -> Layout:
             cells = [
                 cell.strip().strip(config.quote) for cell in next(_records([line], separator, config.quote))
             ]
-            named = len(wanted & set(map(folded, cells)))
+            named = wanted & set(map(folded, cells))
             # Spaces separate words too, so a title must not pass for a header by one of its words.
             words = separator == " " and not config.separator
-            if words and named < 3 and any(other in line for other in _SEPARATORS[:-1]):
+            if words and named != wanted and any(other in line for other in _SEPARATORS[:-1]):
                 continue
-            rank = (named, not words, len(cells) > 1, -position, len(cells))
+            rank = (
+                folded(config.time or "time") in named,
+                len(named),
+                not words,
+                len(cells) > 1,
+                -position,
+                len(cells),
+            )
             readings.append((rank, position, separator, cells))
     _, position, separator, cells = max(readings)
     return Layout(
@@ -105,9 +112,10 @@ def _records(lines: Iterable[str], separator: str, quote: str) -> Any:
 def _opened(path: str, config: DataConfig) -> Iterator[io.TextIOWrapper]:
     import pyarrow
 
+    compression = {"gz": "gzip", "zst": "zstd", "bz2": "bz2"}.get(path.lower().rpartition(".")[2])
     encoding = "utf-8-sig" if config.encoding == "utf-8" else config.encoding
     try:
-        with io.TextIOWrapper(pyarrow.input_stream(path), encoding=encoding) as file:
+        with io.TextIOWrapper(pyarrow.input_stream(path, compression), encoding=encoding) as file:
             yield file
     except UnicodeError:
         raise InputError(

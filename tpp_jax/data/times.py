@@ -23,7 +23,6 @@ _NAMED_DATES = [
     *("%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y", "%a, %d %b %Y", "%A, %B %d, %Y", "%A, %d %B %Y"),
     *("%a %b %d %H:%M:%S %Y", "%a %b %d %H:%M:%S %z %Y"),
 ]
-# The commonest come first, since each row tries them in turn.
 _TIMES_OF_DAY = [""] + [
     joint + time + zone
     for joint in (" ", ", ", "T", ":", " at ")
@@ -99,17 +98,25 @@ def _readings(config: DataConfig, first: str) -> list[list[Reading]]:
         return [[numbers]]
     if config.time_format:
         # ISO 8601 stays possible, since that is how the timestamps of frames and Parquet files arrive.
-        return [[_by_pattern(config.time_format, dates)], [iso]]
+        return [[_by_pattern(config.time_format, first, dates)], [iso]]
     # Numbers that all spell recent days, such as 20240131, are dates.
     digits = _DIGIT_DATES.get(len(first)) if first.isdigit() and not config.epoch_unit else None
-    as_digits = [_by_pattern(digits, dates, 1950, 2100)] if digits else []
-    return [as_digits, [numbers], [iso], [_by_pattern(date, dates) for date in _NUMERIC_DATES + _NAMED_DATES]]
+    as_digits = [_by_pattern(digits, first, dates, 1950, 2100)] if digits else []
+    return [
+        as_digits,
+        [numbers],
+        [iso],
+        [_by_pattern(date, first, dates) for date in _NUMERIC_DATES + _NAMED_DATES],
+    ]
 
 
-def _by_pattern(pattern: str, clock: Clock, *years: int) -> Reading:
+def _by_pattern(pattern: str, example: str, clock: Clock, *years: int) -> Reading:
     """A pattern without hours may be followed by any usual time of day."""
     whole = any(hour in pattern for hour in ("%H", "%I", "%-H", "%-I", "%X", "%c", "%T"))
     formats = [pattern] if whole else [pattern + time for time in _TIMES_OF_DAY]
+    # Each row tries the formats in turn, so those that look like the example come first.
+    colons, twelve_hours = example.count(":"), example.upper().endswith(("AM", "PM"))
+    formats.sort(key=lambda format: (format.count(":") != colons, ("%p" in format) != twelve_hours))
     name, text = f"formats_{pattern.encode().hex()}", "replace(time, '\u202f', ' ')"
     parameters = {name: list(dict.fromkeys(re.sub(" ?%z", "", format) for format in formats))}
     sql = f"epoch_us(try_strptime({text}, ${name}))"

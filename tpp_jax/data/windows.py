@@ -193,7 +193,7 @@ def _too_short(log: Log, outcome: str) -> InputError:
     )
 
 
-def _whole_streams(bounds: Int[np.ndarray, " streams+1"]) -> Iterator[slice]:
+def _whole_streams(bounds: Int[np.ndarray, " bounds"]) -> Iterator[slice]:
     cuts = bounds[np.searchsorted(bounds, np.arange(0, bounds[-1], limits.CHUNK))]
     return (slice(first, last) for first, last in pairwise(np.unique(np.append(cuts, bounds[-1]))))
 
