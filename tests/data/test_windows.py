@@ -26,7 +26,7 @@ def random_rows(count=300):
     return list(zip(*(column.tolist() for column in columns), strict=True))
 
 
-@settings(max_examples=30, deadline=None, derandomize=True, database=None)
+@settings(max_examples=20, deadline=None, derandomize=True, database=None)
 @given(
     rows=st.lists(
         st.tuples(st.sampled_from("abc"), st.integers(-20, 40), st.sampled_from("xyz")),

@@ -1,6 +1,7 @@
 """Reading a log's times, which are the text column `time` of the table `rows`."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -80,7 +81,7 @@ def _first_row(connection: Any, condition: str, parameters: dict[str, Any]) -> A
     return connection.execute(query, parameters).fetchone()
 
 
-def _readings(config: DataConfig, first: str) -> list[list[Reading]]:
+def _readings(config: DataConfig, first: str) -> list[Iterable[Reading]]:
     """Readings in tiers. The first tier with one that fits every row decides."""
     dates = Clock("epoch", config.epoch_unit) if config.epoch_unit else Clock("dates")
     with_comma = "CASE WHEN NOT contains(time, '.') THEN replace(time, ',', '.') END"
@@ -106,7 +107,7 @@ def _readings(config: DataConfig, first: str) -> list[list[Reading]]:
         as_digits,
         [numbers],
         [iso],
-        [_by_pattern(date, first, dates) for date in _NUMERIC_DATES + _NAMED_DATES],
+        (_by_pattern(date, first, dates) for date in _NUMERIC_DATES + _NAMED_DATES),
     ]
 
 
