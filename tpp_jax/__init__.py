@@ -1,0 +1,60 @@
+"""Personalised neural point processes in JAX."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tpp_jax.config import Config, EvalConfig, ModelConfig, TrainConfig
+from tpp_jax.data.config import DataConfig
+from tpp_jax.data.loading import load_events
+from tpp_jax.data.sequences import EventSequence
+from tpp_jax.errors import InputError, NumericalError
+
+if TYPE_CHECKING:
+    from tpp_jax import extend, functional, integrators, tables
+    from tpp_jax.evaluation.tasks import evaluate
+    from tpp_jax.fitting import fit
+    from tpp_jax.models.model import Model
+    from tpp_jax.run import Run, load
+
+__version__ = "0.1.0"
+__all__ = [
+    "Config",
+    "DataConfig",
+    "EvalConfig",
+    "EventSequence",
+    "InputError",
+    "Model",
+    "ModelConfig",
+    "NumericalError",
+    "Run",
+    "TrainConfig",
+    "evaluate",
+    "extend",
+    "fit",
+    "functional",
+    "integrators",
+    "load",
+    "load_events",
+    "tables",
+]
+
+_HOMES = {
+    "evaluate": "evaluation.tasks",
+    "fit": "fitting",
+    "Model": "models.model",
+    "Run": "run",
+    "load": "run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # JAX loads on first use, so that reading a file or refusing a flag is quick.
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

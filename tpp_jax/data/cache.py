@@ -21,6 +21,7 @@ from tpp_jax.data.config import DataConfig
 from tpp_jax.data.events import DATA_ARRAYS, SEQUENCE_ARRAYS, EventData
 from tpp_jax.data.report import Report
 from tpp_jax.data.sequences import Sequences
+from tpp_jax.files import user_cache
 
 VERSION = 1  # Raise it whenever the same file and settings would give other arrays.
 SMALLEST_CACHED = 8_000_000  # bytes of input
@@ -60,8 +61,7 @@ def cached(config: DataConfig, files: list[list[str]], build: Callable[[], Event
 
 
 def _folder(config: DataConfig) -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tpp-jax", "data")
-    return Path(config.cache or default).expanduser()
+    return Path(config.cache).expanduser() if config.cache else user_cache() / "data"
 
 
 def _checksum(entry: Path) -> int:

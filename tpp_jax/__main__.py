@@ -1,0 +1,3 @@
+from tpp_jax.cli import main
+
+main()

@@ -1,0 +1,45 @@
+"""The `tpp-jax` command. Each subcommand loads only what it needs."""
+
+import argparse
+import io
+import pkgutil
+import signal
+import sys
+from collections.abc import Sequence
+
+from tpp_jax import __version__
+from tpp_jax.cli.parsing import Parser
+from tpp_jax.errors import InputError, NumericalError
+
+COMMANDS = {
+    "inspect": ("training:inspect", "Show what is read from a file, and what is dropped."),
+    "train": ("training:train", "Train a model, or resume it, and score it on held-out data."),
+    "eval": ("evaluation:evaluate", "Score a run beside the baselines, or compare several."),
+    "score": ("tables:score", "How likely each window is, and how surprising each event."),
+    "predict": ("tables:predict", "Each user's next time and likeliest marks."),
+    "forecast": ("tables:forecast", "How many events each user will have."),
+    "sample": ("tables:sample", "Simulated futures."),
+    "embed": ("tables:embed", "A vector for each user."),
+    "integrals": ("integrals:integrals", "The error and cost of every integrator."),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    parser = argparse.ArgumentParser(prog="tpp-jax", description="Personalised neural point processes.")
+    parser.add_argument("--version", action="version", version=__version__)
+    choices = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (_, summary) in COMMANDS.items():
+        choices.add_parser(name, help=summary)
+    name = parser.parse_args(arguments[:1]).command
+    home, summary = COMMANDS[name]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        command = pkgutil.resolve_name(f"{__name__}.{home}")
+        command(Parser(prog=f"tpp-jax {name}", description=summary), arguments[1:])
+    except (InputError, NumericalError, OSError) as error:
+        print(f"tpp-jax {name}: {error}", file=sys.stderr)
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

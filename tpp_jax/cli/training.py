@@ -1,0 +1,42 @@
+"""`inspect` and `train`."""
+
+import json
+import sys
+from pathlib import Path
+
+from tpp_jax.cli.parsing import FLIGHTS, Parser
+from tpp_jax.cli.runtime import start_jax
+from tpp_jax.data.inspection import describe
+from tpp_jax.data.loading import prepare
+
+
+def inspect(parser: Parser, arguments: list[str]) -> None:
+    parser.add_config()
+    parser.add_argument("--json", action="store_true", help="Print one JSON object.")
+    config, flags = parser.parse_config(arguments)
+    data = prepare(config.data)
+    print(json.dumps(data.summary(), indent=1) if flags.json else describe(data))
+
+
+def train(parser: Parser, arguments: list[str]) -> None:
+    parser.add_config()
+    parser.add_argument(
+        "--out", type=str | None, help="The run folder. By default runs/ and the file's name."
+    )
+    config, flags = parser.parse_config(arguments)
+    data = prepare(config.data)
+    folder = Path(flags.out or Path("runs", Path(data.report.files[0]).name.partition(".")[0]))
+
+    start_jax(device_a_core=True)
+    from tpp_jax.cli.evaluation import report_on
+    from tpp_jax.devices import is_first_host
+    from tpp_jax.fitting import fit
+
+    if config.train.progress and is_first_host():
+        if config.data.path == str(FLIGHTS):
+            print(
+                "No data.path was given, so this is the bundled log of flights (nycflights13).",
+                file=sys.stderr,
+            )
+        print(describe(data), end="\n\n", file=sys.stderr)
+    report_on(fit(data, config, out=folder), data)

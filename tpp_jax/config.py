@@ -1,0 +1,193 @@
+"""Every setting. Each is a key of the YAML config and a flag of the same name."""
+
+import difflib
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, get_args, get_origin
+
+from tpp_jax.data.config import DataConfig
+from tpp_jax.errors import InputError
+
+Rule = Literal["uniform", "stratified", "trapezoid", "gauss_legendre"]
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """The network.
+
+    Args:
+        decoder: hazard, nhp, rmtpp, lognormal, ssm, hawkes, or `module:Class` for your own.
+        encoder: How a user's references are read. `mixture` is the paper's.
+        hidden_size: Width of the decoder.
+        mark_size: Width of the mark embedding.
+        time_size: Width of the time embedding.
+        encoder_size: Width of the encoder.
+        latent_size: Width of z.
+        time_embedding: By default sinusoidal in the paper's models and soft_one_hot in the others.
+        time_join: How a time embedding joins the mark embedding.
+        log_gap: The soft_one_hot and scalar embeddings read the logarithm of the gap.
+        cell: The recurrent cell of rmtpp, hazard and lognormal.
+        copy: The hazard and lognormal decoders copy marks from the user's past.
+        components: Components of the log-normal mixture.
+        knots: Knots of the hazard decoder.
+        layers: Layers of the state-space decoder.
+        state_size: Complex modes in each state-space layer.
+    """
+
+    decoder: str = "hazard"
+    encoder: Literal["none", "mixture", "pooled"] = "pooled"
+    hidden_size: int = 64
+    mark_size: int = 32
+    time_size: int = 64
+    encoder_size: int = 64
+    latent_size: int = 32
+    time_embedding: Literal["sinusoidal", "soft_one_hot", "time_mask", "scalar"] | None = None
+    time_join: Literal["concat", "mean"] = "concat"
+    log_gap: bool = True
+    cell: Literal["gru", "lstm", "plain"] = "gru"
+    copy: bool = True
+    components: int = 16
+    knots: int = 64
+    layers: int = 2
+    state_size: int = 16
+
+    def __post_init__(self) -> None:
+        _check(self, "model", at_least={"knots": 4, "time_size": 2})
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    """The optimisation.
+
+    Args:
+        epochs: The most passes over the training split.
+        patience: Stop after this many epochs without a better validation score.
+        seed: Seeds the parameters, the batches and the random integrals.
+        batch_size: Sequences in a step, on average.
+        learning_rate: Adam's rate after the warm-up.
+        warmup_steps: Steps over which the rate rises from zero.
+        schedule: Whether the rate then stays, or falls to zero by the last epoch.
+        weight_decay: Decoupled decay of the matrices.
+        clip_norm: The largest norm of a gradient.
+        averaging: Epochs over which the parameters are averaged for validation and use; 0 for none.
+        beta: The peak weight of the KL term.
+        beta_cycle: Epochs in one cycle of that weight.
+        draws: Draws of z in a step.
+        reference_dropout: Share of sequences that see fewer references; by default the encoder's choice.
+        integrator: `auto` is the closed form where the decoder has one, and otherwise stratified.
+        points: Points a gap; for `uniform`, points a sequence.
+        warp: Spread the points evenly in warped time.
+        max_length: Longer sequences are trained on in pieces of this many events.
+        precision: Precision of matrix products in training, on accelerators.
+        shards: Packs in a step, shared among the devices; by default one for each device.
+        checkpoint_seconds: The time between checkpoints.
+        tensorboard: Write scalars to RUN/tensorboard.
+        progress: Show a progress bar and a line for each epoch.
+    """
+
+    epochs: int = 100
+    patience: int = 5
+    seed: int = 0
+    batch_size: int = 64
+    learning_rate: float = 3e-3
+    warmup_steps: int = 50
+    schedule: Literal["constant", "cosine"] = "constant"
+    weight_decay: float = 0.01
+    clip_norm: float = 5.0
+    averaging: float = 1.0
+    beta: float = 1e-3
+    beta_cycle: float = 4.0
+    draws: int = 1
+    reference_dropout: float | None = None
+    integrator: Literal["auto", Rule] = "auto"
+    points: int = 2
+    warp: bool = True
+    max_length: int = 512
+    precision: Literal["float32", "tensorfloat32", "bfloat16"] = "float32"
+    shards: int | None = None
+    checkpoint_seconds: float = 15.0
+    tensorboard: bool = False
+    progress: bool = True
+
+    def __post_init__(self) -> None:
+        may_be_zero = "seed warmup_steps weight_decay averaging beta reference_dropout checkpoint_seconds"
+        _check(self, "train", at_least={"max_length": 16, **dict.fromkeys(may_be_zero.split(), 0)})
+        if (self.reference_dropout or 0) > 1:
+            raise InputError("train.reference_dropout is a share: give a number from 0 to 1.")
+
+
+@dataclass(frozen=True)
+class EvalConfig:
+    """The held-out scores.
+
+    Args:
+        draws: Draws of z; 0 puts z at its posterior mean.
+        integrator: `auto` is the closed form where the decoder has one, and otherwise gauss_legendre.
+        points: Points a gap; for `uniform`, points a sequence.
+        warp: Spread the points evenly in warped time.
+        next_event_samples: Estimate the next event from this many shared samples, not by quadrature.
+        seed: Seeds the draws.
+    """
+
+    draws: int = 5
+    integrator: Literal["auto", Rule] = "auto"
+    points: int = 24
+    warp: bool = True
+    next_event_samples: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        _check(self, "eval", at_least={"draws": 0, "seed": 0})
+
+
+@dataclass(frozen=True)
+class Config:
+    data: DataConfig = field(default_factory=DataConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+    eval: EvalConfig = field(default_factory=EvalConfig)
+
+    @classmethod
+    def from_dict(cls, sections: dict[str, Any]) -> "Config":
+        """Build a config from `{"model": {"decoder": "nhp"}, ...}`. A section may be a ready dataclass."""
+        kinds: dict[str, Any] = {section.name: section.type for section in fields(cls)}
+        _refuse_unknown(sections, list(kinds), "")
+        built = {}
+        for name, values in sections.items():
+            if isinstance(values, dict):
+                _refuse_unknown(values, [setting.name for setting in fields(kinds[name])], f"{name}.")
+                values = kinds[name](**values)
+            if not isinstance(values, kinds[name]):
+                raise InputError(f"`{name}` must be a dict of settings or a {kinds[name].__name__}.")
+            built[name] = values
+        return cls(**built)
+
+
+def _refuse_unknown(given: dict[str, Any], known: list[str], prefix: str) -> None:
+    for key in given:
+        if key not in known:
+            nearest = difflib.get_close_matches(str(key), known, n=1, cutoff=0)[0]
+            raise InputError(f"There is no setting {prefix}{key}. Did you mean {prefix}{nearest}?")
+
+
+def _choices(kind: Any) -> list[str]:
+    if get_origin(kind) is Literal:
+        return list(get_args(kind))
+    return [choice for option in get_args(kind) for choice in _choices(option)]
+
+
+def _check(config: Any, section: str, at_least: dict[str, int]) -> None:
+    """Choices are among their options, and numbers are positive unless `at_least` says otherwise."""
+    for setting in fields(config):
+        name, value = f"{section}.{setting.name}", getattr(config, setting.name)
+        kinds = get_args(setting.type) or (setting.type,)
+        if value is None and type(None) in kinds:
+            continue
+        if (choices := _choices(setting.type)) and value not in choices:
+            raise InputError(f"{name} is {value!r}: choose one of {', '.join(choices)}.")
+        if int in kinds or float in kinds:
+            floor = at_least.get(setting.name)
+            is_number = isinstance(value, int if int in kinds else int | float)
+            if not (is_number and (value > 0 if floor is None else value >= floor)):
+                number = "a whole number" if int in kinds else "a number"
+                limit = "above 0" if floor is None else f"of {floor} or more"
+                raise InputError(f"{name} is {value!r}: give {number} {limit}.")

@@ -1,0 +1,1 @@
+"""Metrics, tasks, baselines, plots and the report."""

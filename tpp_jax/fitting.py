@@ -1,0 +1,104 @@
+"""From data to a trained run."""
+
+import contextlib
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from tpp_jax import run_folder
+from tpp_jax.config import Config, EvalConfig, ModelConfig, TrainConfig
+from tpp_jax.data.events import EventData
+from tpp_jax.data.survey import Survey
+from tpp_jax.devices import is_first_host, on_any_host
+from tpp_jax.errors import InputError
+from tpp_jax.evaluation.baselines import CountBaseline
+from tpp_jax.models.model import Model, Params
+from tpp_jax.models.scales import Scales
+from tpp_jax.run import Run, load
+
+
+def fit(
+    data: EventData,
+    config: Config | None = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    model: ModelConfig | dict[str, Any] | None = None,
+    train: TrainConfig | dict[str, Any] | None = None,
+    eval: EvalConfig | dict[str, Any] | None = None,
+) -> Run:
+    """Train a model, or resume or reopen the same training in `out`. With no `out`, nothing is written.
+
+    `model`, `train` and `eval` override those sections of `config`, as in `model={"decoder": "nhp"}`.
+    """
+    if not isinstance(data, EventData):
+        raise InputError("`fit` takes prepared data: pass the result of tpp_jax.load_events.")
+    config = _resolve(data, config or Config(), {"model": model, "train": train, "eval": eval})
+    for split in ("validation", "test"):
+        index = data.indices(split)
+        if not (data.sequences.lengths(index) > data.sequences.given[index]).any():
+            raise InputError(
+                f"The {split} split has no events to score: raise data.{split}_share, or add data."
+            )
+    if out is None:
+        return _train(data, *_untrained(data, config), None)
+
+    folder = Path(out)
+    fresh = None if (folder / run_folder.MANIFEST).exists() else _untrained(data, config)
+    on_any_host(False)  # every host has looked before the first one writes
+    with run_folder.claim(folder) if is_first_host() else contextlib.nullcontext():
+        # Another process may have made the run between that look and the lock.
+        if fresh is None or (jax.process_count() == 1 and (folder / run_folder.MANIFEST).exists()):
+            stored, finished = run_folder.read_manifest(folder)
+            config = replace(
+                config, train=replace(config.train, shards=config.train.shards or stored.config.train.shards)
+            )
+            run_folder.refuse_other_run(folder, stored, config, data.fingerprint)
+            if finished and (folder / run_folder.PARAMS).exists():
+                return replace(load(folder), config=config)
+            fresh = Run(**vars(replace(stored, config=config))), Survey.of(data)
+        return _train(data, *fresh, folder)
+
+
+def _resolve(data: EventData, config: Config, overrides: dict[str, Any]) -> Config:
+    paths: dict[str, Any] = {
+        key: getattr(data.config, key) for key in ("path", "validation_path", "test_path")
+    }
+    sections: dict[str, Any] = {
+        "data": replace(data.config, **{k: v and os.path.abspath(v) for k, v in paths.items()})
+    }
+    for name, given in overrides.items():
+        base = getattr(config, name)
+        sections[name] = vars(base) | given if isinstance(given, dict) else given or base
+    return Config.from_dict(sections)
+
+
+def _untrained(data: EventData, config: Config) -> tuple[Run, Survey]:
+    survey = Survey.of(data)
+    smoothing = CountBaseline.tune(
+        data, survey, "train", personalised=config.model.encoder != "none"
+    ).smoothing
+    scales = replace(Scales.of(survey.gaps, survey.ended, config.model.knots), smoothing=smoothing)
+    model = Model(config.model, len(data.vocabulary), scales, data.window)
+    config = replace(config, train=replace(config.train, shards=config.train.shards or jax.device_count()))
+    _ = model.shapes  # a model that cannot be built fails here, before anything is written
+    return Run(config, model, {}, data.vocabulary, data.clock, data.fingerprint), survey
+
+
+def _train(data: EventData, run: Run, survey: Survey, folder: Path | None) -> Run:
+    from tpp_jax.training.loop import Trainer  # Orbax is slow to import, and only training needs it
+
+    written = folder if is_first_host() else None
+
+    def publish(params: Params) -> None:
+        if written:
+            run_folder.write_params(written, params)
+
+    if written:
+        run_folder.write_manifest(written, run, finished=False)
+    params, history = Trainer(run.model, run.config.train, data, survey, folder, publish).train()
+    if written:
+        run_folder.write_manifest(written, run, finished=True)
+    return replace(run, params=jax.device_put(params), history=history, folder=folder)

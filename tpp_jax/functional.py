@@ -1,0 +1,156 @@
+"""A model as pure functions of one sequence, for use under `jax.jit`, `jax.vmap` and `jax.grad`.
+
+Each takes `(model, params, example, key)`. Times, rates and likelihoods are in the user's unit.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from tpp_jax.models.decoder import Decoder, References
+from tpp_jax.models.model import Model, Params, full_precision
+from tpp_jax.models.posterior import Posterior
+from tpp_jax.process import likelihood, sampling
+from tpp_jax.process import next_event as prediction
+from tpp_jax.process.base import Scalar, State, take
+from tpp_jax.process.likelihood import AnyIntegrator
+from tpp_jax.process.next_event import NextEvent
+from tpp_jax.process.sampling import Path
+from tpp_jax.slots import Example
+
+__all__ = ["encode", "log_likelihood", "next_event", "sample"]
+
+Duration = Float[ArrayLike, ""] | float
+
+
+class Belief(NamedTuple):
+    """What is known at the end of a sequence, for each draw of z, in the network's unit of time."""
+
+    states: State
+    log_weights: Float[Array, "... draws"]  # the log-likelihood of the sequence
+    elapsed: Float[Array, "..."]  # since the last event
+
+
+def references_in(model: Model, example: Example) -> References:
+    slots = take(model.rescale(example.reference_slots), (slice(None), None))
+    return References(slots, jnp.asarray(example.references)[None], len(example.references))
+
+
+@full_precision
+def believe(
+    model: Model,
+    params: Params,
+    example: Example,
+    key: PRNGKeyArray,
+    *,
+    draws: int,
+    integrator: AnyIntegrator = None,
+) -> Belief:
+    network, slots = model.bind(params), model.rescale(example.slots)
+
+    def follow(initial: State, key: PRNGKeyArray) -> tuple[State, Scalar]:
+        return likelihood.follow(network.decoder, take(initial, 0), slots, key, integrator)
+
+    return Belief(*network.over_draws(follow, references_in(model, example), key, draws), slots.gap[-1])
+
+
+def log_likelihood(
+    model: Model,
+    params: Params,
+    example: Example,
+    key: PRNGKeyArray,
+    *,
+    integrator: AnyIntegrator = None,
+    draws: int = 5,
+) -> Scalar:
+    """The log of the mean likelihood over `draws` values of z; `draws=0` puts z at its posterior mean.
+
+    By default the integral is the decoder's closed form, or else warped Gauss-Legendre quadrature.
+    """
+    values = believe(model, params, example, key, draws=draws, integrator=integrator).log_weights
+    events = model.rescale(example.slots).scored.sum()
+    return jax.nn.logsumexp(values) - np.log(len(values)) - events * np.log(model.scales.unit)
+
+
+@full_precision
+def encode(model: Model, params: Params, example: Example, key: PRNGKeyArray | None = None) -> Posterior:
+    """q(z | references), with `.mean` and `.sample(key)`. Without an encoder, z is empty."""
+    return take(model.bind(params).posterior(references_in(model, example)), 0)
+
+
+@full_precision
+def next_event(
+    model: Model,
+    params: Params,
+    example: Example,
+    key: PRNGKeyArray,
+    *,
+    horizon: Duration | None = None,
+    draws: int = 8,
+    samples: int | None = None,
+) -> NextEvent:
+    """The first event within `horizon` of the sequence's end, with times on the sequence's own clock.
+
+    Draws of z are weighted by the likelihood of the sequence. `samples=10_000` gives the paper's Monte
+    Carlo estimate in place of quadrature.
+    """
+    belief_key, sample_key = jax.random.split(key)
+    belief = believe(model, params, example, belief_key, draws=draws)
+    horizon = model.window if horizon is None else horizon
+    predicted = predict_from(model, model.bind(params).decoder, belief, horizon, sample_key, samples)
+    end = jnp.where(example.slots.sequence >= 0, example.slots.gap, 0).sum()
+    return predicted._replace(mean_time=predicted.mean_time + end, origin=end)
+
+
+def predict_from(
+    model: Model, decoder: Decoder, belief: Belief, horizon: Duration, key: PRNGKeyArray, samples: int | None
+) -> NextEvent:
+    """The next event, with times counted from the belief's present."""
+    unit = model.scales.unit
+    method = (
+        functools.partial(prediction.next_event_from_samples, key=key, samples=samples) if samples else None
+    )
+
+    def predict(state: State) -> NextEvent:
+        return (method or prediction.next_event)(decoder, state, belief.elapsed, jnp.asarray(horizon / unit))
+
+    mixed = prediction.mix(jax.vmap(predict)(belief.states), belief.log_weights)
+    survival = mixed.survival._replace(scale=mixed.survival.scale * unit)
+    return mixed._replace(mean_time=mixed.mean_time * unit, survival=survival)
+
+
+@full_precision
+def sample(
+    model: Model,
+    params: Params,
+    example: Example,
+    key: PRNGKeyArray,
+    *,
+    horizon: Duration | None = None,
+    method: str = "auto",
+    max_events: int = 256,
+    draws: int = 16,
+    rate: float | None = None,
+) -> Path:
+    """One future for `horizon` after the sequence's end. Look at its `status`: the buffer may have filled.
+
+    Its z is one of `draws` values, chosen by the likelihood of the sequence. `rate` is the first
+    dominating rate of the `checked` method.
+    """
+    belief_key, choice_key, path_key = jax.random.split(key, 3)
+    belief, unit = believe(model, params, example, belief_key, draws=draws), model.scales.unit
+    path = sampling.sample(
+        model.bind(params).decoder,
+        take(belief.states, jax.random.categorical(choice_key, belief.log_weights)),
+        belief.elapsed,
+        jnp.asarray((model.window if horizon is None else horizon) / unit),
+        path_key,
+        method=method,
+        max_events=max_events,
+        rate=None if rate is None else rate * unit,
+    )
+    return path._replace(waits=path.waits * unit)

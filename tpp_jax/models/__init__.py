@@ -1,0 +1,1 @@
+"""Flax networks: embeddings, encoders, and one file for each decoder."""

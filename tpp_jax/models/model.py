@@ -1,0 +1,175 @@
+"""An encoder and a decoder, as a hashable description apart from its parameters."""
+
+import functools
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from tpp_jax.config import ModelConfig
+from tpp_jax.errors import InputError
+from tpp_jax.models.decoder import Blueprint, Decoder, References, mark_embedding
+from tpp_jax.models.hawkes import Hawkes
+from tpp_jax.models.hazard import Hazard
+from tpp_jax.models.lognormal import LogNormalMixture
+from tpp_jax.models.mixture_encoder import MixtureEncoder
+from tpp_jax.models.nhp import NHP
+from tpp_jax.models.pooled_encoder import PooledEncoder
+from tpp_jax.models.posterior import Posterior
+from tpp_jax.models.rmtpp import RMTPP
+from tpp_jax.models.scales import Scales
+from tpp_jax.models.ssm import StateSpace
+from tpp_jax.process.base import State, take
+from tpp_jax.slots import Slots
+
+Params = dict[str, Any]
+
+DECODERS: dict[str, type[Decoder]] = {
+    "hazard": Hazard,
+    "nhp": NHP,
+    "rmtpp": RMTPP,
+    "lognormal": LogNormalMixture,
+    "ssm": StateSpace,
+    "hawkes": Hawkes,
+}
+ENCODERS: dict[str, Any] = {"mixture": MixtureEncoder, "pooled": PooledEncoder}
+
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def full_precision(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Multiply matrices in float32, even on hardware that defaults to TF32 or bfloat16."""
+
+    @functools.wraps(function)
+    def exact(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        with jax.default_matmul_precision("float32"):
+            return function(*args, **kwargs)
+
+    return exact
+
+
+def decoder_class(name: str) -> type[Decoder]:
+    if name in DECODERS:
+        return DECODERS[name]
+    if ":" not in name:
+        raise InputError(f"model.decoder is {name!r}: choose one of {', '.join(DECODERS)}, or module:Class.")
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"model.decoder {name!r} cannot be imported ({error}): check PYTHONPATH.") from error
+    if not (isinstance(found, type) and issubclass(found, Decoder)):
+        raise InputError(f"model.decoder {name!r} is not a decoder: subclass tpp_jax.extend.Decoder.")
+    return found
+
+
+class Network(nnx.Module):
+    def __init__(self, blueprint: Blueprint, rngs: nnx.Rngs) -> None:
+        config = blueprint.config
+        self.decoder = decoder_class(config.decoder)(blueprint, rngs)
+        self.encoder = ENCODERS[config.encoder](blueprint, rngs) if blueprint.latent_size else None
+        if self.encoder is not None and not hasattr(self.decoder, "embedding"):
+            self.embedding = mark_embedding(blueprint, rngs)
+
+    def posterior(self, references: References) -> Posterior:
+        if self.encoder is None:
+            nothing = jnp.zeros((len(references.chosen), 1, 0))
+            return Posterior(nothing, nothing, jnp.ones(nothing.shape[:2], bool))
+        owner: Any = self.decoder if hasattr(self.decoder, "embedding") else self
+        return self.encoder(owner.embedding, references)
+
+    def initial_states(self, z: Float[Array, "targets latent"], references: References) -> State:
+        states = jax.vmap(self.decoder.initial_state)(z)
+        return states if self.encoder is None else self.decoder.recall(states, references)
+
+    def over_draws(
+        self,
+        function: Callable[[State, PRNGKeyArray], Any],
+        references: References,
+        key: PRNGKeyArray,
+        draws: int,
+    ) -> Any:
+        """Stack `function(initial states, key)` over draws of z. With `draws=0`, z is its posterior mean."""
+        posterior = self.posterior(references)
+
+        def one(key: PRNGKeyArray) -> Any:
+            z_key, rest = jax.random.split(key)
+            z = posterior.sample(z_key) if draws else posterior.mean
+            return function(self.initial_states(z, references), rest)
+
+        if draws <= 1 or self.encoder is None:
+            return take(one(key), None)
+        return jax.lax.map(one, jax.random.split(key, draws))
+
+
+@dataclass(frozen=True)
+class Model:
+    """All that defines a network but its parameters. `num_marks` counts the reserved mark.
+
+    >>> model = Model(ModelConfig(decoder="nhp"), num_marks=5)
+    >>> params = model.init(jax.random.key(0))
+    """
+
+    config: ModelConfig
+    num_marks: int
+    scales: Scales = field(default_factory=Scales)
+    window: float = 10.0  # the default horizon, in the user's unit
+
+    @property
+    def personalised(self) -> bool:
+        return self.config.encoder != "none"
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each parameter."""
+        return {_name(path): shape for path, shape in _structure(self)[1].items()}
+
+    def init(self, key: PRNGKeyArray, mark_shares: Float[ArrayLike, " marks"] | None = None) -> Params:
+        """Fresh parameters, which start marks at the given shares."""
+        return _init(self, key, mark_shares)
+
+    def bind(self, params: Params) -> Network:
+        structure, paths = _structure(self)
+        values = {path: jnp.asarray(params[_name(path)]) for path in paths}
+        return nnx.merge(structure, nnx.traversals.unflatten_mapping(values))
+
+    def rescale(self, slots: Slots) -> Slots:
+        """Put slots into the network's unit of time, and blank whatever their padding holds."""
+        real = slots.sequence >= 0
+        event = real & slots.event
+        return Slots(
+            gap=jnp.where(real, slots.gap, 0) / self.scales.unit,
+            skip=jnp.where(real, slots.skip, 0) / self.scales.unit,
+            mark=jnp.where(event, slots.mark, 0),
+            event=event,
+            scored=event & slots.scored,
+            first=jnp.where(real, slots.first, True),
+            sequence=jnp.maximum(slots.sequence, -1),
+        )
+
+
+def _name(path: tuple) -> str:
+    return ".".join(map(str, path))
+
+
+def _build(model: Model, key: PRNGKeyArray, mark_shares: Any = None) -> Network:
+    shares = jnp.full(model.num_marks, 1 / model.num_marks) if mark_shares is None else mark_shares
+    return Network(Blueprint(model.config, model.scales, shares), nnx.Rngs(params=key))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _init(model: Model, key: PRNGKeyArray, mark_shares: Any) -> Params:
+    flat = nnx.to_flat_state(nnx.state(_build(model, key, mark_shares)))
+    return {_name(path): variable[...].astype(jnp.float32) for path, variable in flat}
+
+
+@functools.cache
+def _structure(model: Model) -> tuple[nnx.GraphDef, dict[tuple, tuple[int, ...]]]:
+    structure, state = nnx.split(nnx.eval_shape(lambda: _build(model, jax.random.key(0))))
+    return structure, {path: variable.shape for path, variable in nnx.to_flat_state(state)}

@@ -1,0 +1,1 @@
+"""Point-process mathematics, written once against `PointProcess`. Nothing here knows a network."""

@@ -1,0 +1,96 @@
+"""The contract between a decoder and the algorithms."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from tpp_jax.slots import Slots
+
+State = Any  # a pytree of arrays: all that the process remembers just after an event
+Scalar = Float[Array, ""]
+Mark = Int[Array, ""]
+
+
+class PointProcess:
+    """A marked point process, as a state that events update.
+
+    A subclass sets `num_marks` and writes `update` and `log_intensities`. The next four methods have
+    defaults that it may make faster, and the last four are optional. Each but `scan` is written for one
+    state, and `elapsed`, `lower` and `upper` are times since the event that made that state.
+    """
+
+    num_marks: int
+
+    def update(self, state: State, gap: Scalar, mark: Mark) -> State:
+        """The state just after an event that came `gap` after the last."""
+        raise NotImplementedError
+
+    def log_intensities(self, state: State, elapsed: Scalar) -> Float[Array, " marks"]:
+        """log λₖ(elapsed) for every mark k."""
+        raise NotImplementedError
+
+    def log_intensity(self, state: State, elapsed: Scalar, mark: Mark) -> Scalar:
+        return self.log_intensities(state, elapsed)[mark]
+
+    def total_intensity(self, state: State, elapsed: Scalar) -> Scalar:
+        return jnp.exp(self.log_intensities(state, elapsed)).sum()
+
+    def time_scale(self, state: State) -> Scalar:
+        """The shortest time over which the intensity changes much."""
+        return jnp.ones(())
+
+    def scan(self, carry: State, initial: State, slots: Slots) -> tuple[State, State]:
+        """The state after the last slot of each row, and the state in force during every slot.
+
+        `carry` has a state for each row and `initial` one for each sequence. The states of the slots
+        need only answer for their total intensity and for their own slot's mark.
+        """
+        return unroll(self, carry, initial, slots, lambda states, _: states)
+
+    def integral(self, state: State, lower: Scalar, upper: Scalar) -> Scalar:
+        """The total intensity integrated over [lower, upper], in closed form."""
+        raise NotImplementedError
+
+    def bound(self, state: State, edges: Float[Array, " panels+1"]) -> Float[Array, " panels"]:
+        """An upper bound on the total intensity between each pair of neighbouring edges."""
+        raise NotImplementedError
+
+    def sample_gap(self, state: State, elapsed: Scalar, key: PRNGKeyArray) -> Scalar:
+        """Draw the next gap directly, given that it is longer than `elapsed`."""
+        raise NotImplementedError
+
+    def breakpoints(self, state: State) -> Float[Array, " breakpoints"]:
+        """Times that cut the total intensity into smooth parts, if it has kinks or narrow peaks."""
+        raise NotImplementedError
+
+    def has(self, method: str) -> bool:
+        """Whether the subclass wrote this method."""
+        return getattr(type(self), method) is not getattr(PointProcess, method)
+
+
+def select(condition: Bool[ArrayLike, "..."], chosen: Any, otherwise: Any) -> Any:
+    """`jnp.where` over pytrees, with the condition on the leading axes."""
+
+    def where(a: Array, b: Array) -> Array:
+        return jnp.where(jnp.expand_dims(condition, range(jnp.ndim(condition), jnp.ndim(a))), a, b)
+
+    return jax.tree.map(where, chosen, otherwise)
+
+
+def take(tree: Any, index: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def unroll(
+    process: PointProcess, carry: State, initial: State, slots: Slots, read: Callable[[State, Slots], Any]
+) -> tuple[State, Any]:
+    """Advance every row one slot at a time, and stack what `read` makes of the rows' states."""
+
+    def step(states: State, slot: Slots) -> tuple[State, Any]:
+        states = select(slot.first, take(initial, slot.sequence), states)
+        return jax.vmap(process.update)(states, slot.gap, slot.mark), read(states, slot)
+
+    return jax.lax.scan(step, carry, slots)

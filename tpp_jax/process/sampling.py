@@ -1,0 +1,177 @@
+"""Continue a history, one event at a time, until a horizon."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from tpp_jax.errors import InputError
+from tpp_jax.process.base import Mark, PointProcess, Scalar, State, select, take
+from tpp_jax.process.blocks import map_in_blocks
+from tpp_jax.process.thinning import Draw, Status, thin_under_bound, thin_under_rate
+from tpp_jax.slots import Slots
+
+CHECK_TIMES = 1000
+MAX_REDRAWS = 30
+RATE_MARGIN = 3.0
+
+
+class Path(NamedTuple):
+    """Sampled events. After `Status.FULL`, sampling goes on from `state` with no time elapsed."""
+
+    waits: Float[Array, "... buffer"]  # since the previous event; for the first, since sampling began
+    marks: Int[Array, "... buffer"]
+    count: Int[Array, "..."]  # type: ignore[assignment]
+    status: Int[Array, "..."]
+    proposals: Int[Array, "..."]
+    redraws: Int[Array, "..."]
+    state: State
+
+
+def sample(
+    process: PointProcess,
+    state: State,
+    elapsed: Scalar,
+    horizon: Scalar,
+    key: PRNGKeyArray,
+    *,
+    method: str = "auto",
+    max_events: int = 64,
+    rate: Scalar | float | None = None,
+) -> Path:
+    """Sample the events of the next `horizon`, given none in the `elapsed` since the last.
+
+    Args:
+        method: `bound`, `direct`, `checked`, or `auto` for the first of these that the process allows.
+        max_events: The size of the buffer.
+        rate: The first dominating rate of `checked`. By default a discarded pilot path sets it.
+    """
+    usable = {"bound": process.has("bound"), "direct": process.has("sample_gap"), "checked": True}
+    methods = [name for name in usable if usable[name]]
+    method = methods[0] if method == "auto" else method
+    if method not in methods:
+        raise InputError(
+            f"{type(process).__name__} has no sampler {method!r}: use auto, {', '.join(methods)}."
+        )
+    if method == "checked":
+        return _checked(process, state, elapsed, horizon, key, max_events, rate)
+    draw = thin_under_bound if method == "bound" else _draw_directly
+    return _simulate(process, partial(draw, process), state, elapsed, horizon, key, max_events)
+
+
+def _draw_directly(
+    process: PointProcess, state: State, lower: Scalar, reach: Scalar, key: PRNGKeyArray
+) -> Draw:
+    wait = jnp.maximum(process.sample_gap(state, lower, key) - lower, 0)
+    return Draw(wait, wait < reach, jnp.int32(1), jnp.int32(Status.DONE))
+
+
+def _draw_mark(process: PointProcess, state: State, gap: Scalar, key: PRNGKeyArray) -> Mark:
+    # Inverting the distribution function takes one random number, where Gumbel noise takes one a mark.
+    logits = process.log_intensities(state, gap)
+    cumulative = jnp.cumsum(jnp.exp(logits - logits.max()))
+    return (cumulative[:-1] <= jax.random.uniform(key) * cumulative[-1]).sum(dtype=jnp.int32)
+
+
+def _simulate(
+    process: PointProcess,
+    draw_wait: Callable[[State, Scalar, Scalar, PRNGKeyArray], Draw],
+    state: State,
+    elapsed: Scalar,
+    horizon: Scalar,
+    key: PRNGKeyArray,
+    max_events: int,
+) -> Path:
+    def unfinished(carry: tuple[Path, Scalar, Scalar]) -> Bool[Array, ""]:
+        return (carry[0].status == Status.FULL) & (carry[0].count < max_events)
+
+    def add_event(carry: tuple[Path, Scalar, Scalar]) -> tuple[Path, Scalar, Scalar]:
+        path, elapsed, left = carry
+        time_key, mark_key = jax.random.split(jax.random.fold_in(key, path.count))
+        draw = draw_wait(path.state, elapsed, left, time_key)
+        found = draw.found & (draw.status == Status.DONE)
+        wait = jnp.where(found, draw.wait, 0)
+        mark = _draw_mark(process, path.state, elapsed + wait, mark_key)
+        here = found & (jnp.arange(max_events) == path.count)
+        path = path._replace(
+            waits=jnp.where(here, wait, path.waits),
+            marks=jnp.where(here, mark, path.marks),
+            count=path.count + found,
+            status=jnp.where(found, jnp.int32(Status.FULL), draw.status),
+            proposals=path.proposals + draw.proposals,
+            state=select(found, process.update(path.state, elapsed + wait, mark), path.state),
+        )
+        return path, jnp.zeros_like(elapsed), left - wait
+
+    zero, full = jnp.int32(0), jnp.int32(Status.FULL)
+    empty = Path(jnp.zeros(max_events), jnp.zeros(max_events, jnp.int32), zero, full, zero, zero, state)
+    return jax.lax.while_loop(unfinished, add_event, (empty, elapsed, horizon))[0]
+
+
+def _peak(
+    process: PointProcess, state: State, elapsed: Scalar, horizon: Scalar, path: Path, key: PRNGKeyArray
+) -> Scalar:
+    """The highest total intensity along a path, at uniform times and just after each event."""
+    position = jnp.arange(len(path.waits) + 1)
+    waits = jnp.append(path.waits, 0)
+    lower = jnp.where(position == 0, elapsed, 0)
+    event, never = position < path.count, jnp.zeros(len(position), bool)
+    slots = Slots(lower + waits, lower, jnp.append(path.marks, 0), event, never, never, 0 * position)
+    _, states = process.scan(take(state, None), take(state, None), take(slots, (slice(None), None)))
+
+    starts = jnp.cumsum(waits) - waits
+    covered = jnp.where(path.status == Status.DONE, horizon, starts[-1])
+    times = covered * jax.random.uniform(key, (CHECK_TIMES,))
+    slot = jnp.minimum(jnp.searchsorted(starts, times, side="right") - 1, path.count)
+    after_events = jnp.minimum(position, path.count)
+    since = jnp.append(times - starts[slot] + lower[slot], lower[after_events])
+
+    def intensity(slot: Int[Array, ""], since: Scalar) -> Scalar:
+        return process.total_intensity(take(states, (slot, 0)), since)
+
+    return map_in_blocks(intensity, jnp.append(slot, after_events), since, width=8 * process.num_marks).max()
+
+
+def _checked(
+    process: PointProcess,
+    state: State,
+    elapsed: Scalar,
+    horizon: Scalar,
+    key: PRNGKeyArray,
+    max_events: int,
+    rate: Scalar | float | None,
+) -> Path:
+    """The sampler of the paper's supplement A.3: one rate, a check, and a redraw if the check fails."""
+    pilots = int(rate is None)
+    if rate is None:
+        # Redraws favour quiet paths, so the first rate already allows for a burst of events.
+        def burst(state: State, key: PRNGKeyArray) -> tuple[State, Scalar]:
+            gap = process.time_scale(state)
+            state = process.update(state, gap, _draw_mark(process, state, gap, key))
+            return state, process.total_intensity(state, 0 * gap)
+
+        _, bursts = jax.lax.scan(burst, state, jax.random.split(jax.random.fold_in(key, MAX_REDRAWS + 2), 4))
+        rate = RATE_MARGIN * jnp.maximum(bursts.max(), process.total_intensity(state, elapsed))
+
+    def attempt(carry: tuple[Path, Scalar, Array]) -> tuple[Path, Scalar, Array]:
+        _, rate, tries = carry
+        path_key, check_key = jax.random.split(jax.random.fold_in(key, tries))
+        draw = partial(thin_under_rate, process, rate)
+        path = _simulate(process, draw, state, elapsed, horizon, path_key, max_events)
+        peak = _peak(process, state, elapsed, horizon, path, check_key)
+        failed = (path.status == Status.BOUND_VIOLATED) | (peak > rate)
+        status = jnp.where(failed, jnp.int32(Status.BOUND_VIOLATED), path.status)
+        # A path drawn under too low a rate runs long without events, so its peak can be far too high.
+        rate = jnp.clip(RATE_MARGIN * peak, jnp.where(failed, 2 * rate, rate), 16 * rate)
+        return path._replace(status=status, redraws=tries - pilots), rate, tries + 1
+
+    def unsettled(carry: tuple[Path, Scalar, Array]) -> Bool[Array, ""]:
+        path, _, tries = carry
+        return (tries <= pilots) | ((path.status == Status.BOUND_VIOLATED) & (tries <= MAX_REDRAWS))
+
+    zero = jnp.int32(0)
+    empty = Path(jnp.zeros(max_events), jnp.zeros(max_events, jnp.int32), zero, zero, zero, zero, state)
+    return jax.lax.while_loop(unsettled, attempt, (empty, jnp.asarray(rate, horizon.dtype), zero))[0]

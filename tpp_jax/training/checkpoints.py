@@ -1,0 +1,75 @@
+"""Orbax checkpoints of the latest training state and the best parameters."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float
+from orbax.checkpoint import v1 as ocp
+
+from tpp_jax.errors import InputError
+from tpp_jax.training.step import TrainState
+
+Vector = Float[np.ndarray, " parameters"]
+
+
+@dataclass
+class Position:
+    """How far training has come."""
+
+    history: list[dict[str, Any]] = field(default_factory=list)  # a record for each finished epoch
+    steps: int = 0  # done in the current epoch
+    best_epoch: int = 0  # 0 until an epoch has a finite validation score
+
+
+class Checkpoints:
+    """Both parts go into one checkpoint, which Orbax commits by a rename, so they always agree."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.resolve()
+        self._orbax = ocp.training.Checkpointer(
+            self.folder,
+            preservation_policy=ocp.training.preservation_policies.LatestN(1),
+            cleanup_tmp_directories=True,
+        )
+
+    def save(self, state: TrainState, best: Vector, position: Position) -> None:
+        latest = self._orbax.latest
+        number = 0 if latest is None else latest.step + 1
+        content = {"latest": _named(jax.device_get(state)), "best": best}
+        try:
+            self._orbax.save(number, content, force=True, custom_metadata=asdict(position))
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
+            raise OSError(
+                f"A checkpoint could not be written to {self.folder} ({_first_line(error)}). The last one is "
+                "whole: free some space, and run the same command again."
+            ) from error
+
+    def restore(self, like: TrainState) -> tuple[TrainState, Vector, Position] | None:
+        """The latest checkpoint, on the host, so that it suits any number of devices."""
+        if self._orbax.latest is None:
+            return None
+        try:
+            content: Any = self._orbax.load(None, {"latest": _named(like), "best": like.params})  # type: ignore[arg-type]
+            position = Position(**self._orbax.metadata().custom_metadata)  # type: ignore[arg-type]
+        except Exception as error:  # Orbax has no one type for damage
+            raise InputError(
+                f"The checkpoint in {self.folder} is damaged ({_first_line(error)}). Restore it from a copy, "
+                "or delete that folder to train from the start."
+            ) from error
+        leaves = [content["latest"][name] for name in _named(like)]
+        return jax.tree.unflatten(jax.tree.structure(like), leaves), content["best"], position
+
+    def close(self) -> None:
+        self._orbax.close()
+
+
+def _named(state: TrainState) -> dict[str, np.ndarray]:
+    paths = jax.tree.leaves_with_path(state)
+    return {jax.tree_util.keystr(path, simple=True, separator="_"): np.asarray(leaf) for path, leaf in paths}
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0][:120]

@@ -1,0 +1,175 @@
+"""Epochs, early stopping, and stopping and resuming without changing the result."""
+
+import contextlib
+import itertools
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from tpp_jax.config import TrainConfig
+from tpp_jax.data.batches import Batcher
+from tpp_jax.data.events import EventData
+from tpp_jax.data.survey import Survey
+from tpp_jax.devices import Devices, on_any_host
+from tpp_jax.errors import NumericalError
+from tpp_jax.models.model import Model, Params
+from tpp_jax.slots import Batch
+from tpp_jax.training.checkpoints import Checkpoints, Position
+from tpp_jax.training.reporting import Reporter
+from tpp_jax.training.step import Stepper, empty_tally
+from tpp_jax.training.validation import Validator, per_event
+
+MAX_SKIPPED_IN_A_ROW = 20
+STEPS_BETWEEN_AGREEMENTS = 100  # hosts wait for each other to agree, so they do so seldom
+
+
+class Trainer:
+    """Trains from the folder's checkpoint, if it has one. `publish` gets the best parameters at each save."""
+
+    def __init__(
+        self,
+        model: Model,
+        config: TrainConfig,
+        data: EventData,
+        survey: Survey,
+        folder: Path | None = None,
+        publish: Callable[[Params], None] = lambda params: None,
+    ) -> None:
+        self.config, self.data, self.survey, self.publish = config, data, survey, publish
+        self.devices = Devices(config.shards)
+        self.batcher = Batcher(
+            data,
+            data.indices("train"),
+            personalised=model.personalised,
+            batch_size=config.batch_size,
+            max_length=config.max_length,
+            shards=self.devices.shards,
+        )
+        params = model.init(jax.random.key(config.seed), survey.mark_shares.astype(np.float32))
+        self.stepper = Stepper(
+            model, config, params, self.devices, self.batcher.steps, self.batcher.slots_a_step
+        )
+        self.validate = Validator(self.stepper, data, survey.columns)
+        self.checkpoints = Checkpoints(folder / "checkpoints") if folder else None
+        fresh = self.stepper.initial_state(params)
+        restored = self.checkpoints and self.checkpoints.restore(fresh)
+        state, self.best, self.position = restored or (fresh, np.array(fresh.params), Position())
+        self.state = self.devices.replicate(state)
+        self.reporter = Reporter(config, folder, self.batcher.steps)
+        self.saved_at = time.monotonic()
+        self.signals: list[int] = []
+
+    def train(self) -> tuple[Params, list[dict[str, Any]]]:
+        """The parameters of the best epoch, and the record of every epoch."""
+        position, config = self.position, self.config
+        if position.history or position.steps:
+            self.reporter.say(f"Resuming after {len(position.history)} epochs and {position.steps} steps.")
+        with contextlib.ExitStack() as stack:
+            stack.callback(self.reporter.close)
+            if self.checkpoints:
+                stack.callback(self.checkpoints.close)
+                stack.enter_context(_deferring_signals(self.signals))
+            while len(position.history) < min(config.epochs, position.best_epoch + config.patience):
+                self._epoch()
+            self._save()
+        if not position.best_epoch:
+            raise NumericalError("The validation score was never finite: lower train.learning_rate.")
+        return self.stepper.unflatten(self.best), position.history
+
+    def _batches(self, epoch: int) -> Iterator[Batch]:
+        """The rest of an epoch. It depends on the seed and the epoch alone, so that a run can resume."""
+        rng = np.random.default_rng([self.config.seed, epoch])
+        columns = self.survey.hide_rare_marks(rng)
+        for number, step in itertools.islice(enumerate(self.batcher.plan(rng)), self.position.steps, None):
+            batch, _ = self.batcher.write(step, columns, self.devices.share)
+            if number == 0 and self.devices.share.start == 0:
+                # Where no mark is rare, this one event keeps the reserved mark's rate off zero.
+                batch.slots.mark.flat[np.argmax(batch.slots.scored)] = self.data.vocabulary.reserved
+            yield self.devices.distribute(batch)
+
+    def _epoch(self) -> None:
+        position, began = self.position, time.monotonic()
+        epoch = len(position.history) + 1
+        self.reporter.begin_epoch(epoch, position.steps)
+        for batch in self._batches(epoch):
+            self.state = self.stepper.advance(self.state, batch)
+            position.steps += 1
+            self.reporter.bar.update()
+            if jax.process_count() == 1 or position.steps % STEPS_BETWEEN_AGREEMENTS == 0:
+                self._attend()
+        self._stop_if_diverged()
+
+        validation, tally = self.validate(self.state.average), jax.device_get(self.state.tally)
+        best = (
+            position.history[position.best_epoch - 1]["validation_ll_per_event"]
+            if position.best_epoch
+            else None
+        )
+        improved = bool(np.isfinite(validation) and (best is None or validation > best))
+        if improved:
+            self.best, position.best_epoch = np.array(self.state.average), epoch
+        train = per_event(tally.totals, self.stepper.model.scales.unit)
+        position.history.append(
+            {
+                "epoch": epoch,
+                "train_ll_per_event": train if tally.totals.events and np.isfinite(train) else None,
+                "validation_ll_per_event": validation if np.isfinite(validation) else None,
+                "kl_per_event": float(tally.totals.kl / max(float(tally.totals.events), 1)),
+                "steps": position.steps,
+                "skipped_steps": int(tally.skipped),
+                "seconds": time.monotonic() - began,
+            }
+        )
+        position.steps = 0
+        self.state = self.state._replace(tally=self.devices.replicate(empty_tally()))
+        if epoch == 1:
+            self._save()
+        self.reporter.end_epoch(position.history, improved)
+        self._attend()
+
+    def _attend(self) -> None:
+        """Save if it is time to, and stop if a signal asked."""
+        overdue = time.monotonic() - self.saved_at >= self.config.checkpoint_seconds
+        due, stopping = on_any_host(overdue, bool(self.signals))
+        if due or stopping:
+            self._stop_if_diverged()
+            self._save()
+        if stopping:
+            self.reporter.say("Saved. Run the same command to go on.")
+            raise KeyboardInterrupt if signal.SIGINT in self.signals else SystemExit(128 + signal.SIGTERM)
+
+    def _stop_if_diverged(self) -> None:
+        tally = self.state.tally
+        if int(tally.longest_streak) >= MAX_SKIPPED_IN_A_ROW:
+            self._save()
+            raise NumericalError(
+                f"{int(tally.longest_streak)} steps in a row were not finite. The best epoch so far is kept. "
+                "Train into a new folder with a lower train.learning_rate."
+            )
+
+    def _save(self) -> None:
+        if self.checkpoints:
+            self.checkpoints.save(self.state, self.best, self.position)
+        if self.position.best_epoch:
+            self.publish(self.stepper.unflatten(self.best))
+        self.saved_at = time.monotonic()
+
+
+@contextlib.contextmanager
+def _deferring_signals(received: list[int]) -> Iterator[None]:
+    """Note Ctrl-C and SIGTERM, for the loop to act on between steps."""
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {
+        number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers
+    }
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

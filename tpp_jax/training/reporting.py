@@ -1,0 +1,54 @@
+"""What a person sees of training: the progress bar, the history file and TensorBoard."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from tpp_jax.config import TrainConfig
+from tpp_jax.devices import is_first_host
+from tpp_jax.files import HISTORY, write_text
+
+SCORES = ("train_ll_per_event", "validation_ll_per_event")
+
+
+class Reporter:
+    def __init__(self, config: TrainConfig, folder: Path | None, steps_an_epoch: int) -> None:
+        self.folder = folder if is_first_host() else None
+        self.shown = config.progress and is_first_host()
+        self.bar = tqdm(total=steps_an_epoch, unit="step", leave=False, disable=None if self.shown else True)
+        self.board = None
+        if config.tensorboard and self.folder:
+            from tensorboardX import SummaryWriter
+
+            self.board = SummaryWriter(str(self.folder / "tensorboard"))
+
+    def say(self, text: str) -> None:
+        if self.shown:
+            self.bar.write(text, file=sys.stderr)
+
+    def begin_epoch(self, epoch: int, steps_done: int) -> None:
+        self.bar.reset()
+        self.bar.set_description(f"epoch {epoch}")
+        self.bar.update(steps_done)
+
+    def end_epoch(self, history: list[dict[str, Any]], improved: bool) -> None:
+        last = history[-1]
+        train, validation = (f"{last[key]:.4f}" if last[key] is not None else "not finite" for key in SCORES)
+        notes = "  *" * improved + f"  skipped {last['skipped_steps']} steps" * bool(last["skipped_steps"])
+        self.say(
+            f"epoch {last['epoch']:3}  train {train}  validation {validation}  {last['seconds']:.1f} s{notes}"
+        )
+        if self.folder:
+            write_text(self.folder / HISTORY, "".join(json.dumps(record) + "\n" for record in history))
+        if self.board:
+            for name, value in last.items():
+                if name != "epoch" and value is not None:
+                    self.board.add_scalar(name, value, last["epoch"])
+
+    def close(self) -> None:
+        self.bar.close()
+        if self.board:
+            self.board.close()

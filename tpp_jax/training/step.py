@@ -1,0 +1,135 @@
+"""One step of optimisation. Parameters are one flat vector, so that a call passes few arrays."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from tpp_jax.config import TrainConfig
+from tpp_jax.devices import Devices
+from tpp_jax.models.model import Model, Params
+from tpp_jax.process.base import Scalar, select
+from tpp_jax.slots import Batch
+from tpp_jax.training.objective import Totals, cyclical_beta, totals
+
+Flat = Float[Array, " parameters"]
+
+
+class Tally(NamedTuple):
+    """What happened since the epoch began. It stays on the device until the epoch ends."""
+
+    totals: Totals
+    skipped: Int[Array, ""]
+    longest_streak: Int[Array, ""]
+
+
+class TrainState(NamedTuple):
+    step: Int[Array, ""]
+    params: Flat
+    average: Flat
+    optimiser: optax.OptState
+    streak: Int[Array, ""]  # of steps skipped in a row
+    tally: Tally
+
+
+def empty_tally() -> Tally:
+    return jax.tree.map(np.asarray, Tally(Totals(*np.zeros(3, np.float32)), *np.zeros(2, np.int32)))
+
+
+class Stepper:
+    """Builds and advances a `TrainState`.
+
+    Args:
+        steps_an_epoch: Sets the pace of the schedules.
+        slots_a_step: Every step's loss is divided by this, so that a slot weighs the same in any pack.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        config: TrainConfig,
+        params: Params,
+        devices: Devices,
+        steps_an_epoch: int,
+        slots_a_step: float,
+    ) -> None:
+        self.model, self.config, self.devices = model, config, devices
+        self.steps_an_epoch, self.slots_a_step = steps_an_epoch, float(slots_a_step)
+        self.shapes = {name: params[name].shape for name in sorted(params)}
+        warmup, rate = max(config.warmup_steps, 1), config.learning_rate
+        last = max(config.epochs * steps_an_epoch, warmup + 1)
+        final_rate = rate if config.schedule == "constant" else 0.0
+        self.schedule = optax.warmup_cosine_decay_schedule(rate / warmup, rate, warmup, last, final_rate)
+        is_matrix = self.flatten(
+            {name: np.full(shape, len(shape) > 1) for name, shape in self.shapes.items()}
+        )
+        self.optimiser = optax.chain(
+            optax.clip_by_global_norm(config.clip_norm),
+            optax.scale_by_adam(),
+            optax.stateless(
+                lambda updates, params: updates + config.weight_decay * jnp.where(is_matrix, params, 0)
+            ),
+            optax.scale_by_learning_rate(self.schedule),
+        )
+        self.advance: Callable[[TrainState, Batch], TrainState] = jax.jit(
+            self._advance,
+            in_shardings=(devices.replicated, devices.sharded),
+            out_shardings=devices.replicated,
+            donate_argnums=0,
+        )
+
+    def flatten(self, params: Params) -> np.ndarray:
+        return np.concatenate([np.ravel(params[name]) for name in self.shapes])
+
+    def unflatten(self, flat: Float[ArrayLike, " parameters"]) -> Params:
+        bounds = np.cumsum([int(np.prod(shape)) for shape in self.shapes.values()])[:-1]
+        parts = np.split(flat, bounds) if isinstance(flat, np.ndarray) else jnp.split(flat, bounds)
+        return {
+            name: part.reshape(shape) for (name, shape), part in zip(self.shapes.items(), parts, strict=True)
+        }
+
+    def initial_state(self, params: Params) -> TrainState:
+        """The state before the first step, on the host."""
+        flat, zero = self.flatten(params), np.zeros((), np.int32)
+        moments = jax.tree.map(
+            lambda s: np.zeros(s.shape, s.dtype), jax.eval_shape(self.optimiser.init, flat)
+        )
+        return jax.tree.map(np.array, TrainState(zero, flat, flat, moments, zero, empty_tally()))  # type: ignore[arg-type]
+
+    def _advance(self, state: TrainState, batch: Batch) -> TrainState:
+        config, shards = self.config, self.devices.shards
+        chex.assert_tree_shape_prefix(batch, (shards,))
+
+        def gradient(shared: tuple[Flat, Array], pack: tuple[Batch, Array]) -> tuple[Flat, Totals]:
+            flat, step = shared
+            key = jax.random.fold_in(jax.random.key(config.seed), step * shards + pack[1])
+
+            def loss(flat: Flat) -> tuple[Scalar, Totals]:
+                sums = totals(self.model, config, self.unflatten(flat), pack[0], key)
+                beta = cyclical_beta(config, step / self.steps_an_epoch)
+                return (beta * sums.kl - sums.log_likelihood) / self.slots_a_step, sums
+
+            return jax.grad(loss, has_aux=True)(flat)
+
+        with jax.default_matmul_precision(config.precision):
+            grads, sums = self.devices.sum_over_packs(gradient)(
+                (state.params, state.step), (batch, jnp.arange(shards))
+            )
+        finite = jnp.isfinite(jnp.sum(grads**2) + sums.log_likelihood + sums.kl)
+        updates, optimiser = self.optimiser.update(grads, state.optimiser, state.params)
+        params, optimiser, running = select(
+            finite,
+            (state.params + updates, optimiser, jax.tree.map(jnp.add, state.tally.totals, sums)),
+            (state.params, state.optimiser, state.tally.totals),
+        )
+        # Early on the average looks back a tenth of the way, so that it forgets the starting point.
+        memory = jnp.minimum(config.averaging * self.steps_an_epoch, state.step / 10)
+        average = params + (state.average - params) * memory / (memory + 1)
+        streak = jnp.where(finite, 0, state.streak + 1)
+        tally = Tally(running, state.tally.skipped + ~finite, jnp.maximum(state.tally.longest_streak, streak))
+        return TrainState(state.step + 1, params, average, optimiser, streak, tally)

@@ -1,0 +1,56 @@
+"""The validation log-likelihood, kept cheap because it runs after every epoch."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from tpp_jax.data.batches import Batcher
+from tpp_jax.data.events import EventData
+from tpp_jax.models.model import decoder_class, full_precision
+from tpp_jax.process.base import PointProcess
+from tpp_jax.slots import Batch
+from tpp_jax.training.objective import Totals, totals
+from tpp_jax.training.step import Flat, Stepper
+
+POINTS = 6
+KEPT_STEPS = 500  # a split of no more steps than this is packed only once
+
+
+class Validator:
+    """One draw of z, the same in every epoch, and the closed form or quadrature."""
+
+    def __init__(self, stepper: Stepper, data: EventData, columns: Int[np.ndarray, " labels"]) -> None:
+        model, devices = stepper.model, stepper.devices
+        self.devices, self.columns, self.unit = devices, columns, model.scales.unit
+        index = data.indices("validation")
+        self.batcher = Batcher(data, index, personalised=model.personalised, shards=devices.shards)
+        self.kept = list(self._batches()) if self.batcher.steps <= KEPT_STEPS else None
+        exact = decoder_class(model.config.decoder).integral is not PointProcess.integral
+        rule = {"integrator": "auto" if exact else "gauss_legendre", "points": POINTS, "warp": True}
+        config = replace(stepper.config, draws=1, reference_dropout=0.0, **rule)  # type: ignore[arg-type]
+
+        @full_precision
+        def on_pack(flat: Flat, pack: Batch) -> Totals:
+            key = jax.random.key(pack.slots.mark.sum())
+            return totals(model, config, stepper.unflatten(flat), pack, key)
+
+        self._totals = jax.jit(
+            devices.sum_over_packs(on_pack), in_shardings=(devices.replicated, devices.sharded)
+        )
+
+    def _batches(self) -> Iterator[Batch]:
+        for step in self.batcher.plan():
+            yield self.devices.distribute(self.batcher.write(step, self.columns, self.devices.share)[0])
+
+    def __call__(self, params: Flat) -> float:
+        batches: Iterable[Batch] = self.kept or self._batches()
+        sums = np.sum(jax.device_get([self._totals(params, batch) for batch in batches]), 0, np.float64)
+        return per_event(Totals(*sums), self.unit)
+
+
+def per_event(sums: Totals, unit: float) -> float:
+    """Nats an event, in the user's unit of time."""
+    return float(sums.log_likelihood / max(float(sums.events), 1) - np.log(unit))
