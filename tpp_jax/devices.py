@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+from jax.flatten_util import ravel_pytree
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from tpp_jax.errors import InputError
@@ -44,19 +45,25 @@ class Devices:
         """Turn `function(shared, pack)` into a function of all the packs, which adds up its results."""
 
         def local(shared: Any, packs: Any) -> Any:
-            return jax.lax.psum(jax.tree.map(lambda leaf: leaf.sum(0), _each(function, shared, packs)), AXIS)
+            flat, restore = ravel_pytree(
+                jax.tree.map(lambda leaf: leaf.sum(0), _each(function, shared, packs))
+            )
+            return restore(jax.lax.psum(flat, AXIS))
 
         return self._spread(local)
 
     def map_over_packs(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Likewise, but stack the results, on every device."""
+        """Likewise, but stack the results, which must be floats, on every device."""
 
         def local(shared: Any, packs: Any) -> Any:
-            return jax.lax.all_gather(_each(function, shared, packs), AXIS, tiled=True)
+            flat, restore = ravel_pytree(_each(function, shared, packs))
+            by_device = jax.vmap(restore)(jax.lax.all_gather(flat, AXIS))
+            return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), by_device)
 
         return self._spread(local)
 
     def _spread(self, local: Callable[..., Any]) -> Callable[..., Any]:
+        # Each `local` exchanges one array: on CPU devices, two exchanges at once can deadlock.
         specs = PartitionSpec(), PartitionSpec(AXIS)
         return jax.shard_map(
             local, mesh=self.mesh, in_specs=specs, out_specs=PartitionSpec(), check_vma=False

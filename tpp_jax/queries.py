@@ -14,6 +14,7 @@ from tpp_jax.data.examples import example_batches
 from tpp_jax.data.sequences import EventSequence, Sequences
 from tpp_jax.errors import InputError
 from tpp_jax.models.model import Model, Params, full_precision
+from tpp_jax.process.base import take
 from tpp_jax.process.next_event import NextEvent
 from tpp_jax.slots import Example
 from tpp_jax.trained import Trained
@@ -90,7 +91,7 @@ def for_each(
         result = on_batch(
             function, run.model, tuple(options.items()), run.params, examples, seed, padded, *values
         )
-        results.append(jax.tree.map(lambda leaf, n=len(chosen): np.asarray(leaf)[:n], result))
+        results.append(take(jax.device_get(result), slice(len(chosen))))
         order.append(chosen)
     restore = np.argsort(np.concatenate(order))
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[restore], *results)

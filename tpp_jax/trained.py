@@ -28,4 +28,4 @@ class Trained:
 
     def __repr__(self) -> str:
         model = self.config.model
-        return f"{type(self).__name__}(decoder={model.decoder}, encoder={model.encoder}, {len(self.marks)} marks)"
+        return f"Run(decoder={model.decoder}, encoder={model.encoder}, {len(self.marks)} marks)"

@@ -5,6 +5,7 @@ refer to it. References from outside the group join it unscored.
 """
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -136,7 +137,7 @@ class Batcher:
     def _plan(self, members: Members, shapes: list[packing.Shape]) -> list[Step]:
         sizes, slots, bounds = members.sizes(), (members.pieces.events + 1).tolist(), members.bounds.tolist()
         levels = np.argmax([sizes.fit(shape) for shape in shapes], axis=0)
-        lengths = [slots[start:stop] for start, stop in zip(bounds, bounds[1:], strict=False)]
+        lengths = [slots[start:stop] for start, stop in pairwise(bounds)]
         return [Step(members, *step) for step in packing.pack(lengths, levels, shapes, self.shards)]
 
     def _choose_shapes(
