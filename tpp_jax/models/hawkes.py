@@ -60,5 +60,5 @@ class Hawkes(Decoder):
         faded = -jnp.expm1(-self._decay() * (upper - lower)) / self._decay()
         return (state.background * (upper - lower) + self._excitation(state, lower) * faded).sum()
 
-    def bound(self, state: HawkesState, edges: Float[Array, " panels+1"]) -> Float[Array, " panels"]:
+    def bound(self, state: HawkesState, edges: Float[Array, " edges"]) -> Float[Array, " edges-1"]:
         return jax.vmap(self.total_intensity, (None, 0))(state, edges[:-1])

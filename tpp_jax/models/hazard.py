@@ -56,7 +56,7 @@ class Hazard(FactoredDecoder):
         beyond = jnp.maximum(upper, knots[-1]) - jnp.maximum(lower, knots[-1])
         return ((high - low) * ((1 - share) * rates[:-1] + share * rates[1:])).sum() + beyond * rates[-1]
 
-    def bound(self, state: FactoredState, edges: Float[Array, " panels+1"]) -> Float[Array, " panels"]:
+    def bound(self, state: FactoredState, edges: Float[Array, " edges"]) -> Float[Array, " edges-1"]:
         rates, knots = self._rates(state), np.array(self.knots)
         at_edges = self._interpolate(rates, edges)
         inside = jnp.where((edges[:-1, None] < knots) & (knots < edges[1:, None]), rates, 0).max(1)

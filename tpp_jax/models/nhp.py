@@ -7,11 +7,15 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
+from tpp_jax.models.activations import sigmoid, softplus
 from tpp_jax.models.decoder import Blueprint, Decoder, FromLatent, mark_embedding
-from tpp_jax.models.recurrence import Cell, Vector, sigmoid
+from tpp_jax.models.recurrence import Cell, Vector, times
 from tpp_jax.models.softplus_head import SoftplusHead
 from tpp_jax.process.base import Mark, Scalar
 from tpp_jax.slots import Slots
+
+
+Rows = tuple[Float[Array, "_ _"], Int[Array, "..."]]  # a table, and the rows to take from it
 
 
 class NHPState(NamedTuple):
@@ -23,6 +27,15 @@ class ContinuousLSTM(Cell):
     """Its side input is the gap times each unit's base rate."""
 
     GATES, PARTS = 7, 4
+
+    def drive(self, inputs: list[Rows], side: Vector) -> tuple[Vector, Vector]:
+        drive, kernel = self.project.bias[...], self.project.kernel[...]  # type: ignore[index]
+        for table, index in inputs:
+            part, kernel = jnp.split(kernel, [table.shape[1]])
+            if part.size:
+                # Marks and sequences recur, so their tables are often smaller than the slots.
+                drive += (table @ part)[index] if len(table) < index.size else times(table[index], part)
+        return drive, side
 
     @staticmethod
     def decayed(memory: Vector, side: Vector) -> Vector:
@@ -39,7 +52,7 @@ class ContinuousLSTM(Cell):
         candidate = jnp.tanh(candidate)
         cell = sigmoid(keep) * ContinuousLSTM.decayed(memory, side) + sigmoid(admit) * candidate
         limit = sigmoid(keep_limit) * jnp.split(memory, 4, -1)[1] + sigmoid(admit_limit) * candidate
-        return jnp.concatenate([cell, limit, jax.nn.softplus(decay), sigmoid(output)], -1)
+        return jnp.concatenate([cell, limit, softplus(decay), sigmoid(output)], -1)
 
 
 class NHP(Decoder):
@@ -56,23 +69,21 @@ class NHP(Decoder):
     def _paced(self, elapsed: Float[Array, "*batch"]) -> Float[Array, "*batch size"]:
         return elapsed[..., None] * self.scales.spread_rates(self.size)
 
-    def _inputs(self, mark: Int[Array, "*batch"], z: Vector) -> Vector:
-        return jnp.concatenate([self.embedding(mark), z], -1)
-
     def _hidden(self, state: NHPState, elapsed: Float[Array, "*batch"]) -> Float[Array, "*batch size"]:
         return self.cell.read(state.memory, self._paced(elapsed))
 
     def initial_state(self, z: Float[Array, " latent"]) -> NHPState:
         cell, limit, decay, output = jnp.split(self.start(z), 4)
-        parts = jnp.tanh(cell), jnp.tanh(limit), jax.nn.softplus(decay), sigmoid(output)
+        parts = jnp.tanh(cell), jnp.tanh(limit), softplus(decay), sigmoid(output)
         return NHPState(jnp.concatenate(parts), z)
 
     def update(self, state: NHPState, gap: Scalar, mark: Mark) -> NHPState:
-        return NHPState(self.cell.step(state.memory, self._inputs(mark, state.z), self._paced(gap)), state.z)
+        inputs = [(self.embedding.embedding[...], jnp.asarray(mark)), (state.z[None], jnp.array(0))]
+        return NHPState(self.cell.step(state.memory, inputs, self._paced(gap)), state.z)
 
     def scan(self, carry: NHPState, initial: NHPState, slots: Slots) -> tuple[NHPState, NHPState]:
         fresh, z = initial.memory[slots.sequence], initial.z[slots.sequence]
-        inputs = self._inputs(slots.mark, z)
+        inputs = [(self.embedding.embedding[...], slots.mark), (initial.z, slots.sequence)]
         last, memory = self.cell.scan(carry.memory, fresh, slots.first, inputs, self._paced(slots.gap))
         return NHPState(last, z[-1]), NHPState(memory, z)
 
@@ -89,7 +100,7 @@ class NHP(Decoder):
         fastest = (jnp.split(state.memory, 4)[2] * self.scales.spread_rates(self.size)).max()
         return 1 / (fastest + 1 / self.scales.largest)
 
-    def bound(self, state: NHPState, edges: Float[Array, " panels+1"]) -> Float[Array, " panels"]:
+    def bound(self, state: NHPState, edges: Float[Array, " edges"]) -> Float[Array, " edges-1"]:
         # Each coordinate of h is monotone between events, so it lies between its values at the edges.
         hidden = self._hidden(state, edges)
         middle, half_range = (hidden[1:] + hidden[:-1]) / 2, jnp.abs(hidden[1:] - hidden[:-1]) / 2

@@ -8,13 +8,15 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
+from tpp_jax.models.activations import sigmoid
 from tpp_jax.process.base import select
 
 Vector = Float[Array, "*batch _"]
 
 
-def sigmoid(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    return 0.5 + 0.5 * jnp.tanh(0.5 * x)  # vectorises better than the logistic on a CPU
+def times(vectors: Vector, matrix: Float[Array, "_ _"]) -> Vector:
+    """`vectors @ matrix` over one batch axis: with more, XLA copies the gradient to transpose it."""
+    return (vectors.reshape(-1, len(matrix)) @ matrix).reshape(*vectors.shape[:-1], matrix.shape[1])
 
 
 class Cell(nnx.Module):
@@ -33,8 +35,8 @@ class Cell(nnx.Module):
             jax.random.normal(rngs.params(), (size, self.GATES * size)) * (2 * size) ** -0.5
         )
 
-    def drive(self, inputs: Vector, side: Any) -> tuple[Vector, Any]:
-        return self.project(inputs), side
+    def drive(self, inputs: Any, side: Any) -> tuple[Vector, Any]:
+        return times(inputs, self.project.kernel[...]) + self.project.bias[...], side  # type: ignore[index]
 
     @staticmethod
     def read(memory: Vector, side: Any = None) -> Vector:
@@ -44,7 +46,7 @@ class Cell(nnx.Module):
     def write(memory: Vector, side: Any, gates: Vector) -> Vector:
         raise NotImplementedError
 
-    def step(self, memory: Vector, inputs: Vector, side: Any = None) -> Vector:
+    def step(self, memory: Vector, inputs: Any, side: Any = None) -> Vector:
         drive, side = self.drive(inputs, side)
         return self.write(memory, side, drive + self.read(memory, side) @ self.recurrent[...])
 
@@ -53,7 +55,7 @@ class Cell(nnx.Module):
         carry: Float[Array, "rows memory"],
         fresh: Float[Array, "length rows memory"],
         reset: Bool[Array, "length rows"],
-        inputs: Float[Array, "length rows inputs"],
+        inputs: Any,
         side: Any = None,
     ) -> tuple[Float[Array, "rows memory"], Float[Array, "length rows memory"]]:
         """The last memory, and the memory before each step, which is `fresh` wherever `reset` is set."""
@@ -79,7 +81,9 @@ def _scan_jvp(cell: type[Cell], primals: tuple, tangents: tuple) -> tuple[Any, A
     recurrent, reset, *rest = primals
     d_recurrent, _, d_carry, d_fresh, d_drive, d_side = tangents
     outputs, linear = jax.linearize(partial(_loop, cell, recurrent, reset), *rest)
-    return outputs, linear(d_carry, d_fresh, d_drive + cell.read(outputs[1], rest[-1]) @ d_recurrent, d_side)
+    return outputs, linear(
+        d_carry, d_fresh, d_drive + times(cell.read(outputs[1], rest[-1]), d_recurrent), d_side
+    )
 
 
 class Plain(Cell):
@@ -95,7 +99,7 @@ class GRU(Cell):
 
     def drive(self, inputs: Vector, side: Any) -> tuple[Vector, Any]:
         # The candidate's input goes around the reset gate.
-        drive, size = self.project(inputs), self.memory_size
+        drive, size = super().drive(inputs, side)[0], self.memory_size
         return drive * (jnp.arange(3 * size) < 2 * size), drive[..., 2 * size :]
 
     @staticmethod

@@ -81,7 +81,7 @@ class RMTPP(Decoder):
         curved = jnp.exp(jnp.minimum(top, CEILING)) * below * _mean_decay(steepness * below)
         return (curved + jnp.where(top > CEILING, (length - below) * jnp.exp(CEILING), 0)).sum()
 
-    def bound(self, state: RMTPPState, edges: Float[Array, " panels+1"]) -> Float[Array, " panels"]:
+    def bound(self, state: RMTPPState, edges: Float[Array, " edges"]) -> Float[Array, " edges-1"]:
         at_edges = jnp.exp(jax.vmap(self.log_intensities, (None, 0))(state, edges))
         return jnp.maximum(at_edges[1:], at_edges[:-1]).sum(-1)
 

@@ -5,13 +5,9 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
+from tpp_jax.models.activations import log_softplus, softplus
 from tpp_jax.models.decoder import Blueprint
 from tpp_jax.process.base import Mark, Scalar
-
-
-def log_softplus(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    low = x < -15  # where softplus(x) is exp(x) to float32, and soon underflows
-    return jnp.where(low, x, jnp.log(jax.nn.softplus(jnp.where(low, 0, x))))
 
 
 class SoftplusHead(nnx.Module):
@@ -26,7 +22,7 @@ class SoftplusHead(nnx.Module):
         return hidden @ self.weight[...].T + self.bias[...]
 
     def total(self, logits: Float[Array, "*batch marks"]) -> Float[Array, "*batch"]:
-        return (jax.nn.softplus(logits) * jnp.exp(self.log_scale[...])).sum(-1)
+        return (softplus(logits) * jnp.exp(self.log_scale[...])).sum(-1)
 
     def log_intensities(self, hidden: Float[Array, " size"]) -> Float[Array, " marks"]:
         return self.log_scale[...] + log_softplus(self.logits(hidden))

@@ -16,6 +16,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
+from tpp_jax.models.activations import softplus
 from tpp_jax.models.decoder import Blueprint, Decoder, FromLatent, mark_embedding
 from tpp_jax.models.recurrence import Vector
 from tpp_jax.models.softplus_head import SoftplusHead
@@ -61,7 +62,7 @@ class Layer(nnx.Module):
         return both[..., : 2 * modes], both[..., 2 * modes :]
 
     def decay(self, pace: Vector) -> Vector:
-        return jnp.exp(self.log_decay[...]) * jax.nn.softplus(pace + np.log(np.e - 1))
+        return jnp.exp(self.log_decay[...]) * softplus(pace + np.log(np.e - 1))
 
     def transition(self, pace: Vector, elapsed: Float[Array, "*batch"]) -> Vector:
         decayed = jnp.minimum(self.decay(pace) * elapsed[..., None], 40)

@@ -1,0 +1,36 @@
+"""Activations in forms that XLA vectorises well on a CPU."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+Values = Float[Array, "*shape"]
+
+
+def sigmoid(x: Values) -> Values:
+    return 0.5 + 0.5 * jnp.tanh(0.5 * x)
+
+
+@jax.custom_jvp
+def softplus(x: Values) -> Values:
+    if x.dtype == jnp.float64:
+        return jax.nn.softplus(x)
+    # log(1 + e) = 2 atanh(e / (2 + e)), and for e ≤ 1 seven terms of that series are exact to float32.
+    small = jnp.exp(-jnp.abs(x))
+    ratio = small / (2 + small)
+    series = jnp.full_like(x, 2 / 13)
+    for power in range(11, 0, -2):
+        series = series * ratio**2 + 2 / power
+    return jnp.maximum(x, 0) + ratio * series
+
+
+@softplus.defjvp
+def _softplus_jvp(primals: tuple[Values], tangents: tuple[Values]) -> tuple[Values, Values]:
+    (x,), (dx,) = primals, tangents
+    small = jnp.exp(-jnp.abs(x))
+    return softplus(x), dx * (jnp.where(x > 0, 1, small) / (1 + small))
+
+
+def log_softplus(x: Values) -> Values:
+    low = x < -15  # where softplus(x) is exp(x) to float32, and soon underflows
+    return jnp.where(low, x, jnp.log(softplus(jnp.where(low, 0, x))))
