@@ -84,7 +84,8 @@ def _untrained(data: EventData, config: Config) -> tuple[Run, Survey]:
     model = Model(config.model, len(data.vocabulary), scales, data.window)
     config = replace(config, train=replace(config.train, shards=config.train.shards or jax.device_count()))
     _ = model.shapes  # a model that cannot be built fails here, before anything is written
-    return Run(config, model, {}, data.vocabulary, data.clock, data.fingerprint), survey
+    run = Run(config, model, {}, data.vocabulary, data.clock, data.fingerprint, origin=data.report.start)
+    return run, survey
 
 
 def _train(data: EventData, run: Run, survey: Survey, folder: Path | None) -> Run:

@@ -38,6 +38,7 @@ def write_manifest(folder: Path, run: Trained, finished: bool) -> None:
         "fingerprint": run.fingerprint,
         "clock": asdict(run.clock),
         "window": run.model.window,
+        "origin": run.origin,
         "scales": asdict(run.model.scales),
         "marks": run.marks,
     }
@@ -79,9 +80,8 @@ def read_manifest(folder: Path) -> tuple[Trained, bool]:
             k: tuple(v) if isinstance(v, list) else v for k, v in manifest["scales"].items()
         }
         model = Model(config.model, len(vocabulary), Scales(**scales), manifest["window"])
-        run = Trained(
-            config, model, {}, vocabulary, Clock(**manifest["clock"]), manifest["fingerprint"], [], folder
-        )
+        clock, origin = Clock(**manifest["clock"]), manifest.get("origin")
+        run = Trained(config, model, {}, vocabulary, clock, manifest["fingerprint"], [], folder, origin)
         return run, manifest["finished"]
 
 

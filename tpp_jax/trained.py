@@ -20,6 +20,7 @@ class Trained:
     fingerprint: str = ""  # of the training data
     history: list[dict[str, Any]] = field(default_factory=list)  # a record for each epoch
     folder: Path | None = None
+    origin: float | None = None  # where the training log's grid of windows began
 
     @property
     def marks(self) -> list[str]:

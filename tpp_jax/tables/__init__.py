@@ -1,0 +1,85 @@
+"""Answers for every user of a file, as pandas frames in the file's own ids, labels and dates.
+
+`data` is a path, a frame or the result of `load_events`. A path or frame is read as the training data was,
+but for any `reading` settings given, such as `separator=";"`. A `horizon` is a duration, by default one
+window. `now` is by default the end of the log; events from then on are ignored.
+"""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from tpp_jax.tables import forecasts, predictions, scores, vectors
+from tpp_jax.tables.reading import read
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from tpp_jax.trained import Trained
+else:
+    DataFrame = Trained = Any
+
+__all__ = ["embed", "forecast", "predict", "sample", "score"]
+
+
+def score(
+    run: Trained, data: Any, *, by: str = "window", now: Any = None, seed: int = 0, **reading: Any
+) -> DataFrame:
+    """The log-likelihood of each window, or with `by="event"` the surprise of each event."""
+    return _frame(scores.scores(run, read(run, data, reading, now), by, seed))
+
+
+def predict(
+    run: Trained,
+    data: Any,
+    horizon: Any = None,
+    now: Any = None,
+    *,
+    interval: float = 0.9,
+    top: int = 3,
+    seed: int = 0,
+    **reading: Any,
+) -> DataFrame:
+    """Each user's chance of an event within the horizon and, given one, its time and `top` likeliest marks."""
+    return _frame(predictions.next_events(run, read(run, data, reading, now), horizon, interval, top, seed))
+
+
+def forecast(
+    run: Trained,
+    data: Any,
+    horizon: Any = None,
+    now: Any = None,
+    *,
+    by_mark: bool = False,
+    interval: float = 0.9,
+    samples: int = 100,
+    seed: int = 0,
+    **reading: Any,
+) -> DataFrame:
+    """Each user's expected count within the horizon, an interval, and the chance of at least one event."""
+    events = read(run, data, reading, now)
+    return _frame(forecasts.counts(run, events, horizon, by_mark, interval, samples, seed))
+
+
+def sample(
+    run: Trained,
+    data: Any,
+    horizon: Any = None,
+    now: Any = None,
+    *,
+    samples: int = 10,
+    seed: int = 0,
+    **reading: Any,
+) -> DataFrame:
+    """The events of `samples` simulated futures for each user."""
+    return _frame(forecasts.sampled_events(run, read(run, data, reading, now), horizon, samples, seed))
+
+
+def embed(run: Trained, data: Any, *, now: Any = None, **reading: Any) -> DataFrame:
+    """A vector for each user: the posterior mean of z, given whole windows that end now."""
+    return _frame(vectors.vectors(run, read(run, data, reading, now, grid_ends_now=True)))
+
+
+def _frame(parts: Iterable[pa.Table]) -> DataFrame:
+    return pa.concat_tables(parts).to_pandas()

@@ -1,0 +1,55 @@
+"""Writing a table a part at a time, as CSV or Parquet."""
+
+import itertools
+from collections.abc import Iterable
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tpp_jax.errors import InputError
+from tpp_jax.files import replacing
+
+CSV, PARQUET = (".csv", ".csv.gz"), (".parquet", ".pq")
+
+
+def require_table_name(path: Path) -> None:
+    if not path.name.lower().endswith(CSV + PARQUET) or path.is_dir():
+        raise InputError(f"--out is {path}: give a file whose name ends in .csv, .csv.gz or .parquet.")
+
+
+def write_table(path: Path, parts: Iterable[pa.Table]) -> int:
+    """The number of rows written. `path` changes only once all of them are."""
+    if path.name.lower().endswith(CSV):
+        from pyarrow.csv import CSVWriter as Writer
+
+        parts = map(_without_formulas, parts)
+    else:
+        from pyarrow.parquet import ParquetWriter as Writer
+
+    parts, rows = iter(parts), 0
+    first = next(parts)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    compression = "gzip" if path.suffix.lower() == ".gz" else None
+    with (
+        replacing(path) as scratch,
+        pa.output_stream(scratch, compression) as stream,
+        Writer(stream, first.schema) as writer,
+    ):
+        for part in itertools.chain([first], parts):
+            writer.write_table(part)
+            rows += len(part)
+    return rows
+
+
+def _without_formulas(table: pa.Table) -> pa.Table:
+    """Put an apostrophe before any text that a spreadsheet would run. Negative numbers are harmless."""
+
+    def escaped(column: pa.ChunkedArray) -> pa.ChunkedArray:
+        is_number = pc.match_substring_regex(column, r"^-\d+(\.\d+)?$")
+        return pc.if_else(
+            is_number, column, pc.replace_substring_regex(column, r"^(\s*[-=+@]|[\t\r])", r"'\1")
+        )
+
+    columns = [escaped(column) if column.type == pa.string() else column for column in table.columns]
+    return pa.table(columns, table.column_names)
