@@ -1,13 +1,146 @@
-"""`eval`."""
+"""`eval`, and the held-out figures that `train` ends with."""
 
-import json
+import sys
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from tpp_jax.cli.parsing import FLIGHTS, Parser
+from tpp_jax.cli.runtime import start_jax
+from tpp_jax.config import EvalConfig
 from tpp_jax.data.events import EventData
-from tpp_jax.trained import Trained
+from tpp_jax.data.loading import prepare
+from tpp_jax.errors import InputError
+from tpp_jax.evaluation.names import PLAIN, TASKS, chosen_tasks
+
+if TYPE_CHECKING:
+    from tpp_jax.evaluation.subject import Subject
+    from tpp_jax.trained import Trained
+else:
+    Subject = Trained = Any  # They import JAX, which `--help` should not wait for.
+
+PATHS = {
+    "path": "Where the training file has moved to.",
+    "validation_path": "Where the validation file has moved to.",
+    "test_path": "Where the test file has moved to, or a new file to test on.",
+}
 
 
 def report_on(run: Trained, data: EventData) -> None:
-    """Score a run on its test split, write metrics.json and print the figures."""
-    from tpp_jax.evaluation.tasks import evaluate
+    """Print a run's figures on its test split, and write metrics.json unless a valid one is there."""
+    from tpp_jax.evaluation.stored import bring_up_to_date
+    from tpp_jax.evaluation.subject import Subject
 
-    print(json.dumps(evaluate(run, data), indent=1))
+    subject = Subject(run, data, "test", run.config.eval)
+    _show({"model": bring_up_to_date(subject, PLAIN, reuse=True)}, subject, PLAIN)
+
+
+def evaluate(parser: Parser, arguments: list[str]) -> None:
+    flags = _parse(parser, arguments)
+    tasks = chosen_tasks(flags.tasks)
+    if not flags.effort > 0:
+        raise InputError(f"--effort is {flags.effort}: give a number above 0, or inf.")
+
+    start_jax(device_a_core=True)
+    from tpp_jax.devices import is_first_host
+    from tpp_jax.evaluation import stored
+
+    subjects, results = _subjects(flags), {}
+    first, several = next(iter(subjects.values())), len(subjects) > 1
+    for name in list(subjects):
+        subject = subjects.pop(name)  # frees the states that each run's tasks share
+        results[name] = stored.bring_up_to_date(subject, tasks, reuse=several, progress=True), subject.run
+    if (flags.out or (several and tasks != PLAIN)) and is_first_host():
+        from tpp_jax.evaluation.report import write_comparison
+
+        page = write_comparison(Path(flags.out or "comparison"), results, first.data)
+        print(f"Wrote {page}", file=sys.stderr)
+    _show({name: metrics for name, (metrics, _) in results.items()}, first, tasks)
+
+
+def _parse(parser: Parser, arguments: list[str]) -> Any:
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="Folders that `train` wrote.")
+    parser.add_argument("--tasks", default=",".join(PLAIN), help=f"all, or some of {','.join(TASKS)}.")
+    parser.add_argument("--split", default="test", choices=["test", "validation", "train"])
+    parser.add_argument(
+        "--effort", type=float, default=1.0, help="Multiplies the sizes of the samples that tasks take."
+    )
+    parser.add_argument("--out", metavar="DIR", help="The folder for a comparison. By default comparison/.")
+    for key, purpose in PATHS.items():
+        parser.add_argument(f"--data.{key}", metavar="FILE", help=purpose)
+    for setting in fields(EvalConfig):
+        kind: Any = setting.type
+        parser.add_argument(f"--eval.{setting.name}", type=kind | None, help="By default, as in the run.")
+    return parser.parse_args(arguments)
+
+
+def _subjects(flags: Any) -> dict[str, Subject]:
+    """Open every run and its data before any work starts, so that a mistake shows at once."""
+    from tpp_jax.evaluation.subject import Subject
+    from tpp_jax.run import load
+
+    folders = [Path(folder) for folder in flags.runs]
+    names = [folder.resolve().name for folder in folders]
+    if len({folder.resolve() for folder in folders}) < len(folders):
+        raise InputError("A run is named twice: give each folder once.")
+    paths, settings = (
+        {key: value for key, value in flags[section].as_dict().items() if value is not None}
+        for section in ("data", "eval")
+    )
+    subjects: dict[str, Subject] = {}
+    for folder, name in zip(folders, names, strict=True):
+        run = load(folder)
+        data, config = _data_of(run, paths, flags.split), replace(run.config.eval, **settings)
+        subject = Subject(run, data, flags.split, config, flags.effort)
+        if subjects and not subject.compares_with(next(iter(subjects.values()))):
+            raise InputError(
+                f"{folder} and {folders[0]} differ in their data, split or marks, so their figures do not "
+                "compare: evaluate each on its own."
+            )
+        subjects[name if names.count(name) == 1 else str(folder)] = subject
+    return subjects
+
+
+def _data_of(run: Trained, given: dict[str, str], split: str) -> EventData:
+    """The data that a run was trained on, or the same with a new test file."""
+    config = replace(run.config.data, **given)  # type: ignore[arg-type]
+    if config.path is None:
+        raise InputError(
+            f"{run.folder} was trained on a data frame: give a file of it as --data.path, or call "
+            "tpp_jax.evaluate(run, data)."
+        )
+    if "path" not in given and Path(config.path).parts[-3:] == FLIGHTS.parts[-3:]:
+        config = replace(config, path=str(FLIGHTS))
+    for key in PATHS:
+        if key not in given and _is_gone(getattr(config, key)):
+            raise InputError(f"{getattr(config, key)} is no longer there: give its place as --data.{key}.")
+    data = prepare(config)
+    if data.fingerprint == run.fingerprint:
+        return data
+    if "test_path" in given and split == "test":
+        original = replace(config, test_path=run.config.data.test_path)
+        # Without the old test file there is no fingerprint to match, only the training marks.
+        if _is_gone(original.test_path) or original == config:
+            if data.vocabulary == run.vocabulary:
+                return data
+        elif prepare(original).fingerprint == run.fingerprint:
+            return data
+    raise InputError(
+        f"{run.folder} was trained on other data than is now in {', '.join(data.report.files[:3])}. Give the "
+        "original as --data.path. To score new events, give them as --data.test_path, with --split test."
+    )
+
+
+def _is_gone(path: str | None) -> bool:
+    from glob import glob
+
+    return path is not None and not Path(path).exists() and not glob(path, recursive=True)
+
+
+def _show(results: dict[str, dict[str, Any]], subject: Subject, tasks: tuple[str, ...]) -> None:
+    from tpp_jax.devices import is_first_host
+    from tpp_jax.evaluation.summary import tables_of
+
+    if is_first_host():
+        tables = tables_of(results, subject.data.clock.unit)
+        print("\n\n".join(table.as_text() for task in tasks for table in tables.get(task, ())))

@@ -1,25 +1,63 @@
 """Evaluating a run on a split of its data."""
 
+import math
+import sys
+import time
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from tpp_jax.config import EvalConfig
+import numpy as np
+
+from tpp_jax.config import Config, EvalConfig
 from tpp_jax.data.events import EventData
-from tpp_jax.data.survey import Survey
-from tpp_jax.evaluation.baselines import CountBaseline
-from tpp_jax.evaluation.scoring import model_terms
-from tpp_jax.evaluation.terms import pool
+from tpp_jax.evaluation import likelihood
+from tpp_jax.evaluation.names import PLAIN, chosen_tasks
+from tpp_jax.evaluation.subject import Subject
 from tpp_jax.trained import Trained
+
+MEASURES: dict[str, Callable[[Subject], dict[str, Any]]] = {
+    "likelihood": likelihood.measure,
+    "baselines": likelihood.measure_baselines,
+}
 
 
 def evaluate(
-    run: Trained, data: EventData, *, split: str = "test", config: EvalConfig | None = None
+    run: Trained,
+    data: EventData,
+    *,
+    tasks: str | Iterable[str] = PLAIN,
+    split: str = "test",
+    config: EvalConfig | dict[str, Any] | None = None,
+    effort: float = 1.0,
 ) -> dict[str, Any]:
-    """The content of metrics.json."""
-    config, index, reserved = config or run.config.eval, data.indices(split), run.vocabulary.reserved
-    likelihood = pool(model_terms(run, data, index, config), data.user, reserved)
-    counts = CountBaseline.tune(data, Survey.of(data))
-    baselines = {"poisson": counts.prior, "counts": counts}
-    return {
-        "likelihood": likelihood,
-        "baselines": {name: pool(b.terms(data, index), data.user, reserved) for name, b in baselines.items()},
-    }
+    """The content of metrics.json: an object for each task, with `None` where there is nothing to measure.
+
+    Args:
+        tasks: `all`, or the names of some. `likelihood` and `baselines` always run.
+        config: Replaces the run's `eval` settings; a dict overrides only those that it names.
+        effort: Multiplies the sizes of the samples that tasks take. With `math.inf` they use everything.
+    """
+    settings = vars(run.config.eval) | config if isinstance(config, dict) else config or run.config.eval
+    subject = Subject(run, data, split, Config.from_dict({"eval": settings}).eval, effort)
+    return run_tasks(subject, chosen_tasks(tasks))
+
+
+def run_tasks(subject: Subject, tasks: Iterable[str], progress: bool = False) -> dict[str, Any]:
+    metrics = {}
+    for task in tasks:
+        began = time.monotonic()
+        metrics[task] = _plain(MEASURES[task](subject))
+        if progress:
+            print(f"{subject.run.folder}: {task} took {time.monotonic() - began:.1f} s", file=sys.stderr)
+    return metrics
+
+
+def _plain(value: Any) -> Any:
+    """As strict JSON holds it."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,75 @@
+"""A run's metrics.json and report.html, and whether they still describe it."""
+
+import hashlib
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tpp_jax import __version__
+from tpp_jax.devices import is_first_host, on_any_host
+from tpp_jax.evaluation.names import PLAIN, TASKS
+from tpp_jax.evaluation.subject import Subject
+from tpp_jax.evaluation.tasks import run_tasks
+from tpp_jax.files import write_text
+
+
+def bring_up_to_date(
+    subject: Subject, tasks: tuple[str, ...], *, reuse: bool, progress: bool = False
+) -> dict[str, Any]:
+    """Run the tasks and store them beside the results that are still valid. `reuse` skips such tasks."""
+    folder = subject.run.folder
+    if folder is None:
+        return run_tasks(subject, tasks)
+    suffix = "" if subject.split == "test" else f"-{subject.split}"
+    path, page = folder / f"metrics{suffix}.json", folder / f"report{suffix}.html"
+    kept = _still_valid(subject, path)
+    missing = on_any_host(*(not (reuse and task in kept) for task in tasks))
+    wanted = tuple(task for task, needed in zip(tasks, missing, strict=True) if needed)
+    found = kept | run_tasks(subject, wanted, progress=progress and is_first_host())
+    metrics = {task: found[task] for task in TASKS if task in found}
+
+    written = []
+    if wanted and is_first_host():
+        text = json.dumps(metrics, indent=1, allow_nan=False) + "\n"
+        write_text(path, text)
+        write_text(_stamp_of(path), _stamp(subject, text))
+        written.append(path)
+    if tasks != PLAIN and (wanted or on_any_host(not page.exists())[0]):
+        from tpp_jax.evaluation.report import report_page
+
+        # Every host takes part, as the page's examples need the model.
+        html = report_page(subject, metrics)
+        if is_first_host():
+            write_text(page, html)
+            written.append(page)
+    elif written and not kept and page.exists():
+        print(f"{page} is from an earlier evaluation: renew it with --tasks all.", file=sys.stderr)
+    if written:
+        print(f"Wrote {' and '.join(map(str, written))}", file=sys.stderr)
+    return metrics
+
+
+def _stamp_of(path: Path) -> Path:
+    return path.with_name(f".{path.stem}.stamp")
+
+
+def _stamp(subject: Subject, text: str) -> str:
+    """A digest of the figures and of all that they depend on."""
+    data, run = subject.data, subject.run
+    settings = asdict(subject.config), subject.effort, data.config.references, data.config.max_references
+    digest = hashlib.sha256(repr((__version__, text, data.fingerprint, settings, run.model)).encode())
+    for array in (data.split, *(run.params[name] for name in sorted(run.params))):
+        digest.update(np.asarray(array).tobytes())
+    return digest.hexdigest()
+
+
+def _still_valid(subject: Subject, path: Path) -> dict[str, Any]:
+    try:
+        text, stamp = (file.read_text(encoding="utf-8") for file in (path, _stamp_of(path)))
+    except (OSError, UnicodeDecodeError):
+        return {}
+    return json.loads(text) if stamp == _stamp(subject, text) else {}

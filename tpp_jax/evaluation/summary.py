@@ -1,0 +1,170 @@
+"""The tables that the terminal and the report show: a row for each run and each baseline."""
+
+from typing import Any, NamedTuple
+
+Figures = dict[str, Any]
+Results = dict[str, Figures]  # the content of metrics.json, by the run's name
+
+BASELINES = {"counts": "counts baseline", "poisson": "Poisson baseline"}
+
+
+class Cell(NamedTuple):
+    value: str
+    error: str = ""
+    best: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.value} ± {self.error}" if self.error else self.value
+
+
+class Column(NamedTuple):
+    heading: str
+    key: str
+    better: int = -1  # 1 if higher is better, -1 if lower is, 0 if neither
+
+
+class Table(NamedTuple):
+    title: str
+    headings: list[str]
+    rows: list[tuple[str, list[Cell]]]  # none if there was nothing to measure
+
+    def as_text(self) -> str:
+        if not self.rows:
+            return f"{self.title}: nothing to measure."
+        grid = [["", *self.headings], *([name, *map(str, cells)] for name, cells in self.rows)]
+        widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+        lines = ("   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in grid)
+        return "\n".join([self.title, *lines])
+
+
+def sources(results: Results, *path: str) -> list[tuple[str, Figures]]:
+    """The figures at `path` of each run, and then of the first run's baselines."""
+    found = []
+    for name, figures in results.items():
+        for key in path:
+            figures = figures[key]
+        found.append((name, figures))
+    baselines = next(iter(results.values()))["baselines"] if path == ("likelihood",) else None
+    baselines = baselines or found[0][1]["baselines"]
+    return found + [(label, baselines[name]) for name, label in BASELINES.items()]
+
+
+def shared_tasks(results: Results) -> list[str]:
+    return [task for task in next(iter(results.values())) if all(task in other for other in results.values())]
+
+
+def tables_of(results: Results, unit: str) -> dict[str, list[Table]]:
+    """The tables of each task that all the runs have."""
+    builders = {
+        "likelihood": _likelihood,
+        "next_event": _next_event,
+        "sampling": _sampling,
+        "identification": _identification,
+        "fit": _fit,
+    }
+    first = next(iter(results.values()))
+    return {
+        task: builders[task](results, first[task], unit) for task in shared_tasks(results) if task in builders
+    }
+
+
+def _cells(rows: list[tuple[str, Figures]], column: Column) -> list[Cell]:
+    values = [figures.get(column.key) for _, figures in rows]
+    known = [value for value in values if value is not None]
+    largest = max(map(abs, known), default=0)
+    form = ".3g" if 0 < largest < 0.01 else ".3f" if largest < 10 else ".1f" if largest < 1e5 else ".3g"
+    best = (max if column.better > 0 else min)(known) if column.better and len(set(known)) > 1 else None
+    errors = [figures.get(f"{column.key}_se") for _, figures in rows]
+    return [
+        Cell("–") if value is None else Cell(f"{value:{form}}", f"{se:{form}}" if se else "", value == best)
+        for value, se in zip(values, errors, strict=True)
+    ]
+
+
+def _table(title: str, *columns: tuple[list[tuple[str, Figures]], Column]) -> Table:
+    names = [name for name, _ in columns[0][0]]
+    cells = [_cells(rows, column) for rows, column in columns]
+    measured = any(cell.value != "–" for column in cells for cell in column)
+    rows = list(zip(names, map(list, zip(*cells, strict=True)), strict=True))
+    return Table(title, [column.heading for _, column in columns], rows if measured else [])
+
+
+def _of(used: int, available: int, things: str) -> str:
+    return f"{used:,} {things}" if used == available else f"a sample of {used:,} of {available:,} {things}"
+
+
+def _likelihood(results: Results, first: Figures, unit: str) -> list[Table]:
+    rows = sources(results, "likelihood")
+    columns = [
+        Column("log-likelihood an event", "ll_per_event", 1),
+        Column("SCE", "sce"),
+        Column("PP+", "pp_plus"),
+        Column("PP-", "pp_minus"),
+    ]
+    title = f"The {first['split']} split: {first['events']:,} events in {first['sequences']:,} sequences"
+    return [_table(title, *((rows, column) for column in columns))]
+
+
+def _next_event(results: Results, first: Figures, unit: str) -> list[Table]:
+    columns = [
+        Column("L1", "l1"),
+        Column("L1 of median", "l1_median"),
+        Column("RMSE", "rmse"),
+        Column("accuracy", "accuracy", 1),
+        Column("top 5", "top_5", 1),
+        Column("mean rank", "mean_rank"),
+    ]
+    return [
+        _table(
+            f"Next event after {when}, in {unit}: "
+            + _of(first[key]["predictions"], first[key]["available"], "predictions"),
+            *((sources(results, "next_event", key), column) for column in columns),
+        )
+        for key, when in (("after_10", "10 events"), ("after_every", "every event"))
+    ]
+
+
+def _sampling(results: Results, first: Figures, unit: str) -> list[Table]:
+    shares = [key for key in first if key.startswith("rho_")]
+    size = _of(first["sequences"], first["available"], "sequences")
+    titles = {
+        "jaccard": "Jaccard distance of sampled marks",
+        "wasserstein": f"Wasserstein distance in {unit}",
+    }
+    return [
+        _table(
+            f"{title}: {size}",
+            *((sources(results, "sampling", share), Column(f"{share[4:]}% seen", key)) for share in shares),
+        )
+        for key, title in titles.items()
+    ]
+
+
+def _identification(results: Results, first: Figures, unit: str) -> list[Table]:
+    parts = [key for key in first if key.startswith("first_") or key == "whole"]
+    size = _of(first["sequences"], first["available"], "sequences")
+    return [
+        _table(
+            f"Share likelier under another user's references: {size}",
+            *(
+                (sources(results, "identification", part), Column(part.replace("_", " "), "error_rate"))
+                for part in parts
+            ),
+        )
+    ]
+
+
+def _fit(results: Results, first: Figures, unit: str) -> list[Table]:
+    rescaling, marks, intervals = (
+        sources(results, "fit", key) for key in ("rescaling", "marks", "intervals")
+    )
+    size = _of(first["marks"]["predictions"], first["marks"]["available"], "predictions")
+    return [
+        _table(
+            f"Goodness of fit: {first['rescaling']['gaps']:,} rescaled gaps, and {size}",
+            (rescaling, Column("KS", "ks")),
+            (rescaling, Column("p-value", "p_value", 0)),
+            (marks, Column("mark calibration", "calibration_error")),
+            *((intervals, Column(f"in {level}% interval", f"coverage_{level}", 0)) for level in (50, 90)),
+        )
+    ]
