@@ -78,7 +78,7 @@ class TrainConfig:
         warp: Spread the points evenly in warped time.
         max_length: Longer sequences are trained on in pieces of this many events.
         precision: Precision of matrix products in training, on accelerators.
-        shards: Packs in a step, shared among the devices; by default one for each device.
+        shards: Packs in a step, shared among the devices; or among the cores of a CPU.
         checkpoint_seconds: The time between checkpoints.
         tensorboard: Write scalars to RUN/tensorboard.
         progress: Show a progress bar and a line for each epoch.

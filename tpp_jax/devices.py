@@ -9,9 +9,18 @@ from jax.experimental import multihost_utils
 from jax.flatten_util import ravel_pytree
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
+from tpp_jax.cores import on_one_cpu
 from tpp_jax.errors import InputError
 
 AXIS = "packs"
+CPU_PACK_SLOTS, MOST_CPU_PACKS = 512, 64
+
+
+def default_shards(slots_a_step: float) -> int:
+    """A pack for each device. On a CPU, an even number of packs that each stay in a core's cache."""
+    if not on_one_cpu() or slots_a_step < CPU_PACK_SLOTS / 2:
+        return jax.device_count()
+    return min(2 * int(np.ceil(slots_a_step / CPU_PACK_SLOTS / 2)), MOST_CPU_PACKS)
 
 
 class Devices:

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from tpp_jax import run_folder
 from tpp_jax.config import Config, EvalConfig, ModelConfig, TrainConfig
 from tpp_jax.data.events import EventData
 from tpp_jax.data.survey import Survey
-from tpp_jax.devices import is_first_host, on_any_host
+from tpp_jax.devices import default_shards, is_first_host, on_any_host
 from tpp_jax.errors import InputError
 from tpp_jax.evaluation.baselines import CountBaseline
 from tpp_jax.models.model import Model, Params
@@ -82,7 +83,9 @@ def _untrained(data: EventData, config: Config) -> tuple[Run, Survey]:
     ).smoothing
     scales = replace(Scales.of(survey.gaps, survey.ended, config.model.knots), smoothing=smoothing)
     model = Model(config.model, len(data.vocabulary), scales, data.window)
-    config = replace(config, train=replace(config.train, shards=config.train.shards or jax.device_count()))
+    slots = np.minimum(data.sequences.lengths(data.indices("train")), config.train.max_length) + 1
+    shards = config.train.shards or default_shards(slots.mean() * min(config.train.batch_size, len(slots)))
+    config = replace(config, train=replace(config.train, shards=shards))
     _ = model.shapes  # a model that cannot be built fails here, before anything is written
     run = Run(config, model, {}, data.vocabulary, data.clock, data.fingerprint, origin=data.report.start)
     return run, survey

@@ -4,15 +4,9 @@ import os
 
 from tpp_jax.files import user_cache
 
-MOST_CPU_DEVICES = 8
 
-
-def start_jax(*, device_a_core: bool = False) -> None:
-    """Cache compilations, and join the other hosts if the environment names a coordinator.
-
-    Args:
-        device_a_core: Split the CPU into a device for each core, which trains faster than XLA's own threads.
-    """
+def start_jax() -> None:
+    """Cache compilations, and join the other hosts if the environment names a coordinator."""
     import jax
     from jax._src.xla_bridge import backends_are_initialized
 
@@ -21,10 +15,6 @@ def start_jax(*, device_a_core: bool = False) -> None:
     if jax.config.jax_compilation_cache_dir is None:
         jax.config.update("jax_compilation_cache_dir", str(user_cache() / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    chosen = "JAX_NUM_CPU_DEVICES" in os.environ or "device_count" in os.environ.get("XLA_FLAGS", "")
-    if device_a_core and not chosen:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        jax.config.update("jax_num_cpu_devices", min(cores, MOST_CPU_DEVICES))
     if "JAX_COORDINATOR_ADDRESS" in os.environ or "TPP_JAX_DISTRIBUTED" in os.environ:
         count, rank = (os.environ.get(name) for name in ("JAX_NUM_PROCESSES", "JAX_PROCESS_ID"))
         jax.distributed.initialize(num_processes=count and int(count), process_id=rank and int(rank))  # type: ignore[arg-type]

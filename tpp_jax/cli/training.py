@@ -27,7 +27,7 @@ def train(parser: Parser, arguments: list[str]) -> None:
     data = prepare(config.data)
     folder = Path(flags.out or Path("runs", Path(data.report.files[0]).name.partition(".")[0]))
 
-    start_jax(device_a_core=True)
+    start_jax()
     from tpp_jax.cli.evaluation import report_on
     from tpp_jax.devices import is_first_host
     from tpp_jax.fitting import fit

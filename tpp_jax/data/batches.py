@@ -146,7 +146,7 @@ class Batcher:
         """The shortest rows that a trial packing fills well; that fill; and the steps in a pass."""
         total, by_length = sizes.total.sum(), np.argsort(sizes.longest)
         usual = sizes.longest[by_length[np.searchsorted(np.cumsum(sizes.total[by_length]), 0.8 * total)]]
-        wanted = batch_size * total / len(self.targets) if batch_size else 2048 * self.shards
+        wanted = batch_size * total / len(self.targets) if batch_size else 1024 * self.shards
         sample = self._members(self._in_parts(np.random.default_rng(0).permutation(len(by_length)))[0])
         sampled = sample.sizes().total.sum()
 

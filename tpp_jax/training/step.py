@@ -1,6 +1,5 @@
 """One step of optimisation. Parameters are one flat vector, so that a call passes few arrays."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import chex
@@ -11,9 +10,10 @@ import optax
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from tpp_jax.config import TrainConfig
+from tpp_jax.cores import map_on_cores, on_one_cpu
 from tpp_jax.devices import Devices
 from tpp_jax.models.model import Model, Params
-from tpp_jax.process.base import Scalar, select
+from tpp_jax.process.base import Scalar, select, take
 from tpp_jax.slots import Batch
 from tpp_jax.training.objective import Totals, cyclical_beta, totals
 
@@ -76,10 +76,15 @@ class Stepper:
             ),
             optax.scale_by_learning_rate(self.schedule),
         )
-        self.advance: Callable[[TrainState, Batch], TrainState] = jax.jit(
+        self.on_devices = jax.jit(
             self._advance,
             in_shardings=(devices.replicated, devices.sharded),
             out_shardings=devices.replicated,
+            donate_argnums=0,
+        )
+        self._on_core = jax.jit(self._gradient)
+        self._apply_parts = jax.jit(
+            lambda state, parts: self._apply(state, *jax.tree.map(lambda *terms: sum(terms), *parts)),
             donate_argnums=0,
         )
 
@@ -101,25 +106,35 @@ class Stepper:
         )
         return jax.tree.map(np.array, TrainState(zero, flat, flat, moments, zero, empty_tally()))  # type: ignore[arg-type]
 
+    def advance(self, state: TrainState, batch: Batch) -> TrainState:
+        """The state after a step. Accelerators only queue the work, so the host runs ahead of them."""
+        if self.devices.shards > 1 and on_one_cpu():
+            shared = state.params, state.step
+            calls = ((shared, (take(batch, n), np.int32(n))) for n in range(self.devices.shards))
+            return self._apply_parts(state, list(map_on_cores(self._on_core, calls)))
+        [state] = map_on_cores(self.on_devices, [(state, batch)])
+        return state
+
     def _advance(self, state: TrainState, batch: Batch) -> TrainState:
-        config, shards = self.config, self.devices.shards
-        chex.assert_tree_shape_prefix(batch, (shards,))
+        chex.assert_tree_shape_prefix(batch, (self.devices.shards,))
+        packs = batch, jnp.arange(self.devices.shards)
+        return self._apply(
+            state, *self.devices.sum_over_packs(self._gradient)((state.params, state.step), packs)
+        )
 
-        def gradient(shared: tuple[Flat, Array], pack: tuple[Batch, Array]) -> tuple[Flat, Totals]:
-            flat, step = shared
-            key = jax.random.fold_in(jax.random.key(config.seed), step * shards + pack[1])
+    def _gradient(self, shared: tuple[Flat, Array], pack: tuple[Batch, Array]) -> tuple[Flat, Totals]:
+        (flat, step), (batch, number), config = shared, pack, self.config
+        key = jax.random.fold_in(jax.random.key(config.seed), step * self.devices.shards + number)
 
-            def loss(flat: Flat) -> tuple[Scalar, Totals]:
-                sums = totals(self.model, config, self.unflatten(flat), pack[0], key)
-                beta = cyclical_beta(config, step / self.steps_an_epoch)
-                return (beta * sums.kl - sums.log_likelihood) / self.slots_a_step, sums
-
-            return jax.grad(loss, has_aux=True)(flat)
+        def loss(flat: Flat) -> tuple[Scalar, Totals]:
+            sums = totals(self.model, config, self.unflatten(flat), batch, key)
+            beta = cyclical_beta(config, step / self.steps_an_epoch)
+            return (beta * sums.kl - sums.log_likelihood) / self.slots_a_step, sums
 
         with jax.default_matmul_precision(config.precision):
-            grads, sums = self.devices.sum_over_packs(gradient)(
-                (state.params, state.step), (batch, jnp.arange(shards))
-            )
+            return jax.grad(loss, has_aux=True)(flat)
+
+    def _apply(self, state: TrainState, grads: Flat, sums: Totals) -> TrainState:
         finite = jnp.isfinite(jnp.sum(grads**2) + sums.log_likelihood + sums.kl)
         updates, optimiser = self.optimiser.update(grads, state.optimiser, state.params)
         params, optimiser, running = select(
@@ -128,7 +143,7 @@ class Stepper:
             (state.params, state.optimiser, state.tally.totals),
         )
         # Early on the average looks back a tenth of the way, so that it forgets the starting point.
-        memory = jnp.minimum(config.averaging * self.steps_an_epoch, state.step / 10)
+        memory = jnp.minimum(self.config.averaging * self.steps_an_epoch, state.step / 10)
         average = params + (state.average - params) * memory / (memory + 1)
         streak = jnp.where(finite, 0, state.streak + 1)
         tally = Tally(running, state.tally.skipped + ~finite, jnp.maximum(state.tally.longest_streak, streak))

@@ -7,8 +7,10 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
+from tpp_jax.cores import map_on_cores, on_one_cpu
 from tpp_jax.data.batches import Batcher
 from tpp_jax.data.events import EventData
+from tpp_jax.devices import Devices
 from tpp_jax.models.model import decoder_class, full_precision
 from tpp_jax.process.base import PointProcess
 from tpp_jax.slots import Batch
@@ -23,7 +25,7 @@ class Validator:
     """One draw of z, the same in every epoch, and the closed form or quadrature."""
 
     def __init__(self, stepper: Stepper, data: EventData, columns: Int[np.ndarray, " labels"]) -> None:
-        model, devices = stepper.model, stepper.devices
+        model, devices = stepper.model, Devices() if on_one_cpu() else stepper.devices
         self.devices, self.columns, self.unit = devices, columns, model.scales.unit
         index = data.indices("validation")
         self.batcher = Batcher(data, index, personalised=model.personalised, shards=devices.shards)
@@ -47,7 +49,8 @@ class Validator:
 
     def __call__(self, params: Flat) -> float:
         batches: Iterable[Batch] = self.kept or self._batches()
-        sums = np.sum(jax.device_get([self._totals(params, batch) for batch in batches]), 0, np.float64)
+        calls = ((params, batch) for batch in batches)
+        sums = np.sum(jax.device_get(list(map_on_cores(self._totals, calls))), 0, np.float64)
         return per_event(Totals(*sums), self.unit)
 
 

@@ -1,0 +1,48 @@
+"""Using every core of a CPU. XLA gains little by splitting small operations, so threads run whole calls."""
+
+import functools
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+
+_Result = TypeVar("_Result")
+
+MOST_THREADS = 16
+
+
+def on_one_cpu() -> bool:
+    return jax.default_backend() == "cpu" and jax.device_count() == 1
+
+
+def thread_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, MOST_THREADS) if on_one_cpu() else 1
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(thread_count())
+
+
+def map_on_cores(function: Callable[..., _Result], calls: Iterable[tuple[Any, ...]]) -> Iterator[_Result]:
+    """`function(*call)` for each call, in order. On a CPU a few run at once; other devices queue them."""
+
+    def finish(call: tuple[Any, ...]) -> _Result:
+        return jax.block_until_ready(function(*call))
+
+    threads = thread_count()
+    if threads == 1:
+        # CPU devices share a pool of threads, which deadlocks if too many of their exchanges queue.
+        queues = jax.default_backend() != "cpu"
+        yield from (function(*call) if queues else finish(call) for call in calls)
+        return
+    running: deque[Future[_Result]] = deque()
+    for call in calls:
+        running.append(_pool().submit(finish, call))
+        if len(running) > 2 * threads:
+            yield running.popleft().result()
+    yield from (future.result() for future in running)
