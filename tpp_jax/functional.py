@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from tpp_jax.errors import InputError
 from tpp_jax.models.decoder import Decoder, References
 from tpp_jax.models.model import Model, Params, full_precision
 from tpp_jax.models.posterior import Posterior
@@ -31,11 +32,13 @@ class Belief(NamedTuple):
     """What is known at the end of a sequence, for each draw of z, in the network's unit of time."""
 
     states: State
-    log_weights: Float[Array, "... draws"]  # the log-likelihood of the sequence
+    log_weights: Float[Array, "... draws"]  # the log-likelihood of the sequence, or 0 for a lone draw
     elapsed: Float[Array, "..."]  # since the last event
 
 
 def references_in(model: Model, example: Example) -> References:
+    if example.references.ndim != 1:
+        raise InputError("This function takes one example: index the batch, or wrap it in jax.vmap.")
     slots = take(model.rescale(example.reference_slots), (slice(None), None))
     return References(slots, jnp.asarray(example.references)[None], len(example.references))
 
@@ -55,9 +58,12 @@ def believe(
     def follow(initial: State, key: PRNGKeyArray) -> tuple[State, Scalar]:
         return likelihood.follow(network.decoder, take(initial, 0), slots, key, integrator)
 
-    return Belief(*network.over_draws(follow, references_in(model, example), key, draws), slots.gap[-1])
+    states, log_weights = network.over_draws(follow, references_in(model, example), key, draws)
+    # A lone draw needs no weight, and the compiler then drops the integral.
+    return Belief(states, log_weights if len(log_weights) > 1 else jnp.zeros(1), slots.gap[-1])
 
 
+@full_precision
 def log_likelihood(
     model: Model,
     params: Params,
@@ -71,9 +77,13 @@ def log_likelihood(
 
     By default the integral is the decoder's closed form, or else warped Gauss-Legendre quadrature.
     """
-    values = believe(model, params, example, key, draws=draws, integrator=integrator).log_weights
-    events = model.rescale(example.slots).scored.sum()
-    return jax.nn.logsumexp(values) - np.log(len(values)) - events * np.log(model.scales.unit)
+    network, slots = model.bind(params), take(model.rescale(example.slots), (slice(None), None))
+
+    def given_z(initial: State, key: PRNGKeyArray) -> Scalar:
+        return likelihood.score(network.decoder, initial, slots, key, integrator)[1].log_likelihood.sum()
+
+    values = network.over_draws(given_z, references_in(model, example), key, draws)
+    return jax.nn.logsumexp(values) - np.log(len(values)) - slots.scored.sum() * np.log(model.scales.unit)
 
 
 @full_precision

@@ -2,7 +2,8 @@
 
 import functools
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,12 +15,14 @@ from tpp_jax.models.model import Model, Params, full_precision
 from tpp_jax.process import sampling
 from tpp_jax.process.base import State, take
 from tpp_jax.process.thinning import Status
-from tpp_jax.queries import STATE_ELEMENTS, Histories, on_batch
+from tpp_jax.queries import STATE_ELEMENTS, Histories, on_batch, require_whole
 from tpp_jax.trained import Trained
 
-DRAWS = 16  # values of z from which each path takes one
+DRAWS, MOST_DRAWS = 16, 256  # values of z from which each path takes one; small batches afford more
+DRAWN_SLOTS = 2**14
 BUFFER = 32
-LANES = 256  # paths that advance together
+LANES = 128  # paths that advance together
+LONG_PATH = 1024
 MAX_EVENTS = 100_000
 
 
@@ -75,75 +78,100 @@ def sample_futures(
 
     A path with more than `max_events` events is an error. With `stop_after`, paths end at that many.
     """
+    require_whole("num_samples", num_samples, 1)
+    require_whole("max_events", max_events, 1)
+    require_whole("seed", seed, 0)
     rng, most = np.random.default_rng(seed), max(1, min(64, 2**14 // num_samples))
     for chosen, examples in histories.batches(run, most):
         positions = np.resize(chosen, len(examples.references))
-        options = (("draws", DRAWS),)
+        room = DRAWS * STATE_ELEMENTS // (len(positions) * run.model.num_marks)
+        options = (("draws", max(DRAWS, min(MOST_DRAWS, DRAWN_SLOTS // examples.slots.gap.size, room))),)
         belief = jax.device_get(
             on_batch(functional.believe, run.model, options, run.params, examples, seed, positions)
         )
         row = np.repeat(np.arange(len(chosen)), num_samples)
-        draw = np.argmax(belief.log_weights[row] + rng.gumbel(size=belief.log_weights[row].shape), 1)
+        draw = np.concatenate([_choose(each, num_samples, rng) for each in belief.log_weights[: len(chosen)]])
         reach = horizons[chosen][row] / run.model.scales.unit
-        path, clock, mark, *counts = _complete(
-            run, belief, row, draw, reach, rng, method, max_events, stop_after
-        )
+        paths = _Paths(run, method, rng, np.asarray(belief.elapsed)[row], reach, max_events, stop_after)
+        paths.complete(belief.states, row, draw)
+        path, clock, mark = paths.events()
         history = chosen[row[path]]
         # The float32 clock of a path may round past its horizon.
         wait = np.minimum(clock * run.model.scales.unit, horizons[history])
-        yield Futures(chosen, history, path % num_samples, wait, mark, *counts)
+        yield Futures(chosen, history, path % num_samples, wait, mark, paths.proposals, len(paths.redrawn))
 
 
-def _complete(
-    run: Trained,
-    belief: functional.Belief,
-    row: Int[np.ndarray, " paths"],
-    draw: Int[np.ndarray, " paths"],
-    reach: Float[np.ndarray, " paths"],
-    rng: np.random.Generator,
-    method: str,
-    max_events: int,
-    stop_after: int | None,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, int, int]:
-    """Run every path to its horizon. As paths finish, waiting ones take their lanes."""
-    width = min(LANES if len(row) > 64 else 64, max(8, STATE_ELEMENTS // run.model.num_marks))
-    buffer = min(BUFFER, stop_after or BUFFER)
-    found, proposals, redraws, started = [], 0, 0, 0
-    lanes = None
-    while started < len(row) or (lanes is not None and len(lanes.path)):
-        new = np.arange(started, min(len(row), started + width - (0 if lanes is None else len(lanes.path))))
-        fresh = _Lanes(new, np.zeros(len(new)), 0 * new, take(belief.states, (row[new], draw[new])))
-        lanes = fresh if lanes is None else jax.tree.map(lambda *parts: np.concatenate(parts), lanes, fresh)
-        started, count = started + len(new), len(lanes.path)
+def _choose(log_weights: Any, count: int, rng: np.random.Generator) -> Int[np.ndarray, " count"]:
+    if not np.isfinite(log_weights.max()):
+        raise NumericalError("The likelihood of a history is not finite: check its times, or train again.")
+    weights = np.exp(np.asarray(log_weights, np.float64) - log_weights.max())
+    return rng.choice(len(weights), count, p=weights / weights.sum())
 
+
+@dataclass
+class _Paths:
+    """Collects the events of many paths."""
+
+    run: Trained
+    method: str
+    rng: np.random.Generator
+    elapsed: Float[np.ndarray, " paths"]
+    reach: Float[np.ndarray, " paths"]
+    max_events: int
+    stop_after: int | None
+    proposals: int = 0
+    redrawn: set[int] = field(default_factory=set)
+    found: list[tuple[np.ndarray, ...]] = field(default_factory=list)
+
+    def complete(
+        self, states: State, row: Int[np.ndarray, " paths"], draw: Int[np.ndarray, " paths"]
+    ) -> None:
+        """Run every path to its horizon. As paths finish, waiting ones take their lanes."""
+
+        def begin(paths: np.ndarray) -> _Lanes:
+            return _Lanes(paths, np.zeros(len(paths)), 0 * paths, take(states, (row[paths], draw[paths])))
+
+        width = min(LANES if len(row) > 64 else 64, max(8, STATE_ELEMENTS // self.run.model.num_marks))
+        buffer = min(BUFFER, self.stop_after or BUFFER)
+        waiting, lanes, scouted = np.arange(len(row)), begin(np.arange(0)), False
+        while len(waiting) or len(lanes.path):
+            new, waiting = np.split(waiting, [width - len(lanes.path)])
+            lanes = jax.tree.map(lambda *parts: np.concatenate(parts), lanes, begin(new))
+            lanes = self._extend(lanes, width, buffer)
+            if not scouted and lanes.events.max(initial=0) >= LONG_PATH:
+                # One long path runs ahead alone, which shows an explosion at a fraction of the cost.
+                ahead = np.arange(len(lanes.path)) == lanes.events.argmax()
+                scout, lanes, scouted = take(lanes, ahead), take(lanes, ~ahead), True
+                while len(scout.path):
+                    scout = self._extend(scout, 1, LONG_PATH)
+
+    def _extend(self, lanes: _Lanes, width: int, buffer: int) -> _Lanes:
+        """Sample up to `buffer` more events on each lane, and return the lanes that are unfinished."""
+        count, wanted = len(lanes.path), self.stop_after or np.inf
         full = take(lanes, np.resize(np.arange(count), width))
-        elapsed = np.where(full.events == 0, np.asarray(belief.elapsed)[row[full.path]], np.float32(0))
-        left = (
-            np.where(np.arange(width) < count, reach[full.path] - full.clock, 0)
-            .clip(min=0)
-            .astype(np.float32)
-        )
-        result = _advance(
-            run.model, method, buffer, run.params, full.state, elapsed, left, rng.integers(2**31)
-        )
+        elapsed = np.where(full.events == 0, self.elapsed[full.path], 0).astype(np.float32)
+        left = (self.reach[full.path] - full.clock).clip(min=0) * (np.arange(width) < count)
+        inputs = full.state, elapsed, left.astype(np.float32), self.rng.integers(2**31)
+        result = _advance(self.run.model, self.method, buffer, self.run.params, *inputs)
         result = take(jax.device_get(result), slice(count))
         if (worst := Status(result.status.max())) > Status.FULL:
             raise NumericalError(worst.message)
 
         clocks = lanes.clock[:, None] + np.cumsum(result.waits, 1, np.float64)
-        kept = np.arange(buffer) < np.minimum(result.count, (stop_after or np.inf) - lanes.events)[:, None]
-        found.append((lanes.path[np.nonzero(kept)[0]], clocks[kept], result.marks[kept]))
-        proposals, redraws = (
-            proposals + int(result.proposals.sum()),
-            redraws + int((result.redraws > 0).sum()),
-        )
-        lanes = _Lanes(lanes.path, clocks[:, -1], lanes.events + result.count, result.state)
-        if lanes.events.max() > max_events:
+        kept = np.arange(buffer) < np.minimum(result.count, wanted - lanes.events)[:, None]
+        self.found.append((lanes.path[np.nonzero(kept)[0]], clocks[kept], result.marks[kept]))
+        self.proposals += int(result.proposals.sum())
+        self.redrawn.update(lanes.path[result.redraws > 0].tolist())
+        lanes = _Lanes(lanes.path, clocks[:, -1], lanes.events + kept.sum(1), result.state)
+        if lanes.events.max() > self.max_events:
             raise NumericalError(
-                f"A sampled path passed {max_events:,} events, so the process seems to explode. Shorten the "
-                "horizon, train for longer, or raise max_events if so many are expected."
+                f"A sampled path passed {self.max_events:,} events, so the process seems to explode. Shorten "
+                "the horizon, train for longer, or raise max_events if so many are expected."
             )
-        lanes = take(lanes, (result.status == Status.FULL) & (lanes.events < (stop_after or np.inf)))
-    path, clock, mark = (np.concatenate(column) for column in zip(*found, strict=True))
-    order = np.argsort(path, kind="stable")
-    return path[order], clock[order], mark[order], proposals, redraws
+        return take(lanes, (result.status == Status.FULL) & (lanes.events < wanted))
+
+    def events(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The path, time and mark of every event, by path and then by time."""
+        path, clock, mark = (np.concatenate(column) for column in zip(*self.found, strict=True))
+        order = np.argsort(path, kind="stable")
+        return path[order], clock[order], mark[order]

@@ -6,23 +6,15 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from tpp_jax import functional
 from tpp_jax.data.sequences import EventSequence
 from tpp_jax.errors import InputError
 from tpp_jax.models.model import Model, Params, full_precision
 from tpp_jax.process.base import State, take, unroll
-from tpp_jax.queries import Histories
-from tpp_jax.slots import Example, Slots
+from tpp_jax.queries import STATE_ELEMENTS, Histories, for_each, initial_state
+from tpp_jax.slots import Slots
 from tpp_jax.trained import Trained
 
 SLOTS_AT_ONCE, TIMES_AT_ONCE = 64, 1024
-
-
-@functools.partial(jax.jit, static_argnums=0)
-@full_precision
-def _initial(model: Model, params: Params, examples: Example) -> State:
-    network, references = model.bind(params), functional.references_in(model, take(examples, 0))
-    return network.initial_states(network.posterior(references).mean, references)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -53,13 +45,14 @@ def intensities(
     elapsed = ((at - np.append(0, sequence.times)[events_before]) / unit).astype(np.float32)
     slot = events_before + example.slots.gap.shape[1] - len(sequence) - 1
 
-    carry = initial = _initial(model, run.params, example)
+    carry = initial = for_each(initial_state, run, histories)
     result = np.empty((len(at), model.num_marks))
+    at_once = int(np.clip(STATE_ELEMENTS // model.num_marks, 1, TIMES_AT_ONCE))
     for start in range(0, slot.max(initial=-1) + 1, SLOTS_AT_ONCE):
         chunk = Slots(*(field.T[start : start + SLOTS_AT_ONCE] for field in example.slots))
         carry, states = _advance(model, run.params, carry, initial, chunk)
         wanted = np.flatnonzero(slot // SLOTS_AT_ONCE == start // SLOTS_AT_ONCE)
-        for first in range(0, len(wanted), TIMES_AT_ONCE):
-            rows = np.resize(wanted[first : first + TIMES_AT_ONCE], TIMES_AT_ONCE)
+        for first in range(0, len(wanted), at_once):
+            rows = np.resize(wanted[first : first + at_once], at_once)
             result[rows] = _log_intensities(model, run.params, states, slot[rows] - start, elapsed[rows])
     return np.exp(result) / unit

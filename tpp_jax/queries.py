@@ -14,12 +14,17 @@ from tpp_jax.data.examples import example_batches
 from tpp_jax.data.sequences import EventSequence, Sequences
 from tpp_jax.errors import InputError
 from tpp_jax.models.model import Model, Params, full_precision
-from tpp_jax.process.base import take
+from tpp_jax.process.base import State, take
 from tpp_jax.process.next_event import NextEvent
 from tpp_jax.slots import Example
 from tpp_jax.trained import Trained
 
 STATE_ELEMENTS = 2**19  # a batch has at most this many rows × marks
+
+
+def require_whole(name: str, value: object, least: int) -> None:
+    if not (isinstance(value, int | np.integer) and least <= value < 2**31):
+        raise InputError(f"`{name}` is {value!r}: give a whole number from {least} to 2**31 - 1.")
 
 
 class Histories(NamedTuple):
@@ -84,6 +89,8 @@ def for_each(
     """`function(model, params, example, key, *values, **options)` for each history, as NumPy arrays."""
     if not len(histories.index):
         raise InputError("The list of sequences is empty: give at least one.")
+    require_whole("seed", seed, 0)
+    require_whole("draws", options.get("draws", 0), 0)
     results, order = [], []
     for chosen, examples in histories.batches(run):
         padded = np.resize(chosen, len(examples.references))
@@ -101,6 +108,13 @@ def posterior_mean(
     model: Model, params: Params, example: Example, key: PRNGKeyArray
 ) -> Float[Array, " latent"]:
     return functional.encode(model, params, example).mean
+
+
+@full_precision
+def initial_state(model: Model, params: Params, example: Example, key: PRNGKeyArray) -> State:
+    """The decoder's state at time 0, with z at its posterior mean."""
+    network, references = model.bind(params), functional.references_in(model, example)
+    return take(network.initial_states(network.posterior(references).mean, references), 0)
 
 
 @full_precision
@@ -138,8 +152,8 @@ class Prediction:
         return np.asarray(self._waits.no_event_prob, np.float64)
 
     def quantile(self, q: float) -> Float[np.ndarray, " histories"]:
-        if not 0 <= q <= 1:
-            raise InputError(f"The quantile is {q}: give a number from 0 to 1.")
+        if np.ndim(q) or not 0 <= q <= 1:
+            raise InputError(f"The quantile is {q}: give one number from 0 to 1.")
         count = len(self._ends)
         rows = np.resize(np.arange(count), 4 ** int(np.ceil(np.log2(max(count, 16)) / 2)))
         waits = jax.tree.map(lambda leaf: leaf[rows], self._waits._replace(mark_probs=self._waits.origin))
@@ -160,6 +174,8 @@ def predict(
     samples: int | None = None,
 ) -> Prediction:
     """The next event within each horizon, on clocks that read `ends` when the histories end."""
+    if samples is not None:
+        require_whole("samples", samples, 2)
     horizons = horizons.astype(np.float32)
     return Prediction(
         for_each(_next_wait, run, histories, horizons, seed=seed, draws=draws, samples=samples), ends

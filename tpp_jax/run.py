@@ -69,7 +69,7 @@ class Run(Trained):
         references: Sequence[References] | None = None,
         horizon: Any = None,
         *,
-        draws: int = 8,
+        draws: int = 32,
         seed: int = 0,
         samples: int | None = None,
     ) -> Prediction:
@@ -108,8 +108,6 @@ class Run(Trained):
             raise InputError(
                 f"`until` is {until}: give a finite time no earlier than the sequence's end, {seq.end}."
             )
-        if num_samples < 1:
-            raise InputError(f"`num_samples` is {num_samples}: give 1 or more.")
         horizons = np.array([until - seq.end])
         [found] = futures.sample_futures(
             self, histories, horizons, num_samples, seed=seed, method=method, max_events=max_events

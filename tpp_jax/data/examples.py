@@ -16,7 +16,7 @@ Columns = Int[np.ndarray, " labels"]
 BATCH_SLOTS = 2**15
 
 
-def _round_up(size: int, smallest: int) -> int:
+def _round_up(size: int | np.integer, smallest: int) -> int:
     """Sizes go up fourfold, so that many lengths share a compilation."""
     while smallest < size:
         smallest *= 4

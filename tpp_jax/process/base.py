@@ -54,7 +54,7 @@ class PointProcess:
         """The total intensity integrated over [lower, upper], in closed form."""
         raise NotImplementedError
 
-    def bound(self, state: State, edges: Float[Array, " panels+1"]) -> Float[Array, " panels"]:
+    def bound(self, state: State, edges: Float[Array, " edges"]) -> Float[Array, " edges-1"]:
         """An upper bound on the total intensity between each pair of neighbouring edges."""
         raise NotImplementedError
 

@@ -16,7 +16,7 @@ from tpp_jax.process.base import PointProcess, Scalar, State
 
 ORDER = 8
 PANELS = 10
-SURVEY_POINTS = 24
+SURVEY_POINTS = 12
 CERTAIN = 20.0  # the integrated intensity by which an event has come, but for a chance of 2e-9
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(ORDER)
@@ -80,7 +80,7 @@ def _quantile(weights: Float[Array, " draws"], survival: Survival, q: Scalar) ->
     scale = survival.scale.min()
     longest = (survival.scale * jnp.expm1(survival.edges[:, -1])).max()
 
-    def halve(_: int, bracket: tuple[Scalar, Scalar]) -> tuple[Scalar, Scalar]:
+    def halve(_: Array, bracket: tuple[Scalar, Scalar]) -> tuple[Scalar, Scalar]:
         low, high = bracket
         middle = (low + high) / 2
         below = _cdf(weights, survival, scale * jnp.expm1(middle)) < q
@@ -100,16 +100,20 @@ def next_event(process: PointProcess, state: State, elapsed: Scalar, horizon: Sc
         intensities = jax.vmap(process.total_intensity, (None, 0))(state, times.ravel())
         return intensities.reshape(u.shape) * scale * jnp.exp(u)
 
-    # A rough survey finds the time by which an event is certain, so that no panel is spent beyond it.
+    def survey(start: Scalar, step: Scalar, so_far: Scalar) -> Float[Array, " points"]:
+        ends = start + step * jnp.arange(1, SURVEY_POINTS + 1)
+        if process.has("integral"):
+            times = elapsed + scale * jnp.expm1(ends)
+            return jax.vmap(process.integral, (None, None, 0))(state, elapsed, times)
+        return so_far + step * jnp.cumsum(rates(ends - step / 2))
+
+    # Two rough surveys find the time by which an event is certain, so that no panel is spent beyond it.
     whole = jnp.log1p(horizon / scale)
-    survey = whole * jnp.arange(1, SURVEY_POINTS + 1) / SURVEY_POINTS
-    if process.has("integral"):
-        ends = elapsed + scale * jnp.expm1(survey)
-        surveyed = jax.vmap(process.integral, (None, None, 0))(state, elapsed, ends)
-    else:
-        surveyed = jnp.cumsum(rates(survey - survey[0] / 2)) * survey[0]
-    cut = surveyed[-1] > CERTAIN
-    span = jnp.where(cut, jnp.interp(np.log(CERTAIN), jnp.log(surveyed + 1e-30), survey), whole)
+    step = whole / SURVEY_POINTS
+    surveyed = survey(0 * step, step, 0 * step)
+    cut, safe = surveyed[-1] > CERTAIN, (surveyed[:-1] <= CERTAIN).sum()
+    closer = survey(safe * step, step / SURVEY_POINTS, jnp.append(0, surveyed)[safe])
+    span = jnp.where(cut, step * (safe + (1 + (closer[:-1] <= CERTAIN).sum()) / SURVEY_POINTS), whole)
 
     edges = coarse = span * jnp.arange(PANELS + 1) / PANELS
     if process.has("breakpoints"):

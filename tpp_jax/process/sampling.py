@@ -34,8 +34,8 @@ class Path(NamedTuple):
 def sample(
     process: PointProcess,
     state: State,
-    elapsed: Scalar,
-    horizon: Scalar,
+    elapsed: Scalar | float,
+    horizon: Scalar | float,
     key: PRNGKeyArray,
     *,
     method: str = "auto",
@@ -56,6 +56,9 @@ def sample(
         raise InputError(
             f"{type(process).__name__} has no sampler {method!r}: use auto, {', '.join(methods)}."
         )
+    if max_events < 1:
+        raise InputError(f"`max_events` is {max_events}: give 1 or more.")
+    elapsed, horizon = jnp.asarray(elapsed, float), jnp.asarray(horizon, float)
     if method == "checked":
         return _checked(process, state, elapsed, horizon, key, max_events, rate)
     draw = thin_under_bound if method == "bound" else _draw_directly
@@ -66,7 +69,8 @@ def _draw_directly(
     process: PointProcess, state: State, lower: Scalar, reach: Scalar, key: PRNGKeyArray
 ) -> Draw:
     wait = jnp.maximum(process.sample_gap(state, lower, key) - lower, 0)
-    return Draw(wait, wait < reach, jnp.int32(1), jnp.int32(Status.DONE))
+    status = jnp.where(jnp.isnan(wait), jnp.int32(Status.STUCK), jnp.int32(Status.DONE))
+    return Draw(wait, wait < reach, jnp.int32(1), status)
 
 
 def _draw_mark(process: PointProcess, state: State, gap: Scalar, key: PRNGKeyArray) -> Mark:

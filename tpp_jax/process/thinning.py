@@ -26,8 +26,8 @@ class Status(enum.IntEnum):
         return (
             "The path reached its horizon.",
             "The buffer filled first: raise max_events, or go on from the returned state.",
-            "The intensity rose above its bound: correct the decoder's `bound`, or use method='checked'.",
-            "Thinning made no headway, as the intensity is too high or not finite: shorten the horizon.",
+            "The intensity rose above its bound: correct the decoder's `bound`, or use another method.",
+            "Sampling made no headway, as the intensity is too high or not finite: shorten the horizon.",
         )[self]
 
 
