@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 from tpp_jax.models.activations import sigmoid
 from tpp_jax.process.base import select
 
-Vector = Float[Array, "*batch _"]
+Vector = Float[Array, "*#batch _"]
 
 
 def times(vectors: Vector, matrix: Float[Array, "_ _"]) -> Vector:
