@@ -41,7 +41,7 @@ def predict(
     seed: int = 0,
     **reading: Any,
 ) -> DataFrame:
-    """Each user's chance of an event within the horizon and, given one, its time and `top` likeliest marks."""
+    """Each user's chance of an event within the horizon and, given one, its time and likeliest marks."""
     return _frame(predictions.next_events(run, read(run, data, reading, now), horizon, interval, top, seed))
 
 

@@ -63,7 +63,7 @@ def _summary(
     samples: int,
     ends: tuple[float, float],
 ) -> dict[str, np.ndarray]:
-    """Each row's counts over the samples. Zeros are never stored, as most marks are absent from most paths."""
+    """Each row's counts over the samples. Zeros are not stored, as most paths lack most marks."""
     cells, count = np.unique(row * samples + sample, return_counts=True)
     ascending = np.append(count[np.lexsort((count, cells // samples))], 0)
     nonzero = np.bincount(cells // samples, minlength=rows)

@@ -79,7 +79,7 @@ def _require_same_clock(run: Trained, data: EventData) -> None:
         )
     if data.clock.form != "numbers" and run.clock.form == "numbers":
         raise InputError(
-            f"{name} has dates for times, but the run was trained on plain numbers: give numbers in that unit."
+            f"{name} has dates for times, but the run was trained on plain numbers: give such numbers."
         )
 
 

@@ -138,17 +138,16 @@ def _open_windows(
     empty = np.full(len(table[0]), len(pool))
     histories = Histories(joined(pool, quiet(np.zeros(1), pool.labels)), empty, np.hstack(table))
     most = max(1, min(GROUPS_AT_ONCE, STATE_ELEMENTS // (size * run.model.num_marks)))
-    parts = []
+    parts, unit = [], run.model.scales.unit
     for chosen, examples in histories.batches(run, most):
         rows, seed = np.arange(len(examples.references)), int(rng.integers(2**31))
         every_row = np.broadcast_to(columns, (len(rows), *columns.shape))
         states = on_batch(_initial_states, run.model, (), run.params, examples, seed, rows, every_row)
-        belief = functional.Belief(jax.device_get(states), None, np.zeros(len(rows), np.float32))
         row, member = np.divmod(np.arange(len(chosen) * size), size)
-        reach, unit = np.full(len(row), length / run.model.scales.unit), run.model.scales.unit
-        path, clock, mark, *_ = futures._complete(
-            run, belief, row, member, reach, rng, "auto", futures.MAX_EVENTS, None
-        )
+        reach = np.full(len(row), length / unit)
+        paths = futures._Paths(run, "auto", rng, 0 * reach, reach, futures.MAX_EVENTS, None)
+        paths.complete(jax.device_get(states), row, member)
+        path, clock, mark = paths.events()
         parts.append(Events((chosen[row] * size + member)[path], np.minimum(clock * unit, length), mark))
     return _merged(parts)
 
