@@ -27,7 +27,7 @@ def _cut(tree: Any, most: int, **padding: Any) -> Any:
 
 
 def _join(tree: Any, size: int) -> Any:
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:size], tree)
+    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[:size], tree)
 
 
 def map_in_blocks(function: Callable[..., Any], *arguments: Any, width: int) -> Any:
@@ -50,4 +50,4 @@ def scan_in_chunks(function: Callable[[Any, Slots], tuple[Any, Any]], carry: Any
     chunks = jax.tree.map(lambda leaf: leaf[::-1, ::-1], _cut(flipped, CHUNK_LENGTH))
     chunks = chunks._replace(sequence=chunks.sequence - 1)
     carry, outputs = jax.lax.scan(jax.checkpoint(function, prevent_cse=False), carry, chunks)
-    return carry, jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[-length:], outputs)
+    return carry, jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[-length:], outputs)
