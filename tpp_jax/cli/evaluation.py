@@ -41,7 +41,7 @@ def evaluate(parser: Parser, arguments: list[str]) -> None:
     if not flags.effort > 0:
         raise InputError(f"--effort is {flags.effort}: give a number above 0, or inf.")
 
-    start_jax(device_a_core=True)
+    start_jax()
     from tpp_jax.devices import is_first_host
     from tpp_jax.evaluation import stored
 

@@ -11,13 +11,14 @@ from tpp_jax.data.events import EventData
 from tpp_jax.data.pieces import flat_slots, in_chunks, sum_before
 from tpp_jax.data.references import references_of
 from tpp_jax.data.survey import Survey
-from tpp_jax.evaluation.terms import Terms, Values
+from tpp_jax.evaluation.terms import FRACTIONS, Accrued, Terms, Values
 from tpp_jax.slots import Slots
 
 Index = Int[np.ndarray, " chosen"]
 
 TUNING_SLOTS = 300_000
 STRENGTHS = np.geomspace(1e-2, 1e6, 49)
+CERTAIN = 1e12  # so many pseudo-events leave no doubt about a rate or a share
 
 
 class Past(NamedTuple):
@@ -27,6 +28,21 @@ class Past(NamedTuple):
     same_mark: Values  # events with the slot's own mark
     events: Values
     time: Values
+
+
+class Tally(NamedTuple):
+    """The events of each mark that came before some moments, and the time in which they came."""
+
+    counts: Float[np.ndarray, "moments marks"]
+    time: Float[np.ndarray, " moments"]
+
+
+class Outlook(NamedTuple):
+    """A baseline's view of the future: a Gamma(events, time) rate, and Dirichlet(weights) marks."""
+
+    events: Float[np.ndarray, " moments"]
+    time: Float[np.ndarray, " moments"]
+    weights: Float[np.ndarray, "moments marks"]
 
 
 def count_past(
@@ -71,6 +87,20 @@ class PoissonBaseline:
             slots = flat_slots(data.sequences, self.columns, chunk)
             integral = self.rate * (slots.gap - slots.skip)
             yield _terms(chunk, slots, np.log(self.shares[slots.mark]), np.log(self.rate), integral)
+
+    def accrued(self, data: EventData, index: Index) -> Iterator[Accrued]:
+        for chunk in in_chunks(data.sequences, index):
+            yield np.tile(FRACTIONS, ((data.sequences.lengths(chunk) + 1).sum(), 1))
+
+    def log_likelihood(self, past: Past) -> Values:
+        slots = past.slots
+        return slots.scored * np.log(self.rate * self.shares[slots.mark]) - self.rate * (
+            slots.gap - slots.skip
+        )
+
+    def outlook(self, tally: Tally) -> Outlook:
+        events = np.full(len(tally.time), CERTAIN)
+        return Outlook(events, events / self.rate, events[:, None] * self.shares)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +149,27 @@ class CountBaseline:
         for chunk in in_chunks(data.sequences, index):
             past = count_past(data, self.prior.columns, chunk)
             yield _terms(chunk, past.slots, self._log_marks(past), *self._time_terms(past))
+
+    def accrued(self, data: EventData, index: Index) -> Iterator[Accrued]:
+        for chunk in in_chunks(data.sequences, index):
+            slots, _, _, time = count_past(data, self.prior.columns, chunk)
+            growth = (slots.gap - slots.skip) / (self.shape / self.prior.rate + time + slots.skip)
+            integrals = np.log1p((growth[:, None] + 1e-30) * FRACTIONS)
+            yield integrals / integrals[:, -1:]
+
+    def log_likelihood(self, past: Past) -> Values:
+        log_rate, integral = self._time_terms(past)
+        return past.slots.scored * (self._log_marks(past) + log_rate) - integral
+
+    def outlook(self, tally: Tally) -> Outlook:
+        return Outlook(
+            self.shape + tally.counts.sum(1),
+            self.shape / self.prior.rate + tally.time,
+            tally.counts + self.smoothing * self.prior.shares,
+        )
+
+
+Baseline = PoissonBaseline | CountBaseline
 
 
 def _terms(index: Index, slots: Slots, log_mark: Values, log_rate: Values, integral: Values) -> Terms:

@@ -1,8 +1,9 @@
 """What is being evaluated, and the work that its tasks share."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 from jaxtyping import Int
@@ -11,12 +12,15 @@ from tpp_jax.config import EvalConfig
 from tpp_jax.data.events import EventData
 from tpp_jax.data.survey import Survey
 from tpp_jax.errors import InputError
-from tpp_jax.evaluation.baselines import CountBaseline, PoissonBaseline
+from tpp_jax.evaluation.baselines import Baseline, CountBaseline
 from tpp_jax.evaluation.scoring import model_terms
 from tpp_jax.evaluation.terms import Terms
 from tpp_jax.trained import Trained
 
 KEPT_SLOTS = 4_000_000  # a larger split is scored again for each task, so that memory stays bounded
+FEWEST_USERS = 10  # fewer give too rough a standard error, so sequences stand in for them
+
+Shared = TypeVar("Shared")
 
 
 @dataclass(eq=False)
@@ -41,6 +45,21 @@ class Subject:
             raise InputError(f"The effort is {self.effort}: give a number above 0.")
         self.index: Int[np.ndarray, " chosen"] = self.data.indices(self.split)
         self.columns = self.run.vocabulary.columns(self.data.sequences.labels)
+        self._shared: dict[Any, Any] = {}
+
+    def once(self, function: Callable[["Subject"], Shared]) -> Shared:
+        """`function(self)`, computed for the first task that asks."""
+        if function not in self._shared:
+            self._shared[function] = function(self)
+        return self._shared[function]
+
+    @cached_property
+    def units(self) -> Int[np.ndarray, " sequences"]:
+        """For each sequence of the split, the number of its independent unit in standard errors."""
+        users, member = np.unique(self.data.user[self.index], return_inverse=True)
+        units = np.zeros(len(self.data.sequences), int)
+        units[self.index] = member if len(users) >= FEWEST_USERS else np.arange(len(member))
+        return units
 
     def compares_with(self, other: "Subject") -> bool:
         return (
@@ -69,7 +88,7 @@ class Subject:
         return replace(survey, columns=self.columns, counts=counts.astype(int), rare=rare > 0)
 
     @cached_property
-    def baselines(self) -> dict[str, PoissonBaseline | CountBaseline]:
+    def baselines(self) -> dict[str, Baseline]:
         counts = CountBaseline.tune(self.data, self.survey)
         return {"poisson": counts.prior, "counts": counts}
 

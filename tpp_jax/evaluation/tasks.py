@@ -1,24 +1,19 @@
 """Evaluating a run on a split of its data."""
 
 import math
+import pkgutil
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from tpp_jax.config import Config, EvalConfig
 from tpp_jax.data.events import EventData
-from tpp_jax.evaluation import likelihood
 from tpp_jax.evaluation.names import PLAIN, chosen_tasks
 from tpp_jax.evaluation.subject import Subject
 from tpp_jax.trained import Trained
-
-MEASURES: dict[str, Callable[[Subject], dict[str, Any]]] = {
-    "likelihood": likelihood.measure,
-    "baselines": likelihood.measure_baselines,
-}
 
 
 def evaluate(
@@ -46,7 +41,9 @@ def run_tasks(subject: Subject, tasks: Iterable[str], progress: bool = False) ->
     metrics = {}
     for task in tasks:
         began = time.monotonic()
-        metrics[task] = _plain(MEASURES[task](subject))
+        # A task loads when it is asked for, so that `train` does not wait for SciPy.
+        home = "likelihood:measure_baselines" if task == "baselines" else f"{task}:measure"
+        metrics[task] = _plain(pkgutil.resolve_name(f"{__package__}.{home}")(subject))
         if progress:
             print(f"{subject.run.folder}: {task} took {time.monotonic() - began:.1f} s", file=sys.stderr)
     return metrics

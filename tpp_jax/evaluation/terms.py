@@ -6,7 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from tpp_jax.evaluation.estimates import ratio
+
 Values = Float[np.ndarray, " slots"]
+
+# The fractions of a gap's scored time at which its integral is also known, densest just after an event.
+FRACTIONS = np.linspace(0, 1, 13) ** 3
+Accrued = Float[np.ndarray, "slots fractions"]  # the share of each gap's integral up to each fraction
 
 
 class Terms(NamedTuple):
@@ -32,31 +38,20 @@ class Terms(NamedTuple):
         return self.log_mark + self.log_rate - self.integral
 
 
-def pool(parts: Iterable[Terms], user: Int[np.ndarray, " sequences"], reserved: int) -> dict[str, float]:
-    """The figures of supplement B.2, over all events or all time. Standard errors treat users as units."""
-    by_user, totals = np.zeros((6, user.max() + 1)), np.zeros(3)
+def pool(parts: Iterable[Terms], unit: Int[np.ndarray, " sequences"], reserved: int) -> dict[str, float]:
+    """The figures of supplement B.2, over all events or all time. `unit` groups the dependent sequences."""
+    by_unit, totals = np.zeros((6, unit.max() + 1)), np.zeros(3)
     for terms in parts:
         values = terms.scored, terms.gap - terms.skip, terms.log_likelihood, -terms.log_mark, -terms.log_rate
-        for sums, value in zip(by_user, (*values, terms.integral), strict=True):
-            np.add.at(sums, user[terms.sequence], value.astype(np.float64))
-        totals += (
-            terms.first.sum(),
-            terms.mean_over_draws.sum(),
-            (terms.scored & (terms.mark == reserved)).sum(),
-        )
-    events, time, *sums = by_user[:, by_user.any(0)]
+        for sums, value in zip(by_unit, (*values, terms.integral), strict=True):
+            np.add.at(sums, unit[terms.sequence], value.astype(np.float64))
+        unseen = terms.scored & (terms.mark == reserved)
+        totals += terms.first.sum(), terms.mean_over_draws.sum(), unseen.sum()
+    events, time, *sums = by_unit
     figures: dict[str, float] = {"events": int(events.sum()), "sequences": int(totals[0])}
     names = "ll_per_event", "sce", "pp_plus", "pp_minus"
     for name, above, below in zip(names, sums, (events, events, events, time), strict=True):
         figures[name], figures[f"{name}_se"] = ratio(above, below)
-    figures["mean_ll_over_draws_per_event"], figures["reserved_mark_share"] = (
-        totals[1:] / events.sum()
-    ).tolist()
+    figures["mean_ll_over_draws_per_event"] = float(totals[1] / events.sum())
+    figures["reserved_mark_share"] = float(totals[2] / events.sum())
     return figures
-
-
-def ratio(above: Float[np.ndarray, " units"], below: Float[np.ndarray, " units"]) -> tuple[float, float]:
-    """Σ above / Σ below, and its standard error over independent units (0 if there is only one)."""
-    value, count = above.sum() / below.sum(), len(above)
-    spread = np.sqrt(((above - value * below) ** 2).sum() * count / max(count - 1, 1))
-    return float(value), float(spread / below.sum())
