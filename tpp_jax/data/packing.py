@@ -32,7 +32,7 @@ class Sizes(NamedTuple):
         """Enough for longest-first packing, which opens a row only when the others are nearly full."""
         least_used = np.maximum(length - self.longest + 1, (length + 1) // 2)
         return np.where(
-            self.total <= length, 1, np.minimum(self.members, 1 + (self.total - self.longest) // least_used)
+            self.total <= length, 1, np.minimum(self.members, 1 + (self.total - 1) // least_used)
         )
 
     def fit(self, shape: Shape) -> Bool[np.ndarray, " groups"]:
