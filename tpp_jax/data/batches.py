@@ -136,9 +136,8 @@ class Batcher:
 
     def _plan(self, members: Members, shapes: list[packing.Shape]) -> list[Step]:
         sizes, slots, bounds = members.sizes(), (members.pieces.events + 1).tolist(), members.bounds.tolist()
-        levels = np.argmax([sizes.fit(shape) for shape in shapes], axis=0)
         lengths = [slots[start:stop] for start, stop in pairwise(bounds)]
-        return [Step(members, *step) for step in packing.pack(lengths, levels, shapes, self.shards)]
+        return [Step(members, *step) for step in packing.pack(lengths, sizes, shapes, self.shards)]
 
     def _choose_shapes(
         self, sizes: packing.Sizes, batch_size: int | None
@@ -160,16 +159,31 @@ class Batcher:
             return trial(
                 min(wanted, 1.3 * total), int(sizes.longest.max() if sizes.longest.max() <= 128 else usual)
             )
+
+        def shortfall(result: tuple[list[packing.Shape], float, int]) -> float:
+            missed_size = abs(np.log(total / result[2] / min(wanted, total)))
+            return max(WANTED_FILL - result[1], 0) + max(missed_size - 0.1, 0) / 10
+
         tried = []
-        for stretch, share in [(1, 1), (1.5, 1), (2, 1), (4, 1), (2, 0.9), (2, 0.7), (8, 1)]:
+        for stretch, share in [
+            (1, 1),
+            (1.1, 1),
+            (0.7, 1),
+            (1.5, 1),
+            (2, 1),
+            (4, 1),
+            (2, 0.9),
+            (2, 0.7),
+            (8, 1),
+        ]:
             slots, length = min(wanted, 1.05 * total) * share, int(usual * stretch)
             tried.append(trial(slots, length))
             # The larger shapes hold more than their share, so the first must hold less.
             if (excess := total / tried[-1][2] / wanted) > 1.1:
                 tried[-1] = trial(slots / excess, length)
-            if tried[-1][1] >= WANTED_FILL:
+            if not shortfall(tried[-1]):
                 break
-        return max(tried, key=lambda result: result[1])
+        return min(tried, key=shortfall)
 
     def plan(self, rng: np.random.Generator | None = None) -> Iterator[Step]:
         """The steps of one pass, shuffled if `rng` is given."""

@@ -31,11 +31,10 @@ class Sizes(NamedTuple):
     def rows_needed(self, length: int) -> Column:
         """Enough for longest-first packing, which opens a row only when the others are nearly full."""
         least_used = np.maximum(length - self.longest + 1, (length + 1) // 2)
-        return np.where(
-            self.total <= length, 1, np.minimum(self.members, 1 + (self.total - 1) // least_used)
-        )
+        return np.where(self.total <= length, 1, np.minimum(self.members, 1 + (self.total - 1) // least_used))
 
     def fit(self, shape: Shape) -> Bool[np.ndarray, " groups"]:
+        """Whether each is sure to fit. Others may, too."""
         roomy = (self.longest <= shape.length) & (self.members <= shape.sequences)
         return roomy & (self.rows_needed(shape.length) <= shape.rows)
 
@@ -48,7 +47,8 @@ def shapes_for(sizes: Sizes, slots: float, length: int, most: int) -> list[Shape
         rows, members = max(1, round(slots / length)), 0
         if groups is not None:
             rows, members = max(rows, groups.rows_needed(length).max()), groups.members.max()
-        return Shape(int(rows), int(length), int(max(members, np.ceil(rows * length * min(1, 2 * density)))))
+        places = np.ceil(min(rows * length, 2 * slots) * min(1, 2 * density))
+        return Shape(int(rows), int(length), int(max(members, places)))
 
     base = shape(length, slots)
     left = sizes.take(~sizes.fit(base))
@@ -70,14 +70,20 @@ class Pack(NamedTuple):
 
 
 def pack(
-    lengths: list[list[int]], levels: Column, shapes: list[Shape], together: int
+    lengths: list[list[int]], sizes: Sizes, shapes: list[Shape], together: int
 ) -> list[tuple[Shape, list[Pack]]]:
     """Steps of `together` packs that hold every group once. Groups that fit a smaller shape fill the holes.
 
     Args:
         lengths: The slots of each group's members, longest first.
-        levels: The first shape that each group fits.
     """
+    levels = np.full(len(lengths), len(shapes) - 1)
+    for level, shape in reversed(list(enumerate(shapes[:-1]))):
+        fits = sizes.fit(shape)
+        may_fit = (sizes.longest <= shape.length) & (sizes.total <= shape.rows * shape.length)
+        for group in np.flatnonzero(may_fit & ~fits).tolist():
+            fits[group] = bool(_fill(shape, [deque([group])], lengths).groups)
+        levels[fits] = level
     queues = [deque(np.flatnonzero(levels == level).tolist()) for level in range(len(shapes))]
     steps = []
     for level in reversed(range(len(shapes))):
