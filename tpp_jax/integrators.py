@@ -1,5 +1,6 @@
 """Rules for the integral in the likelihood. Any hashable object with `nodes(gaps, key)` is one too."""
 
+from tpp_jax.integrals.comparison import Comparison, compare
 from tpp_jax.process.integrators import (
     ClosedForm,
     Gaps,
@@ -13,6 +14,7 @@ from tpp_jax.process.integrators import (
 
 __all__ = [
     "ClosedForm",
+    "Comparison",
     "Gaps",
     "GaussLegendre",
     "Integrator",
@@ -20,4 +22,5 @@ __all__ = [
     "Stratified",
     "Trapezoid",
     "UniformMonteCarlo",
+    "compare",
 ]

@@ -1,0 +1,38 @@
+"""Error against cost."""
+
+from typing import Any
+
+from matplotlib.figure import Figure
+
+FLOOR = 1e-9  # an error of exactly zero has no place on a log axis
+COSTS = {"microseconds_per_sequence": "Microseconds a sequence", "points_per_sequence": "Points a sequence"}
+
+
+def error_against_cost(table: Any, title: str, tolerance: float, best: int | None) -> Figure:
+    """One colour for each rule, solid where it is warped. Row `best` is ringed."""
+    figure = Figure((11, 4.8), layout="constrained")
+    figure.suptitle(title)
+    table = table.assign(rms_error=table.rms_error.clip(lower=FLOOR))
+    colours = {name: f"C{number}" for number, name in enumerate(table.rule.unique())}
+    panels = figure.subplots(1, 2, sharey=True)
+    for axes, (cost, label) in zip(panels, COSTS.items(), strict=True):
+        shown = table[table[cost] > 0]
+        for (name, warp), rows in shown.groupby(["rule", "warp"], sort=False):
+            axes.plot(
+                rows[cost],
+                rows.rms_error,
+                "o-" if warp else "s--",
+                color=colours[name],
+                markerfacecolor=None if warp else "white",
+                markersize=5,
+                label=name + ", warped" * bool(warp),
+            )
+        axes.axhline(tolerance, color="grey", linestyle=":", label=f"tolerance {tolerance:g}")
+        if best in shown.index:
+            ring = shown.loc[best, cost], shown.loc[best, "rms_error"]
+            axes.plot(*ring, "ko", markersize=14, fillstyle="none", label="cheapest within it")
+        axes.set(xscale="log", yscale="log", xlabel=label)
+        axes.grid(alpha=0.25)
+    panels[0].set_ylabel("RMS error, nats a sequence")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
+    return figure
