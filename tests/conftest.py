@@ -1,0 +1,42 @@
+"""Settings for every test: caches in a temporary folder, quick compilation, and enforced array shapes."""
+
+import atexit
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+
+from jaxtyping import install_import_hook
+
+# Tests spend their time compiling tiny models, and these flags cut that to a third.
+QUICK_COMPILATION = "--xla_backend_optimization_level=0"
+OLDER_EMITTERS = "--xla_cpu_use_fusion_emitters=false"
+
+# Modules that check a user's input are left out, so that their own errors are the ones raised.
+SHAPE_CHECKED = [
+    "tpp_jax.data.examples",
+    "tpp_jax.data.pieces",
+    "tpp_jax.functional",
+    "tpp_jax.models",
+    "tpp_jax.process",
+]
+
+
+def xla_knows(flag):
+    """XLA aborts the process on a flag that its version lacks."""
+    probe = [sys.executable, "-c", "import jax; jax.devices('cpu')"]
+    return subprocess.run(probe, env=os.environ | {"XLA_FLAGS": flag}, capture_output=True).returncode == 0
+
+
+if "PYTEST_XDIST_WORKER" not in os.environ:  # workers and subprocesses inherit all this
+    scratch = tempfile.mkdtemp(prefix="tpp-jax-tests-")
+    atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+    os.environ["XDG_CACHE_HOME"] = scratch
+    os.environ.setdefault("JAX_PLATFORMS", "cpu")
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.path.join(scratch, "compiled"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    flags = [QUICK_COMPILATION, OLDER_EMITTERS * xla_knows(OLDER_EMITTERS), os.environ.get("XLA_FLAGS", "")]
+    os.environ["XLA_FLAGS"] = " ".join(filter(None, flags))
+
+install_import_hook(SHAPE_CHECKED, "beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))")

@@ -1,0 +1,87 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import tpp_jax
+from tpp_jax.data.batches import Batcher
+from tpp_jax.data.examples import example_batches
+from tpp_jax.data.references import references_of
+
+
+def random_data(rng, references):
+    rows = []
+    for user in range(rng.integers(8, 30)):
+        for window in range(rng.integers(1, 25)):
+            events = (window == 0) + int(rng.pareto(1.2) * 3) % 90
+            times = np.sort(rng.uniform(0, 10, events)).tolist()
+            rows.append(
+                {"user": user, "T": 10.0, "times": times, "marks": rng.integers(5, size=events).tolist()}
+            )
+    return tpp_jax.load_events(
+        pd.DataFrame(rows), references=references, max_references=int(rng.integers(1, 9))
+    )
+
+
+def gaps_of(data, sequence):
+    """A sequence's gaps and its tail, which are random and so identify it."""
+    events = data.sequences.event_index(np.array([sequence]))
+    return np.append(data.sequences.gaps[events], data.sequences.tail[sequence]).astype(np.float32).tolist()
+
+
+def referred_gaps(data, sequence):
+    return [gaps_of(data, other) for other in references_of(data, np.array([sequence]))[0] if other >= 0]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_pass_scores_every_event_once_with_its_references(seed):
+    rng = np.random.default_rng(seed)
+    data = random_data(rng, ["earlier", "other"][seed % 2])
+    index, columns = data.indices("train"), data.vocabulary.columns(data.sequences.labels)
+    personalised, max_length = seed % 3 > 0, 16 if seed % 4 == 3 else None
+    sizes = {"batch_size": [None, 4, 32][rng.integers(3)], "shards": int(rng.integers(1, 4))}
+    batcher = Batcher(data, index, personalised=personalised, max_length=max_length, **sizes)
+
+    events, time = [], np.zeros(len(data.sequences))
+    for step in batcher.plan(rng):
+        batch, targets = batcher.write(step, columns)
+        for pack, scored in enumerate(targets):
+            gap, skip, mark, _, counts, first, owner = (field[pack].T.ravel() for field in batch.slots)
+            real = owner >= 0
+            assert np.array_equal(first[real], np.diff(owner, prepend=-1)[real] != 0)
+            assert not (counts | (gap > skip))[~real | (scored[owner] < 0)].any()
+            events += zip(scored[owner[counts]], gap[counts], mark[counts], strict=True)
+            np.add.at(time, scored[owner], gap - skip)
+            for place in np.flatnonzero(scored >= 0) if personalised and not max_length else ():
+                given = [
+                    gap[owner == other].tolist() for other in batch.references[pack, place] if other >= 0
+                ]
+                assert given == referred_gaps(data, scored[place])
+
+    own = data.sequences.event_index(index)
+    owners = np.repeat(index, data.sequences.lengths(index))
+    wanted = zip(
+        owners, data.sequences.gaps[own].astype(np.float32), columns[data.sequences.marks[own]], strict=True
+    )
+    assert sorted(events) == sorted(wanted)
+    np.testing.assert_allclose(time, 10.0 * (data.split == 0), rtol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_padded_batches_hold_every_sequence_once_in_few_shapes(seed):
+    data = random_data(np.random.default_rng(seed), "earlier")
+    index, columns = np.arange(len(data.sequences)), data.vocabulary.columns(data.sequences.labels)
+    seen, shapes = [], set()
+    for chosen, examples in example_batches(data.sequences, columns, index, references_of(data, index), 16):
+        own, others = examples.slots, examples.reference_slots
+        shapes.add((own.gap.shape, others.gap.shape, examples.references.shape))
+        seen += chosen.tolist()
+        for row, sequence in enumerate(chosen):
+            assert own.gap[row, own.sequence[row] >= 0].tolist() == gaps_of(data, sequence)
+            given = [
+                others.gap[row, others.sequence[row] == n].tolist()
+                for n in examples.references[row]
+                if n >= 0
+            ]
+            assert given == referred_gaps(data, sequence)
+    assert sorted(seen) == index.tolist()
+    assert len(shapes) <= 4
