@@ -1,6 +1,7 @@
 """Writing a file so that a crash leaves either the old one or the new one."""
 
 import contextlib
+import errno
 import json
 import os
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 HISTORY = "history.jsonl"
+SCRATCH = ".partial-"
 
 
 def user_cache() -> Path:
@@ -17,14 +19,20 @@ def user_cache() -> Path:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch path that takes the place of `path` if the block succeeds."""
-    scratch = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    scratch = path.with_name(f"{SCRATCH}{os.getpid()}-{path.name}")
     try:
         yield scratch
         with scratch.open("r+b") as written:
             os.fsync(written.fileno())
         scratch.replace(path)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        remedy = "free some space" if error.errno == errno.ENOSPC else "check its folder"
+        raise OSError(f"{path} could not be written ({os.strerror(error.errno)}): {remedy}.") from error
     finally:
-        scratch.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            scratch.unlink()
 
 
 def write_text(path: Path, text: str) -> None:

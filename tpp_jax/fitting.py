@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from tpp_jax import run_folder
 from tpp_jax.config import Config, EvalConfig, ModelConfig, TrainConfig
 from tpp_jax.data.events import EventData
 from tpp_jax.data.survey import Survey
-from tpp_jax.devices import default_shards, is_first_host, on_any_host
+from tpp_jax.devices import Devices, default_shards, is_first_host, on_any_host
 from tpp_jax.errors import InputError
 from tpp_jax.evaluation.baselines import CountBaseline
 from tpp_jax.models.model import Model, Params
@@ -36,44 +37,39 @@ def fit(
     """
     if not isinstance(data, EventData):
         raise InputError("`fit` takes prepared data: pass the result of tpp_jax.load_events.")
-    config = _resolve(data, config or Config(), {"model": model, "train": train, "eval": eval})
-    for split in ("validation", "test"):
-        index = data.indices(split)
-        if not (data.sequences.lengths(index) > data.sequences.given[index]).any():
-            raise InputError(
-                f"The {split} split has no events to score: raise data.{split}_share, or add data."
-            )
-    if out is None:
-        return _train(data, *_untrained(data, config), None)
+    sections: dict[str, Any] = dict(vars(config or Config()))
+    for name, given in {"model": model, "train": train, "eval": eval}.items():
+        sections[name] = vars(sections[name]) | given if isinstance(given, dict) else given or sections[name]
+    return train_or_reopen(data, Config.from_dict(sections), None if out is None else Path(out))
 
-    folder = Path(out)
+
+def train_or_reopen(data: EventData, config: Config, folder: Path | None, introduction: str = "") -> Run:
+    """The `introduction` is shown only once every check has passed and there is training to do."""
+    paths: dict[str, Any] = {
+        key: getattr(data.config, key) for key in ("path", "validation_path", "test_path")
+    }
+    config = replace(
+        config, data=replace(data.config, **{k: v and os.path.abspath(v) for k, v in paths.items()})
+    )
+    if folder is None:
+        return _train(data, *_untrained(data, config), None, introduction)
+
     fresh = None if (folder / run_folder.MANIFEST).exists() else _untrained(data, config)
     on_any_host(False)  # every host has looked before the first one writes
     with run_folder.claim(folder) if is_first_host() else contextlib.nullcontext():
         # Another process may have made the run between that look and the lock.
         if fresh is None or (jax.process_count() == 1 and (folder / run_folder.MANIFEST).exists()):
             stored, finished = run_folder.read_manifest(folder)
-            config = replace(
-                config, train=replace(config.train, shards=config.train.shards or stored.config.train.shards)
-            )
+            shards = config.train.shards or stored.config.train.shards
+            config = replace(config, train=replace(config.train, shards=shards))
             run_folder.refuse_other_run(folder, stored, config, data.fingerprint)
             if finished and (folder / run_folder.PARAMS).exists():
-                return replace(load(folder), config=config)
+                run = replace(load(folder), config=config)
+                if config.train.progress and is_first_host():
+                    print(f"The training in {folder} has already finished.", file=sys.stderr)
+                return run
             fresh = Run(**vars(replace(stored, config=config))), Survey.of(data)
-        return _train(data, *fresh, folder)
-
-
-def _resolve(data: EventData, config: Config, overrides: dict[str, Any]) -> Config:
-    paths: dict[str, Any] = {
-        key: getattr(data.config, key) for key in ("path", "validation_path", "test_path")
-    }
-    sections: dict[str, Any] = {
-        "data": replace(data.config, **{k: v and os.path.abspath(v) for k, v in paths.items()})
-    }
-    for name, given in overrides.items():
-        base = getattr(config, name)
-        sections[name] = vars(base) | given if isinstance(given, dict) else given or base
-    return Config.from_dict(sections)
+        return _train(data, *fresh, folder, introduction)
 
 
 def _untrained(data: EventData, config: Config) -> tuple[Run, Survey]:
@@ -86,12 +82,12 @@ def _untrained(data: EventData, config: Config) -> tuple[Run, Survey]:
     slots = np.minimum(data.sequences.lengths(data.indices("train")), config.train.max_length) + 1
     shards = config.train.shards or default_shards(slots.mean() * min(config.train.batch_size, len(slots)))
     config = replace(config, train=replace(config.train, shards=shards))
-    _ = model.shapes  # a model that cannot be built fails here, before anything is written
+    _ = model.shapes, Devices(shards)  # what cannot be built fails here, before anything is written
     run = Run(config, model, {}, data.vocabulary, data.clock, data.fingerprint, origin=data.report.start)
     return run, survey
 
 
-def _train(data: EventData, run: Run, survey: Survey, folder: Path | None) -> Run:
+def _train(data: EventData, run: Run, survey: Survey, folder: Path | None, introduction: str) -> Run:
     from tpp_jax.training.loop import Trainer  # Orbax is slow to import, and only training needs it
 
     written = folder if is_first_host() else None
@@ -102,7 +98,7 @@ def _train(data: EventData, run: Run, survey: Survey, folder: Path | None) -> Ru
 
     if written:
         run_folder.write_manifest(written, run, finished=False)
-    params, history = Trainer(run.model, run.config.train, data, survey, folder, publish).train()
+    params, history = Trainer(run.model, run.config.train, data, survey, folder, publish).train(introduction)
     if written:
         run_folder.write_manifest(written, run, finished=True)
     return replace(run, params=jax.device_put(params), history=history, folder=folder)

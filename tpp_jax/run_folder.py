@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import zipfile
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -15,7 +14,7 @@ from tpp_jax.config import Config
 from tpp_jax.data.clock import Clock
 from tpp_jax.data.vocabulary import Vocabulary
 from tpp_jax.errors import InputError
-from tpp_jax.files import HISTORY, replacing, write_json
+from tpp_jax.files import HISTORY, SCRATCH, replacing, write_json
 from tpp_jax.models.model import Model, Params
 from tpp_jax.models.scales import Scales
 from tpp_jax.trained import Trained
@@ -54,9 +53,7 @@ def write_params(folder: Path, params: Params) -> None:
 def _reading(path: Path) -> Iterator[Path]:
     try:
         yield path
-    except InputError:
-        raise
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, EOFError, zipfile.BadZipFile) as error:
+    except Exception as error:  # a damaged archive can raise nearly anything
         raise InputError(
             f"{path} is damaged ({type(error).__name__}: {str(error)[:100]}). Restore the run from a copy, "
             "or train again into a new folder."
@@ -71,15 +68,15 @@ def read_manifest(folder: Path) -> tuple[Trained, bool]:
         )
     with _reading(folder / MANIFEST) as path:
         manifest = json.loads(path.read_text(encoding="utf-8"))
-        if manifest["format"] > FORMAT:
-            raise InputError(
-                f"{folder} has format {manifest['format']}, newer than {FORMAT}: upgrade tpp-jax."
-            )
+        version = int(manifest["format"])
+    if version > FORMAT:
+        raise InputError(f"{folder} has format {version}, newer than {FORMAT}: upgrade tpp-jax.")
+    with _reading(path):
         config, vocabulary = Config.from_dict(manifest["config"]), Vocabulary(tuple(manifest["marks"]))
         scales: dict[str, Any] = {
             k: tuple(v) if isinstance(v, list) else v for k, v in manifest["scales"].items()
         }
-        model = Model(config.model, len(vocabulary), Scales(**scales), manifest["window"])
+        model = Model(config.model, len(vocabulary), Scales(**scales), float(manifest["window"]))
         clock, origin = Clock(**manifest["clock"]), manifest.get("origin")
         run = Trained(config, model, {}, vocabulary, clock, manifest["fingerprint"], [], folder, origin)
         return run, manifest["finished"]
@@ -89,7 +86,7 @@ def read_params(folder: Path, model: Model) -> Params:
     if not (folder / PARAMS).exists():
         raise InputError(f"{folder} has no {PARAMS}: run its `train` command again, to finish or rebuild it.")
     shapes = model.shapes
-    with _reading(folder / PARAMS) as path, np.load(path) as stored:
+    with _reading(folder / PARAMS) as path, path.open("rb") as file, np.load(file) as stored:
         params = {name: stored[name] for name in shapes}
         if {name: value.shape for name, value in params.items()} != shapes:
             raise ValueError(f"its shapes do not fit {MANIFEST}")
@@ -129,4 +126,7 @@ def claim(folder: Path) -> Iterator[None]:
             f"Another process is training in {folder}: wait for it, or choose another --out."
         ) from None
     with lock:
+        for name in (MANIFEST, PARAMS, HISTORY):
+            for left_by_a_crash in folder.glob(f"{SCRATCH}*-{name}"):
+                left_by_a_crash.unlink()
         yield

@@ -1,11 +1,13 @@
 """The `tpp-jax` command. Each subcommand loads only what it needs."""
 
 import argparse
+import contextlib
 import io
 import pkgutil
 import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 
 from tpp_jax import __version__
 from tpp_jax.cli.parsing import Parser
@@ -36,10 +38,21 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        command = pkgutil.resolve_name(f"{__name__}.{home}")
-        command(Parser(prog=f"tpp-jax {name}", description=summary), arguments[1:])
+        with _unwinding_on_sigterm():
+            command = pkgutil.resolve_name(f"{__name__}.{home}")
+            command(Parser(prog=f"tpp-jax {name}", description=summary), arguments[1:])
     except (InputError, NumericalError, OSError) as error:
         print(f"tpp-jax {name}: {error}", file=sys.stderr)
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
+
+
+@contextlib.contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """Exit by an exception, as on Ctrl-C, so that half-written files are removed."""
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            stack.callback(signal.signal, signal.SIGTERM, previous)
+        yield

@@ -2,10 +2,13 @@
 
 import os
 
+from tpp_jax.errors import InputError
 from tpp_jax.files import user_cache
 
+LOOPBACK = ("localhost:", "127.", "[::1]:")
 
-def start_jax() -> None:
+
+def start_jax(*, join_hosts: bool = True) -> None:
     """Cache compilations, and join the other hosts if the environment names a coordinator."""
     import jax
     from jax._src.xla_bridge import backends_are_initialized
@@ -15,6 +18,25 @@ def start_jax() -> None:
     if jax.config.jax_compilation_cache_dir is None:
         jax.config.update("jax_compilation_cache_dir", str(user_cache() / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    if "JAX_COORDINATOR_ADDRESS" in os.environ or "TPP_JAX_DISTRIBUTED" in os.environ:
+    if join_hosts and ("JAX_COORDINATOR_ADDRESS" in os.environ or "TPP_JAX_DISTRIBUTED" in os.environ):
+        _join_hosts()
+
+
+def _join_hosts() -> None:
+    """What the environment leaves out, JAX finds from Slurm, Open MPI or a TPU pod."""
+    import jax
+
+    address = os.environ.get("JAX_COORDINATOR_ADDRESS", "")
+    try:
         count, rank = (os.environ.get(name) for name in ("JAX_NUM_PROCESSES", "JAX_PROCESS_ID"))
-        jax.distributed.initialize(num_processes=count and int(count), process_id=rank and int(rank))  # type: ignore[arg-type]
+        jax.distributed.initialize(
+            num_processes=int(count) if count else None,
+            process_id=int(rank) if rank else None,
+            # JAX would listen on every interface, even for a job within one machine.
+            coordinator_bind_address=address if address.startswith(LOOPBACK) else None,
+        )
+    except ValueError as error:
+        raise InputError(
+            f"This host cannot join the others ({str(error).rstrip('.')}): set JAX_COORDINATOR_ADDRESS, "
+            "JAX_NUM_PROCESSES and JAX_PROCESS_ID."
+        ) from error

@@ -22,7 +22,7 @@ from tpp_jax.tables.present import Outlook, Present, in_blocks, joined, quiet
 from tpp_jax.trained import Trained
 
 BLOCK_EVENTS = 2**19  # about this many sampled events are held at once
-GROUP = 32  # the most paths that share one encoding of their user's real windows
+GROUP = 20  # the most paths that share one encoding of their user's real windows
 GROUPS_AT_ONCE = 64
 
 

@@ -25,7 +25,7 @@ from tpp_jax.training.reporting import Reporter
 from tpp_jax.training.step import Stepper, empty_tally
 from tpp_jax.training.validation import Validator, per_event
 
-MAX_SKIPPED_IN_A_ROW = 20
+FEWEST_SKIPPED, MOST_SKIPPED = 4, 20  # an epoch of skipped steps in a row, within these, stops a run
 STEPS_BETWEEN_AGREEMENTS = 100  # hosts wait for each other to agree, so they do so seldom
 
 
@@ -65,13 +65,16 @@ class Trainer:
         self.saved_at = time.monotonic()
         self.signals: list[int] = []
 
-    def train(self) -> tuple[Params, list[dict[str, Any]]]:
+    def train(self, introduction: str = "") -> tuple[Params, list[dict[str, Any]]]:
         """The parameters of the best epoch, and the record of every epoch."""
         position, config = self.position, self.config
+        if introduction:
+            self.reporter.say(introduction)
         if position.history or position.steps:
             self.reporter.say(f"Resuming after {len(position.history)} epochs and {position.steps} steps.")
         with contextlib.ExitStack() as stack:
             stack.callback(self.reporter.close)
+            self.reporter.begin(position.history)
             if self.checkpoints:
                 stack.callback(self.checkpoints.close)
                 stack.enter_context(_deferring_signals(self.signals))
@@ -146,10 +149,11 @@ class Trainer:
 
     def _stop_if_diverged(self) -> None:
         tally = self.state.tally
-        if int(tally.longest_streak) >= MAX_SKIPPED_IN_A_ROW:
+        if int(tally.longest_streak) >= np.clip(self.batcher.steps, FEWEST_SKIPPED, MOST_SKIPPED):
             self._save()
+            kept = " The best epoch so far is kept." if self.position.best_epoch else ""
             raise NumericalError(
-                f"{int(tally.longest_streak)} steps in a row were not finite. The best epoch so far is kept. "
+                f"{int(tally.longest_streak)} steps in a row were not finite.{kept} "
                 "Train into a new folder with a lower train.learning_rate."
             )
 

@@ -19,11 +19,18 @@ class Reporter:
         self.folder = folder if is_first_host() else None
         self.shown = config.progress and is_first_host()
         self.bar = tqdm(total=steps_an_epoch, unit="step", leave=False, disable=None if self.shown else True)
-        self.board = None
-        if config.tensorboard and self.folder:
+        self.wants_board = config.tensorboard
+        self.board: Any = None
+
+    def begin(self, history: list[dict[str, Any]]) -> None:
+        """Start the records from the checkpoint's history, since a killed run's may be ahead or behind."""
+        if self.wants_board and self.folder:
             from tensorboardX import SummaryWriter
 
-            self.board = SummaryWriter(str(self.folder / "tensorboard"))
+            for earlier in self.folder.glob("tensorboard/events.out.tfevents.*"):
+                earlier.unlink()
+            self.board = SummaryWriter(str(self.folder / "tensorboard"), flush_secs=10)
+        self._record(history, history)
 
     def say(self, text: str) -> None:
         if self.shown:
@@ -41,12 +48,15 @@ class Reporter:
         self.say(
             f"epoch {last['epoch']:3}  train {train}  validation {validation}  {last['seconds']:.1f} s{notes}"
         )
+        self._record(history, [last])
+
+    def _record(self, history: list[dict[str, Any]], new: list[dict[str, Any]]) -> None:
         if self.folder:
             write_text(self.folder / HISTORY, "".join(json.dumps(record) + "\n" for record in history))
-        if self.board:
-            for name, value in last.items():
+        for record in new if self.board else ():
+            for name, value in record.items():
                 if name != "epoch" and value is not None:
-                    self.board.add_scalar(name, value, last["epoch"])
+                    self.board.add_scalar(name, value, record["epoch"])
 
     def close(self) -> None:
         self.bar.close()
