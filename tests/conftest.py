@@ -16,7 +16,6 @@ OLDER_EMITTERS = "--xla_cpu_use_fusion_emitters=false"
 # Modules that check a user's input are left out, so that their own errors are the ones raised.
 SHAPE_CHECKED = [
     "tpp_jax.data.examples",
-    "tpp_jax.data.pieces",
     "tpp_jax.functional",
     "tpp_jax.models",
     "tpp_jax.process",
