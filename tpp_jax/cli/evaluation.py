@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import fields, replace
+from glob import glob
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -132,8 +133,6 @@ def _data_of(run: Trained, given: dict[str, str], split: str) -> EventData:
 
 
 def _is_gone(path: str | None) -> bool:
-    from glob import glob
-
     return path is not None and not Path(path).exists() and not glob(path, recursive=True)
 
 

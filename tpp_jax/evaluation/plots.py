@@ -4,11 +4,12 @@ import contextlib
 import os
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import matplotlib
 import numpy as np
+from jaxtyping import Int
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -87,7 +88,9 @@ def identification(results: Results) -> Figure:
     names = [row[0][0] for row in rows]
     for row, look in zip(rows, _looks(names), strict=True):
         values, errors = ([figures[key] for _, figures in row] for key in ("error_rate", "error_rate_se"))
-        axes.errorbar(range(len(parts)), _floats(values), _floats(errors), marker="o", ms=4, **look)
+        # The whole sequences are no step beyond the longest beginnings, so the line breaks before them.
+        points = (np.insert(_floats(column), -1, np.nan) for column in (range(len(parts)), values, errors))
+        axes.errorbar(*points, marker="o", ms=4, **look)
     axes.set_xticks(range(len(parts)), [part.removeprefix("first_") for part in parts])
     axes.set(title="Share likelier under another user's references", xlabel="events seen", ylim=(0, None))
     return _with_legend(figure, names, _looks(names))
@@ -119,21 +122,21 @@ def fit(results: Results) -> Figure:
 
 def intensities(showcases: list[Showcase], labels: list[str], unit: str) -> Figure:
     figure, panels = _column(showcases, unit)
-    colours = _mark_colours(showcases)
     for axes, shown in zip(panels, showcases, strict=True):
+        colours = _colour_marks(axes, shown.events.marks, labels)
         axes.plot(shown.times, np.maximum(shown.intensity, 1e-30), color="#333333", lw=0.9)
         axes.set(yscale="log", ylabel="total intensity")
         axes.yaxis.set_major_formatter("{x:g}")  # the default writes mathtext
         axes.yaxis.set_minor_formatter("{x:g}" if np.ptp(np.log10(axes.get_ylim())) < 1 else NullFormatter())
         tints = [colours.get(mark, GREY) for mark in shown.events.marks]
         axes.vlines(shown.events.times, 0, 1, tints, lw=1.2, transform=axes.get_xaxis_transform(), zorder=0)
-    return _with_mark_legend(figure, colours, labels)
+    return figure
 
 
 def futures(showcases: list[Showcase], labels: list[str], unit: str) -> Figure:
     figure, panels = _column(showcases, unit)
-    colours = _mark_colours(showcases)
     for axes, shown in zip(panels, showcases, strict=True):
+        colours = _colour_marks(axes, shown.events.marks, labels)
         rows = [shown.events, *shown.futures]
         axes.axvspan(0, shown.cut, color="#f0f0f0", lw=0, zorder=0)
         for height, (times, marks, _) in enumerate(rows):
@@ -146,21 +149,21 @@ def futures(showcases: list[Showcase], labels: list[str], unit: str) -> Figure:
         axes.set_ylim(len(rows) - 0.4, -0.6)
         axes.tick_params(left=False)
         axes.spines.left.set_visible(False)
-    return _with_mark_legend(figure, colours, labels)
+    return figure
 
 
 def users(found: UserMap, labels: list[str]) -> Figure:
     figure, [axes] = _row(1, height=5.5)
     figure.set_figwidth(0.8 * WIDTH)
-    colours = _commonest(found.favourite.tolist())
+    colours = _colour_marks(axes, found.favourite, labels)
     tints = [colours.get(mark, GREY) for mark in found.favourite]
     sizes = 8 + 70 * np.sqrt(found.events / found.events.max())
     axes.scatter(found.places[:, 0], found.places[:, 1], sizes, tints, alpha=0.75, lw=0)
     axes.set(xlabel="first principal component", ylabel="second principal component")
-    return _with_mark_legend(figure, colours, labels)
+    return figure
 
 
-def _floats(values: list[float | None]) -> np.ndarray:
+def _floats(values: Sequence[float | None]) -> np.ndarray:
     return np.array(values, float)
 
 
@@ -176,7 +179,7 @@ def _row(count: int, height: float = 3.3, sharey: bool = False) -> tuple[Figure,
 
 
 def _column(showcases: list[Showcase], unit: str) -> tuple[Figure, list[Axes]]:
-    figure = Figure((WIDTH, 0.7 + 1.8 * len(showcases)))
+    figure = Figure((WIDTH, 0.4 + 2.0 * len(showcases)))
     panels = list(figure.subplots(len(showcases), squeeze=False)[:, 0])
     for axes, shown in zip(panels, showcases, strict=True):
         span = shown.end or 1.0
@@ -208,14 +211,12 @@ def _with_legend(figure: Figure, names: list[str], looks: list[dict[str, Any]]) 
     return figure
 
 
-def _commonest(marks: list[int]) -> dict[int, str]:
-    return {mark: colour for (mark, _), colour in zip(Counter(marks).most_common(), COLOURS, strict=False)}
-
-
-def _mark_colours(showcases: list[Showcase]) -> dict[int, str]:
-    return _commonest([mark for shown in showcases for mark in shown.events.marks.tolist()])
-
-
-def _with_mark_legend(figure: Figure, colours: dict[int, str], labels: list[str]) -> Figure:
-    looks = [{"color": colour, "marker": "o", "ls": ""} for colour in (*colours.values(), GREY)]
-    return _with_legend(figure, [*(labels[mark] for mark in colours), "other marks"], looks)
+def _colour_marks(axes: Axes, marks: Int[np.ndarray, " marks"], labels: list[str]) -> dict[int, str]:
+    """Colours for the commonest marks, with their legend beside the plot."""
+    commonest = Counter(marks.tolist()).most_common()
+    colours = {mark: colour for (mark, _), colour in zip(commonest, COLOURS, strict=False)}
+    handles = [Line2D([], [], color=colour, marker="o", ls="") for colour in (*colours.values(), GREY)]
+    names = [*(_text(labels[mark]) for mark in colours), "others"]
+    spacing: Any = {"labelspacing": 0.2, "handletextpad": 0.1, "borderaxespad": 0.2, "borderpad": 0}
+    axes.legend(handles, names, loc="upper left", bbox_to_anchor=(1, 1), fontsize=8.5, **spacing)
+    return colours

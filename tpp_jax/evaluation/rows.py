@@ -30,7 +30,12 @@ def _compiled(
     @full_precision
     def on_device(params: Params, columns: tuple) -> Any:
         on_row = functools.partial(function, model, model.bind(params).decoder, **dict(options))
-        return jax.lax.map(lambda row: on_row(*row), columns, batch_size=together)
+        # The `batch_size` of `lax.map` fails on an empty z.
+        parts = jax.tree.map(
+            lambda leaf: leaf.reshape(len(leaf) // together, together, *leaf.shape[1:]), columns
+        )
+        results = jax.lax.map(lambda part: jax.vmap(on_row)(*part), parts)
+        return jax.tree.map(lambda leaf: leaf.reshape(len(leaf) * together, *leaf.shape[2:]), results)
 
     shared, split = PartitionSpec(), PartitionSpec("rows")
     return jax.jit(

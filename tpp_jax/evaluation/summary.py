@@ -130,11 +130,18 @@ def _sampling(results: Results, first: Figures, unit: str) -> list[Table]:
     titles = {
         "jaccard": "Jaccard distance of sampled marks",
         "wasserstein": f"Wasserstein distance in {unit}",
+        "empty_share": "Share of samples that are empty",
     }
     return [
         _table(
             f"{title}: {size}",
-            *((sources(results, "sampling", share), Column(f"{share[4:]}% seen", key)) for share in shares),
+            *(
+                (
+                    sources(results, "sampling", share),
+                    Column(f"{share[4:]}% seen", key, -(key != "empty_share")),
+                )
+                for share in shares
+            ),
         )
         for key, title in titles.items()
     ]
