@@ -20,7 +20,7 @@ from tpp_jax.trained import Trained
 
 DRAWS, MOST_DRAWS = 16, 256  # values of z from which each path takes one; small batches afford more
 DRAWN_SLOTS = 2**14
-BUFFER = 32
+BUFFER, SHORT_BUFFER = 32, 4  # while many paths wait, a short buffer frees finished lanes sooner
 LANES = 128  # paths that advance together
 LONG_PATH = 1024
 MAX_EVENTS = 100_000
@@ -132,7 +132,7 @@ class _Paths:
             return _Lanes(paths, np.zeros(len(paths)), 0 * paths, take(states, (row[paths], draw[paths])))
 
         width = min(LANES if len(row) > 64 else 64, max(8, STATE_ELEMENTS // self.run.model.num_marks))
-        buffer = min(BUFFER, self.stop_after or BUFFER)
+        buffer = min(SHORT_BUFFER if len(row) > 4 * width else BUFFER, self.stop_after or BUFFER)
         waiting, lanes, scouted = np.arange(len(row)), begin(np.arange(0)), False
         while len(waiting) or len(lanes.path):
             new, waiting = np.split(waiting, [width - len(lanes.path)])
