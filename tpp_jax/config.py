@@ -61,6 +61,7 @@ class TrainConfig:
     Args:
         epochs: The most passes over the training split.
         patience: Stop after this many epochs without a better validation score.
+        tolerance: Gains below this many nats an event in 1,000 steps do not renew the patience.
         seed: Seeds the parameters, the batches and the random integrals.
         batch_size: Sequences in a step, on average.
         learning_rate: Adam's rate after the warm-up.
@@ -86,6 +87,7 @@ class TrainConfig:
 
     epochs: int = 100
     patience: int = 5
+    tolerance: float = 0.004
     seed: int = 0
     batch_size: int = 64
     learning_rate: float = 3e-3
@@ -109,7 +111,9 @@ class TrainConfig:
     progress: bool = True
 
     def __post_init__(self) -> None:
-        may_be_zero = "seed warmup_steps weight_decay averaging beta reference_dropout checkpoint_seconds"
+        may_be_zero = (
+            "tolerance seed warmup_steps weight_decay averaging beta reference_dropout checkpoint_seconds"
+        )
         _check(self, "train", at_least={"max_length": 16, **dict.fromkeys(may_be_zero.split(), 0)})
         if (self.reference_dropout or 0) > 1:
             raise InputError("train.reference_dropout is a share: give a number from 0 to 1.")

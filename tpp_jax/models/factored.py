@@ -19,7 +19,7 @@ from tpp_jax.models import copying
 from tpp_jax.models.decoder import Blueprint, Decoder, FromLatent, References, mark_embedding
 from tpp_jax.models.embeddings import time_embedding
 from tpp_jax.models.recurrence import CELLS, Vector
-from tpp_jax.process.base import Mark, Scalar
+from tpp_jax.process.base import Mark, Scalar, take
 from tpp_jax.slots import Slots
 
 TIME_BUMPS = np.linspace(-1, 1, 10)  # where the marks' smooth view of the log gap is centred
@@ -34,6 +34,7 @@ class FactoredState(NamedTuple):
     mass: Float[Array, "... fades"]
     recalled: Float[Array, "... reference_fades marks"]
     recalled_mass: Float[Array, "... reference_fades"]
+    observed: Float[Array, "..."]  # the time that the references and the sequence so far cover
 
 
 class FactoredDecoder(Decoder):
@@ -47,7 +48,7 @@ class FactoredDecoder(Decoder):
         self.time = time_embedding(blueprint, rngs, default="soft_one_hot")
         self.cell = CELLS[config.cell](self.time.size + known, size, rngs)
         self.start = FromLatent(blueprint, self.cell.memory_size, rngs)
-        self.time_hidden = nnx.Linear(size + known, size, rngs=rngs)
+        self.time_hidden = nnx.Linear(size + known + 2, size, rngs=rngs)
         self.mark_hidden = nnx.Linear(size + known, size, rngs=rngs)
         self.mark_time = nnx.Linear(len(TIME_BUMPS), size, use_bias=False, rngs=rngs)
         self.logits = nnx.Linear(size, self.num_marks, kernel_init=zeros, rngs=rngs)
@@ -62,7 +63,14 @@ class FactoredDecoder(Decoder):
 
     def summary(self, state: FactoredState) -> Float[Array, " size"]:
         """The features from which a subclass computes λ(s)."""
-        return jax.nn.gelu(self.time_hidden(self._features(state)))
+        counted = jnp.stack([self.pace(state), jnp.log1p(state.observed / self.scales.mean) / 2])
+        return jax.nn.gelu(self.time_hidden(jnp.append(self._features(state), counted)))
+
+    def pace(self, state: FactoredState) -> Scalar:
+        """The log of the user's Gamma-Poisson rate, relative to everyone's."""
+        return jnp.log1p(state.mass[0] + state.recalled_mass[0]) - jnp.log1p(
+            state.observed / self.scales.mean
+        )
 
     def _features(self, state: FactoredState) -> Vector:
         mass = jnp.log1p(jnp.concatenate([state.mass, state.recalled_mass]))
@@ -78,11 +86,15 @@ class FactoredDecoder(Decoder):
     def initial_state(self, z: Float[Array, " latent"]) -> FactoredState:
         counts = jnp.zeros((len(copying.SEQUENCE_FADES), self.num_marks))
         recalled = jnp.zeros((len(copying.REFERENCE_FADES), self.num_marks))
-        return FactoredState(jnp.tanh(self.start(z)), z, counts, counts[:, 0], recalled, recalled[:, 0])
+        memory = jnp.tanh(self.start(z))
+        return FactoredState(memory, z, counts, counts[:, 0], recalled, recalled[:, 0], jnp.zeros(()))
 
     def recall(self, states: FactoredState, references: References) -> FactoredState:
         recalled, mass = copying.count_references(references, self.num_marks)
-        return states._replace(recalled=recalled, recalled_mass=mass)
+        slots, chosen, total = references
+        lengths = jax.ops.segment_sum(slots.gap.ravel(), slots.sequence.ravel(), total)
+        observed = jnp.where(chosen >= 0, lengths[chosen], 0).sum(1)
+        return states._replace(recalled=recalled, recalled_mass=mass, observed=observed)
 
     def update(self, state: FactoredState, gap: Scalar, mark: Mark) -> FactoredState:
         inputs = self._inputs(gap, mark, state.z, state.counts[:, mark], state.recalled[:, mark])
@@ -90,6 +102,7 @@ class FactoredDecoder(Decoder):
             memory=self.cell.step(state.memory, inputs),
             counts=copying.add_mark(state.counts, mark),
             mass=state.mass * copying.SEQUENCE_FADES + 1,
+            observed=state.observed + gap,
         )
 
     def scan(
@@ -97,17 +110,22 @@ class FactoredDecoder(Decoder):
     ) -> tuple[FactoredState, FactoredState]:
         owner = slots.sequence
         counts, own, mass = copying.scan_counts(carry.counts, slots)
-        z, recalled, recalled_mass = (
-            initial.z[owner],
-            initial.recalled[owner, :, slots.mark],
-            initial.recalled_mass[owner],
-        )
+        z, recalled = initial.z[owner], initial.recalled[owner, :, slots.mark]
         inputs = self._inputs(slots.gap, slots.mark, z, own, recalled)
-        last, memory = self.cell.scan(carry.memory, initial.memory[owner], slots.first, inputs)
-        carry = FactoredState(
-            last, z[-1], counts, counts.sum(-1), initial.recalled[owner[-1]], recalled_mass[-1]
+        last_memory, memory = self.cell.scan(carry.memory, initial.memory[owner], slots.first, inputs)
+
+        def add_gap(observed: Array, slot: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+            first, fresh, gap = slot
+            observed = jnp.where(first, fresh, observed)
+            return observed + gap, observed
+
+        steps = slots.first, initial.observed[owner], slots.gap
+        last_observed, observed = jax.lax.scan(add_gap, carry.observed, steps)
+        last = take(initial, owner[-1])._replace(
+            memory=last_memory, counts=counts, mass=counts.sum(-1), observed=last_observed
         )
-        return carry, FactoredState(memory, z, own[..., None], mass, recalled[..., None], recalled_mass)
+        own, recalled = own[..., None], recalled[..., None]
+        return last, FactoredState(memory, z, own, mass, recalled, initial.recalled_mass[owner], observed)
 
     def _log_marks(self, state: FactoredState, elapsed: Scalar, mark: Mark | None) -> Float[Array, "..."]:
         """log p(k | s) for one mark, or for all."""
@@ -118,18 +136,16 @@ class FactoredDecoder(Decoder):
         if mark is None:
             log_fresh = jax.nn.log_softmax(logits)
         else:
-            log_fresh = jnp.where(jnp.arange(self.num_marks) == mark, logits, 0).sum() - jax.nn.logsumexp(
-                logits
-            )
+            own = jnp.where(jnp.arange(self.num_marks) == mark, logits, 0).sum()
+            log_fresh = own - jax.nn.logsumexp(logits)
             counts = counts[:, 0 if counts.shape[1] == 1 else mark]
         if not self.copies:
             return log_fresh
         gates = jnp.exp(jnp.minimum(self.gates(hidden), 30))
         copied = gates @ counts
         log_copied = jnp.where(copied > 1e-30, jnp.log(jnp.maximum(copied, 1e-30)), -1e30)
-        return jnp.logaddexp(log_fresh, log_copied) - jnp.log1p(
-            gates @ jnp.append(state.mass, state.recalled_mass)
-        )
+        mass = gates @ jnp.append(state.mass, state.recalled_mass)
+        return jnp.logaddexp(log_fresh, log_copied) - jnp.log1p(mass)
 
     def log_intensities(self, state: FactoredState, elapsed: Scalar) -> Float[Array, " marks"]:
         return self.log_rate(state, elapsed) + self._log_marks(state, elapsed, None)

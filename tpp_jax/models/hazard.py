@@ -24,12 +24,14 @@ class Hazard(FactoredDecoder):
         self.baseline = nnx.Param(
             jnp.log(jnp.array(scales.knot_rates or [1 / scales.mean] * len(self.knots)))
         )
+        self.pace_weight = nnx.Param(jnp.full(COARSE_SHAPES, 0.7))
         outputs = COARSE_SHAPES + len(self.knots)
         self.shape = nnx.Linear(config.hidden_size, outputs, kernel_init=nnx.initializers.zeros, rngs=rngs)
 
     def _rates(self, state: FactoredState) -> Float[Array, " knots"]:
         # Broad shapes learn quickly from little data; single knots add detail as the data allow.
         coarse, fine = jnp.split(self.shape(self.summary(state)), [COARSE_SHAPES])
+        coarse += self.pace_weight[...] * self.pace(state)
         place = np.linspace(0, COARSE_SHAPES - 1, len(self.knots))
         tents = np.maximum(1 - np.abs(place - np.arange(COARSE_SHAPES)[:, None]), 0)
         log_rates = self.baseline[...] + coarse @ tents + 0.5 * fine

@@ -70,6 +70,8 @@ class Trainer:
         position, config = self.position, self.config
         if introduction:
             self.reporter.say(introduction)
+        if (count := self.devices.mesh.size) > 1 or jax.default_backend() != "cpu":
+            self.reporter.say(f"Training on {count} {jax.default_backend()} device{'s' * (count > 1)}.")
         if position.history or position.steps:
             self.reporter.say(f"Resuming after {len(position.history)} epochs and {position.steps} steps.")
         with contextlib.ExitStack() as stack:
@@ -78,14 +80,24 @@ class Trainer:
             if self.checkpoints:
                 stack.callback(self.checkpoints.close)
                 stack.enter_context(_deferring_signals(self.signals))
-            while len(position.history) < min(config.epochs, position.best_epoch + config.patience):
-                self._epoch()
-            self._save()
+            while len(position.history) < config.epochs and self._improving():
+                self.run_epoch()
+            self.save()
         if not position.best_epoch:
             raise NumericalError("The validation score was never finite: lower train.learning_rate.")
         return self.stepper.unflatten(self.best), position.history
 
-    def _batches(self, epoch: int) -> Iterator[Batch]:
+    def _improving(self) -> bool:
+        """Whether the last `patience` epochs beat the earlier ones by more than the tolerance."""
+        history, patience = self.position.history, self.config.patience
+        scores = np.array([record["validation_ll_per_event"] for record in history], float)
+        scores = np.nan_to_num(scores, nan=-np.inf)
+        # The cap keeps a large log, with its many steps, from stopping while it still gains.
+        steps = min(sum(record["steps"] for record in history[-patience:]), 5000)
+        to_beat = scores[:-patience].max(initial=-np.inf) + self.config.tolerance * steps / 1000
+        return len(history) < patience or scores[-patience:].max() > to_beat
+
+    def batches(self, epoch: int) -> Iterator[Batch]:
         """The rest of an epoch. It depends on the seed and the epoch alone, so that a run can resume."""
         rng = np.random.default_rng([self.config.seed, epoch])
         columns = self.survey.hide_rare_marks(rng)
@@ -96,11 +108,11 @@ class Trainer:
                 batch.slots.mark.flat[np.argmax(batch.slots.scored)] = self.data.vocabulary.reserved
             yield self.devices.distribute(batch)
 
-    def _epoch(self) -> None:
+    def run_epoch(self) -> None:
         position, began = self.position, time.monotonic()
         epoch = len(position.history) + 1
         self.reporter.begin_epoch(epoch, position.steps)
-        for batch in self._batches(epoch):
+        for batch in self.batches(epoch):
             self.state = self.stepper.advance(self.state, batch)
             position.steps += 1
             self.reporter.bar.update()
@@ -132,7 +144,7 @@ class Trainer:
         position.steps = 0
         self.state = self.state._replace(tally=self.devices.replicate(empty_tally()))
         if epoch == 1:
-            self._save()
+            self.save()
         self.reporter.end_epoch(position.history, improved)
         self._attend()
 
@@ -142,7 +154,7 @@ class Trainer:
         due, stopping = on_any_host(overdue, bool(self.signals))
         if due or stopping:
             self._stop_if_diverged()
-            self._save()
+            self.save()
         if stopping:
             self.reporter.say("Saved. Run the same command to go on.")
             raise KeyboardInterrupt if signal.SIGINT in self.signals else SystemExit(128 + signal.SIGTERM)
@@ -150,14 +162,14 @@ class Trainer:
     def _stop_if_diverged(self) -> None:
         tally = self.state.tally
         if int(tally.longest_streak) >= np.clip(self.batcher.steps, FEWEST_SKIPPED, MOST_SKIPPED):
-            self._save()
+            self.save()
             kept = " The best epoch so far is kept." if self.position.best_epoch else ""
             raise NumericalError(
                 f"{int(tally.longest_streak)} steps in a row were not finite.{kept} "
                 "Train into a new folder with a lower train.learning_rate."
             )
 
-    def _save(self) -> None:
+    def save(self) -> None:
         if self.checkpoints:
             self.checkpoints.save(self.state, self.best, self.position)
         if self.position.best_epoch:

@@ -82,6 +82,8 @@ class Stepper:
             out_shardings=devices.replicated,
             donate_argnums=0,
         )
+        # Each pack's seed is an argument, so that runs with other seeds share a compilation.
+        self._seeds = np.random.SeedSequence(config.seed).generate_state(devices.shards)
         self._on_core = jax.jit(self._gradient)
         self._apply_parts = jax.jit(
             lambda state, parts: self._apply(state, *jax.tree.map(lambda *terms: sum(terms), *parts)),
@@ -108,23 +110,23 @@ class Stepper:
 
     def advance(self, state: TrainState, batch: Batch) -> TrainState:
         """The state after a step. Accelerators only queue the work, so the host runs ahead of them."""
-        if self.devices.shards > 1 and on_one_cpu():
+        if on_one_cpu():
             shared = state.params, state.step
-            calls = ((shared, (take(batch, n), np.int32(n))) for n in range(self.devices.shards))
+            calls = ((shared, take((batch, self._seeds), n)) for n in range(self.devices.shards))
             return self._apply_parts(state, list(map_on_cores(self._on_core, calls)))
         [state] = map_on_cores(self.on_devices, [(state, batch)])
         return state
 
     def _advance(self, state: TrainState, batch: Batch) -> TrainState:
         chex.assert_tree_shape_prefix(batch, (self.devices.shards,))
-        packs = batch, jnp.arange(self.devices.shards)
+        packs = batch, jnp.asarray(self._seeds)
         return self._apply(
             state, *self.devices.sum_over_packs(self._gradient)((state.params, state.step), packs)
         )
 
     def _gradient(self, shared: tuple[Flat, Array], pack: tuple[Batch, Array]) -> tuple[Flat, Totals]:
-        (flat, step), (batch, number), config = shared, pack, self.config
-        key = jax.random.fold_in(jax.random.key(config.seed), step * self.devices.shards + number)
+        (flat, step), (batch, seed), config = shared, pack, self.config
+        key = jax.random.fold_in(jax.random.key(seed), step)
 
         def loss(flat: Flat) -> tuple[Scalar, Totals]:
             sums = totals(self.model, config, self.unflatten(flat), batch, key)
