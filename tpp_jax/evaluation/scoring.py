@@ -78,6 +78,7 @@ def _on_steps(
     index: Index,
     config: EvalConfig,
     most_slots: int | None = None,
+    newest: int | None = None,
 ) -> Iterator[tuple[np.ndarray, Slots, list[np.ndarray]]]:
     """For each step, the sequence that owns each of its scored slots, those slots, and their results."""
     devices, compiled = Devices(), _compiled(function, run.model, config)
@@ -92,6 +93,8 @@ def _on_steps(
         if sampled is not None and number not in sampled:
             continue
         batch, owners = batcher.write(step, columns)
+        if newest is not None:
+            batch.references[..., : max(batcher.width - newest, 0)] = -1
         packs = batch, number * devices.shards + np.arange(devices.shards, dtype=np.int32)
         results = compiled(params, devices.distribute(jax.tree.map(lambda leaf: leaf[devices.share], packs)))
 
@@ -104,13 +107,20 @@ def _on_steps(
 
 
 def model_terms(
-    run: Trained, data: EventData, index: Index, config: EvalConfig, most_slots: int | None = None
+    run: Trained,
+    data: EventData,
+    index: Index,
+    config: EvalConfig,
+    most_slots: int | None = None,
+    newest: int | None = None,
 ) -> Iterator[Terms]:
     """The terms of the sequences at the sorted `index`, a step at a time and in no set order.
 
-    With `most_slots`, only those of a seeded sample of the steps, with about that many slots.
+    With `most_slots`, only those of a seeded sample of the steps, with about that many slots. With
+    `newest`, each sequence reads no more than that many references.
     """
-    for sequence, slots, (own, total, integral) in _on_steps(_scores, run, data, index, config, most_slots):
+    steps = _on_steps(_scores, run, data, index, config, most_slots, newest)
+    for sequence, slots, (own, total, integral) in steps:
         yield _predictive(sequence, slots, own, total, integral, run.model.scales.unit)
 
 
