@@ -95,7 +95,10 @@ def rescaling_p_value(integrals, ends_in_event):
 
 
 def marks_p_value(intensities, marks):
-    """A KS test that each mark's place in its own distribution, smoothed at random, is uniform."""
-    shares, event = intensities / intensities.sum(1, keepdims=True), np.arange(len(marks))
-    smoothing = np.random.default_rng(0).random(len(marks)) * shares[event, marks]
-    return stats.kstest(shares.cumsum(1)[event, marks] - smoothing, "uniform").pvalue
+    """Whether marks 0 and 1, and likely marks, come as often as their intensities say."""
+    shares, p_values = intensities / intensities.sum(1, keepdims=True), []
+    for value in 0 * shares + np.eye(shares.shape[1])[0], 0 * shares + np.eye(shares.shape[1])[1], shares:
+        centred = value - (shares * value).sum(1, keepdims=True)
+        score = centred[np.arange(len(marks)), marks].sum() / np.sqrt((shares * centred**2).sum())
+        p_values.append(2 * stats.norm.sf(abs(score)))
+    return 3 * min(p_values)

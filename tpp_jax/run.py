@@ -2,19 +2,23 @@
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
 from tpp_jax import functional, futures, queries, run_folder
+from tpp_jax.config import Config, ModelConfig
 from tpp_jax.data.examples import to_examples
 from tpp_jax.data.sequences import EventSequence
+from tpp_jax.data.vocabulary import Vocabulary
 from tpp_jax.errors import InputError
 from tpp_jax.intensities import intensities
+from tpp_jax.models.model import Model
 from tpp_jax.process.likelihood import AnyIntegrator
 from tpp_jax.queries import Histories, Prediction
 from tpp_jax.slots import Example
@@ -34,6 +38,16 @@ class Samples(list[EventSequence]):
 
 class Run(Trained):
     """What `fit` and `load` return. Clock times are in days, and other numbers in the file's own unit."""
+
+    @classmethod
+    def untrained(cls, config: ModelConfig, marks: Iterable[Any], seed: int = 0) -> "Run":
+        """A model with fresh parameters for these labels and the reserved mark, for gaps of about 1."""
+        labels = [str(mark) for mark in marks]
+        if not labels or len(set(labels)) < len(labels):
+            raise InputError("`marks` is empty or repeats a label: give each label once.")
+        vocabulary = Vocabulary.of(labels)
+        model = Model(config, len(vocabulary))
+        return cls(Config(model=config), model, model.init(jax.random.key(seed)), vocabulary)
 
     def to_arrays(
         self, sequences: Sequence[EventSequence], references: Sequence[References] | None = None

@@ -3,6 +3,7 @@
 from typing import Any
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 FLOOR = 1e-9  # an error of exactly zero has no place on a log axis
 COSTS = {"microseconds_per_sequence": "Microseconds a sequence", "points_per_sequence": "Points a sequence"}
@@ -32,6 +33,9 @@ def error_against_cost(table: Any, title: str, tolerance: float, best: int | Non
             ring = shown.loc[best, cost], shown.loc[best, "rms_error"]
             axes.plot(*ring, "ko", markersize=14, fillstyle="none", label="cheapest within it")
         axes.set(xscale="log", yscale="log", xlabel=label)
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter(NullFormatter())
         axes.grid(alpha=0.25)
     panels[0].set_ylabel("RMS error, nats a sequence")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False)

@@ -37,6 +37,10 @@ class Survival(NamedTuple):
         panel, position = _locate(self.edges, jnp.log1p(wait / self.scale))
         return -jnp.expm1(-jnp.polyval(self.powers[panel, ::-1], position).clip(min=0))
 
+    def final_prob(self) -> Float[Array, "..."]:
+        """The chance of an event within the horizon."""
+        return -jnp.expm1(-self.powers[..., -1, :].sum(-1).clip(min=0))
+
 
 class NextEvent(NamedTuple):
     """The next event within a horizon. All but `no_event_prob` is conditional on there being one."""
@@ -70,10 +74,8 @@ def _locate(edges: Float[Array, " edges"], point: Scalar) -> tuple[Array, Scalar
 
 
 def _cdf(weights: Float[Array, " draws"], survival: Survival, wait: Scalar) -> Scalar:
-    def event_prob(wait: Scalar) -> Scalar:
-        return (weights * jax.vmap(Survival.event_prob, (0, None))(survival, wait)).sum()
-
-    return jnp.minimum(event_prob(wait) / jnp.maximum(event_prob(jnp.array(jnp.inf)), 1e-37), 1)
+    by_then = (weights * jax.vmap(Survival.event_prob, (0, None))(survival, wait)).sum()
+    return jnp.minimum(by_then / jnp.maximum((weights * survival.final_prob()).sum(), 1e-37), 1)
 
 
 def _quantile(weights: Float[Array, " draws"], survival: Survival, q: Scalar) -> Scalar:
@@ -93,7 +95,7 @@ def _quantile(weights: Float[Array, " draws"], survival: Survival, q: Scalar) ->
 def next_event(process: PointProcess, state: State, elapsed: Scalar, horizon: Scalar) -> NextEvent:
     """The wait to the next event and its mark, by quadrature, given none in the `elapsed` so far."""
     now = process.total_intensity(state, elapsed)
-    scale = jnp.minimum(process.time_scale(state) + elapsed, 0.5 / (now + 1e-30))
+    scale = jax.lax.stop_gradient(jnp.minimum(process.time_scale(state) + elapsed, 0.5 / (now + 1e-30)))
 
     def rates(u: Array) -> Array:
         times = elapsed + scale * jnp.expm1(u)
@@ -157,8 +159,7 @@ def mix(draws: NextEvent, log_weights: Float[Array, " draws"]) -> NextEvent:
     """The mixture of the predictions of several states."""
     weights = jax.nn.softmax(log_weights)
     survival = jax.tree.map(lambda leaf: leaf[:, 0], draws.survival)
-    event_probs = jax.vmap(Survival.event_prob, (0, None))(survival, jnp.array(jnp.inf))
-    given_event = jax.nn.softmax(log_weights + jnp.log(event_probs + 1e-37))
+    given_event = jax.nn.softmax(log_weights + jnp.log(survival.final_prob() + 1e-37))
     return NextEvent(
         mean_time=(given_event * draws.mean_time).sum(),
         mark_probs=(given_event[:, None] * draws.mark_probs).sum(0),

@@ -1,0 +1,187 @@
+"""The paper's models against their formulas, written out in float64 NumPy."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+from scipy.integrate import quad
+from scipy.special import expit
+from zoo import REFERENCES, SIZES, THREE, log_likelihoods, over, perturbed
+
+from tpp_jax import Config, EventSequence, Model, ModelConfig, Run, functional
+from tpp_jax.data.vocabulary import Vocabulary
+from tpp_jax.models.rmtpp import CEILING
+from tpp_jax.models.scales import Scales
+
+
+def softplus(x):
+    return np.logaddexp(0, x)
+
+
+def part(run, prefix):
+    chosen = {name: value for name, value in run.params.items() if name.startswith(prefix)}
+    return {name.removeprefix(prefix): np.asarray(value, np.float64) for name, value in chosen.items()}
+
+
+def events_of(run, seq):
+    gaps = np.diff(seq.times, prepend=0) / run.model.scales.unit
+    return list(zip(gaps, run.vocabulary.columns(seq.marks), strict=True))
+
+
+def embedded(run, gap, mark):
+    """Equation A of the supplement, then the mark's embedding."""
+    size = run.config.model.time_size
+    frequencies = np.exp(-np.arange(size // 2) * np.log(run.model.scales.largest) / size)
+    table = part(run, "decoder.embedding.")["embedding"]
+    return np.r_[np.sin(frequencies * gap), np.cos(frequencies * gap), table[mark]]
+
+
+def plain(cell, hidden, inputs):
+    return np.tanh(inputs @ cell["project.kernel"] + cell["project.bias"] + hidden @ cell["recurrent"])
+
+
+def gru(cell, hidden, inputs):
+    outer = np.split(inputs @ cell["project.kernel"] + cell["project.bias"], 3)
+    inner = np.split(hidden @ cell["recurrent"], 3)
+    reset, keep = expit(outer[0] + inner[0]), expit(outer[1] + inner[1])
+    return keep * hidden + (1 - keep) * np.tanh(outer[2] + reset * inner[2])
+
+
+def lstm(cell, both, inputs):
+    hidden, memory = np.split(both, 2)
+    gates = inputs @ cell["project.kernel"] + cell["project.bias"] + hidden @ cell["recurrent"]
+    admit, keep, output, candidate = np.split(gates, 4)
+    memory = expit(keep) * memory + expit(admit) * np.tanh(candidate)
+    return np.r_[expit(output) * np.tanh(memory), memory]
+
+
+def components(run, references):
+    """The mean and the log scale that the mixture encoder gives each reference."""
+    encoder, found = part(run, "encoder."), []
+    for seq in references:
+        inputs = [embedded(run, *event) for event in events_of(run, seq)]
+        forward = functools.reduce(
+            functools.partial(gru, part(run, "encoder.forward.")), inputs, encoder["starts"][0]
+        )
+        backward = functools.reduce(
+            functools.partial(gru, part(run, "encoder.backward.")), inputs[::-1], encoder["starts"][1]
+        )
+        heads = [
+            np.r_[forward, backward] @ encoder[f"{h}.kernel"] + encoder[f"{h}.bias"]
+            for h in ("mean", "log_scale")
+        ]
+        found.append(heads)
+    return np.array(found).swapaxes(0, 1)
+
+
+def start(run, z):
+    return part(run, "decoder.start.")["bias"] + (
+        z @ part(run, "decoder.start.linear.")["kernel"] if len(z) else 0
+    )
+
+
+def log_likelihood(run, seq, state, update, intensities):
+    unit, total = run.model.scales.unit, 0.0
+    for gap, mark in [*events_of(run, seq), ((seq.end - np.append(0, seq.times)[-1]) / unit, None)]:
+        breaks = gap * np.geomspace(1e-4, 0.9, 12)
+        total -= quad(lambda s, state=state: intensities(state, s).sum(), 0, gap, points=breaks, limit=200)[0]
+        if mark is not None:
+            total += np.log(intensities(state, gap)[mark] / unit)
+            state = update(state, gap, mark)
+    return total
+
+
+def nhp(run, seq, z):
+    p, scales = part(run, "decoder."), run.model.scales
+    base = np.geomspace(1 / scales.largest, 1 / scales.smallest, run.config.model.hidden_size)
+
+    def decayed(state, s):
+        cell, limit, decay, output = state
+        cell = limit + (cell - limit) * np.exp(-decay * s)
+        return cell, output * np.tanh(cell)
+
+    def update(state, gap, mark):
+        cell, hidden = decayed(state, gap)
+        gates = np.r_[p["embedding.embedding"][mark], z] @ p["cell.project.kernel"] + p["cell.project.bias"]
+        i, f, i_limit, f_limit, o, candidate, decay = np.split(gates + hidden @ p["cell.recurrent"], 7)
+        cell = expit(f) * cell + expit(i) * np.tanh(candidate)
+        limit = expit(f_limit) * state[1] + expit(i_limit) * np.tanh(candidate)
+        return cell, limit, base * softplus(decay), expit(o)
+
+    def intensities(state, s):
+        return np.exp(p["head.log_scale"]) * softplus(
+            p["head.weight"] @ decayed(state, s)[1] + p["head.bias"]
+        )
+
+    cell, limit, decay, output = np.split(start(run, z), 4)
+    first = np.tanh(cell), np.tanh(limit), base * softplus(decay), expit(output)
+    return log_likelihood(run, seq, first, update, intensities)
+
+
+def rmtpp(run, seq, z):
+    p, cell = part(run, "decoder."), {"plain": plain, "gru": gru, "lstm": lstm}[run.config.model.cell]
+    slopes, size = np.sinh(p["slope"]) / run.model.scales.mean, run.config.model.hidden_size
+
+    def update(state, gap, mark):
+        return cell(part(run, "decoder.cell."), state, np.r_[embedded(run, gap, mark), z])
+
+    def intensities(state, s):
+        return np.exp(np.minimum(p["weight"] @ state[:size] + slopes * s + p["bias"], CEILING))
+
+    return log_likelihood(run, seq, np.tanh(start(run, z)), update, intensities)
+
+
+def random_run(**settings):
+    config, rng = ModelConfig(**SIZES, **settings), np.random.default_rng(0)
+    model = Model(config, 3, Scales(unit=0.7, smallest=0.01, mean=1.3, largest=20.0))
+    params = {name: np.float32(0.4 * rng.normal(size=shape)) for name, shape in model.shapes.items()}
+    return Run(Config(model=config), model, params, Vocabulary.of("01"))
+
+
+@over("nhp")
+def test_the_mixture_encoder(decoder):
+    run = perturbed(decoder)
+    examples = run.to_arrays([THREE] * 2, [REFERENCES, []])
+    found = jax.device_get(
+        jax.jit(jax.vmap(functools.partial(functional.encode, run.model, run.params)))(examples)
+    )
+    means, log_scales = components(run, REFERENCES)
+    np.testing.assert_allclose(found.means[0, found.present[0]], means, atol=1e-5)
+    np.testing.assert_allclose(found.log_scales[0, found.present[0]], log_scales, atol=1e-5)
+    np.testing.assert_allclose(run.embed(REFERENCES), means.mean(0), atol=1e-5)
+    # With no references, the one component is the prior.
+    assert found.present[1].sum() == 1
+    assert not found.means[1, found.present[1]].any() and not found.log_scales[1, found.present[1]].any()
+
+
+@over("nhp")
+def test_nhp_with_the_mixture_encoder(decoder):
+    run = perturbed(decoder)
+    wanted = nhp(run, THREE, components(run, REFERENCES)[0].mean(0))
+    assert log_likelihoods(run, [THREE]) == pytest.approx(wanted, abs=1e-4)
+
+
+@over("nhp")
+def test_the_likelihood_is_the_log_of_the_mean_over_the_prior(decoder):
+    run = perturbed(decoder)
+    values = np.array([nhp(run, THREE, z) for z in np.random.default_rng(0).normal(size=(100, 3))])
+    [found], error = np.exp(run.log_likelihood([THREE], draws=2000)), np.exp(values).std() / 10
+    assert found == pytest.approx(np.exp(values).mean(), abs=3 * error)
+    assert found > np.exp(values.mean()) + error
+
+
+@pytest.mark.parametrize(("cell", "encoder"), [("lstm", "mixture"), ("plain", "none")])
+def test_rmtpp_with_other_cells(cell, encoder):
+    run = random_run(decoder="rmtpp", cell=cell, encoder=encoder)
+    z = np.zeros(0) if encoder == "none" else components(run, REFERENCES)[0].mean(0)
+    assert log_likelihoods(run, [THREE]) == pytest.approx(rmtpp(run, THREE, z), rel=1e-5)
+
+
+@over("rmtpp")
+@pytest.mark.parametrize("slopes", [(-1, 0.3, 0.1), (0, 1e-7, -1e-7), (-6, -0.02, 0.02), (4, 0, -1)], ids=str)
+def test_rmtpp_with_level_steep_and_capped_slopes(decoder, slopes):
+    run = perturbed(decoder)
+    run = Run(**vars(run) | {"params": run.params | {"decoder.slope": jax.device_put(np.float32(slopes))}})
+    for seq in THREE, EventSequence([], [], 3.0):
+        assert log_likelihoods(run, [seq]) == pytest.approx(rmtpp(run, seq, np.zeros(0)), rel=1e-4)

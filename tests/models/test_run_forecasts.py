@@ -1,0 +1,139 @@
+"""`Run.predict` and `Run.sample`."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+from textbook import SIGNIFICANCE, rescaling_p_value
+from zoo import REFERENCES, THREE, dense_grid, every_decoder, over, perturbed, trained
+
+from tpp_jax import EventSequence, InputError, NumericalError, futures
+from tpp_jax.queries import Histories
+
+NOTHING, ONE = EventSequence([], [], 0.0), EventSequence([0.5], ["1"], 0.5)
+
+
+def dense_next_event(run, seq, horizon):
+    """Cell edges in time since the sequence's end, and each mark's chance of coming first in each cell."""
+    middles, edges = dense_grid(0, horizon, 8000)
+    steps = run.intensity(seq, seq.end + middles, REFERENCES) * np.diff(edges)[:, None]
+    total = steps.sum(1, keepdims=True)
+    return edges, steps / total * -np.expm1(-total) * np.exp(total - np.cumsum(total, 0))
+
+
+@every_decoder
+@pytest.mark.parametrize("horizon", [0.5, 10.0, 1000.0])
+def test_the_next_event_is_within_a_thousandth_of_a_dense_integral(decoder, horizon):
+    run, sequences = perturbed(decoder), [NOTHING, ONE, THREE]
+    found = run.predict(sequences, [REFERENCES] * 3, horizon, draws=0)
+    for row, seq in enumerate(sequences):
+        edges, mass = dense_next_event(run, seq, horizon)
+        cdf = np.append(0, mass.sum(1).cumsum())
+        mean = mass.sum(1) @ (edges[1:] + edges[:-1]) / 2 / cdf[-1]
+        assert found.mean_time[row] - seq.end == pytest.approx(mean, rel=1e-3)
+        assert found.no_event_prob[row] == pytest.approx(1 - cdf[-1], rel=1e-3, abs=1e-6)
+        np.testing.assert_allclose(found.mark_probs[row], mass.sum(0) / cdf[-1], rtol=1e-3, atol=1e-6)
+        for q in 0.1, 0.5, 0.9:
+            assert found.quantile(q)[row] - seq.end == pytest.approx(
+                np.interp(q * cdf[-1], cdf, edges), rel=1e-3
+            )
+
+
+@every_decoder
+def test_a_loaded_run_samples_what_it_predicts_after_any_history(decoder):
+    run = trained(decoder)
+    for seq in NOTHING, ONE, THREE:
+        samples = run.sample(seq, seq.end + 0.5, REFERENCES, num_samples=1000)
+        assert len(samples) == 1000
+        assert all(
+            (s.start, s.end) == (seq.end, seq.end + 0.5) and (s.times > seq.end).all() for s in samples
+        )
+        # Training leaves little spread in z, so its mean stands for all the draws.
+        predicted = run.predict([seq] * 2, [REFERENCES] * 2, 0.5, draws=0)
+        firsts = np.array([s.times[0] for s in samples if len(s)])
+        assert stats.binomtest(len(firsts), 1000, 1 - predicted.no_event_prob[0]).pvalue > SIGNIFICANCE
+        assert firsts.mean() == pytest.approx(predicted.mean_time[0], abs=4 * stats.sem(firsts))
+
+
+def with_hawkes_parameters(background, offspring):
+    run = trained("hawkes")
+    values = {"log_background": np.log(background), "personal.bias": 0, "log_offspring": np.log(offspring)}
+    changed = {
+        f"decoder.{name}": 0 * run.params[f"decoder.{name}"] + np.float32(v) for name, v in values.items()
+    }
+    return replace(run, params=run.params | changed)
+
+
+@over("hawkes")
+def test_paths_go_on_past_full_buffers_with_their_state(decoder):
+    run = with_hawkes_parameters(background=0.5, offspring=0.25)
+    samples = run.sample(THREE, THREE.end + 40 * run.model.scales.unit, num_samples=100)
+    assert min(map(len, samples)) > 2 * futures.BUFFER
+    # With this run's decay rates and offspring, each event adds 0.25 (1 − exp(−βₖ s)) for each mark.
+    decay = np.exp(np.asarray(run.params["decoder.log_decay"], np.float64)) / run.model.scales.unit
+    integrals = []
+    for sample in samples:
+        clock, past = np.r_[THREE.end, sample.times, sample.end], np.r_[THREE.times, sample.times]
+        excited = -0.25 * np.expm1(-decay * (clock[:, None] - past).clip(min=0)[..., None]).sum((1, 2))
+        integrals.append(np.diff(1.5 * clock / run.model.scales.unit + excited))
+    event = np.concatenate([np.arange(len(sample) + 1) < len(sample) for sample in samples])
+    assert rescaling_p_value(np.concatenate(integrals), event) > SIGNIFICANCE
+    assert rescaling_p_value(1.1 * np.concatenate(integrals), event) < SIGNIFICANCE
+
+
+@over("hawkes")
+def test_very_long_paths_are_whole(decoder):
+    run, expected = with_hawkes_parameters(background=1.0, offspring=1e-9), 1.5 * futures.LONG_PATH
+    counts = np.array([len(s) for s in run.sample(NOTHING, expected / 3 * run.model.scales.unit)])
+    assert np.abs(counts - expected).max() < 5 * np.sqrt(expected)
+    assert len(set(counts)) > 30
+
+
+@over("hawkes")
+def test_an_explosion_and_a_broken_model_are_errors(decoder):
+    with pytest.raises(NumericalError, match="seems to explode"):
+        with_hawkes_parameters(background=1.0, offspring=1.0).sample(THREE, 1000.0)
+    with pytest.raises(NumericalError, match="not finite"):
+        with_hawkes_parameters(background=np.nan, offspring=0.1).sample(THREE, 10.0)
+
+
+@over("hawkes")
+def test_futures_of_many_histories_can_stop_after_some_events(decoder):
+    run, horizons = with_hawkes_parameters(background=1.0, offspring=0.1), np.array([1e4, 0.0, 1e4])
+    [found] = futures.sample_futures(run, Histories.of([THREE, ONE, NOTHING]), horizons, 50, stop_after=40)
+    counts = np.bincount(found.history * 50 + found.sample, minlength=150).reshape(3, 50)
+    assert (counts == [[40], [0], [40]]).all()
+
+
+@over("hawkes")
+def test_a_seed_fixes_the_samples(decoder):
+    first, again, other = (
+        [s.times.tolist() for s in trained(decoder).sample(THREE, 9.0, seed=n)] for n in (1, 1, 2)
+    )
+    assert first == again != other
+
+
+@over("hawkes")
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda run: run.log_likelihood(THREE), "list of sequences"),
+        (lambda run: run.log_likelihood([]), "at least one"),
+        (lambda run: run.log_likelihood([THREE], [THREE]), "one list for each"),
+        (lambda run: run.log_likelihood([[0.1, 0.2]]), "EventSequence"),
+        (lambda run: run.log_likelihood([THREE], draws=-1), "`draws`"),
+        (lambda run: run.log_likelihood([THREE], seed=0.5), "`seed`"),
+        (lambda run: run.intensity(THREE, [-1.0]), "finite times"),
+        (lambda run: run.predict([THREE], horizon=0), "above 0"),
+        (lambda run: run.predict([THREE], horizon="7d"), "plain numbers"),
+        (lambda run: run.predict([THREE] * 2, draws=0).quantile(50), "from 0 to 1"),
+        (lambda run: run.sample(THREE, 1.0), "no earlier than"),
+        (lambda run: run.sample(THREE, 5.0, num_samples=0), "`num_samples`"),
+        (lambda run: run.sample(THREE, 5.0, method="direct"), "no sampler"),
+        (lambda run: run.embed(REFERENCES), "no encoder"),
+    ],
+)
+def test_bad_arguments_are_refused(decoder, call, message):
+    with pytest.raises(InputError, match=message):
+        call(trained(decoder))
