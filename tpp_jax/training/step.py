@@ -84,8 +84,8 @@ class Stepper:
         )
         # Each pack's seed is an argument, so that runs with other seeds share a compilation.
         self._seeds = np.random.SeedSequence(config.seed).generate_state(devices.shards)
-        self._on_core = jax.jit(self._gradient)
-        self._apply_parts = jax.jit(
+        self.on_core = jax.jit(self._gradient)
+        self.apply_parts = jax.jit(
             lambda state, parts: self._apply(state, *jax.tree.map(lambda *terms: sum(terms), *parts)),
             donate_argnums=0,
         )
@@ -112,10 +112,13 @@ class Stepper:
         """The state after a step. Accelerators only queue the work, so the host runs ahead of them."""
         if on_one_cpu():
             shared = state.params, state.step
-            calls = ((shared, take((batch, self._seeds), n)) for n in range(self.devices.shards))
-            return self._apply_parts(state, list(map_on_cores(self._on_core, calls)))
+            calls = ((shared, self.pack(batch, n)) for n in range(self.devices.shards))
+            return self.apply_parts(state, list(map_on_cores(self.on_core, calls)))
         [state] = map_on_cores(self.on_devices, [(state, batch)])
         return state
+
+    def pack(self, batch: Batch, number: int) -> tuple[Batch, Array]:
+        return take((batch, self._seeds), number)
 
     def _advance(self, state: TrainState, batch: Batch) -> TrainState:
         chex.assert_tree_shape_prefix(batch, (self.devices.shards,))

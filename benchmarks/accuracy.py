@@ -1,0 +1,169 @@
+"""The tables of docs/results.md and docs/choosing.md. Runs are kept in --runs and reused.
+
+python benchmarks/accuracy.py TABLE --data DATA
+"""
+
+import argparse
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow
+from experiments import ABLATIONS, EMBEDDINGS, PAPER, Experiments, spread
+from matplotlib.figure import Figure
+from measure import print_table
+
+import tpp_jax
+from tpp_jax.cli.runtime import start_jax
+from tpp_jax.evaluation.plots import save_over_time
+from tpp_jax.evaluation.scoring import model_terms
+from tpp_jax.evaluation.terms import pool
+
+SEEDS = range(3)
+TWO_LOGS = {"flights": "Flights", "collegemsg": "CollegeMsg"}
+BASELINES = {"counts": "Counts", "poisson": "Poisson"}
+REFERENCES = [0, 1, 2, 4, 8, 16]
+TAOBAO_LATTICE = 1e-4
+
+
+def _likelihoods(
+    runs: Experiments, data: str, seeds: dict[str, range], keys: list[str]
+) -> Iterator[list[str]]:
+    for name in seeds:
+        found = [runs.metrics(data, name, seed) for seed in seeds[name]]
+        yield [name, *(spread([metrics["likelihood"][key] for metrics in found]) for key in keys)]
+    for name, label in BASELINES.items():
+        yield [label, *(f"{found[0]['baselines'][name][key]:.3f}" for key in keys)]
+
+
+def paper(runs: Experiments, images: Path) -> None:
+    """The paper's models on flights, with every time embedding."""
+    seeds = dict.fromkeys(PAPER | EMBEDDINGS, range(1))
+    rows = _likelihoods(runs, "flights", seeds, ["ll_per_event", "sce", "pp_plus", "pp_minus"])
+    print_table(["Flights", "Log-likelihood", "SCE", "PP+", "PP−"], rows)
+
+
+def default(runs: Experiments, images: Path) -> None:
+    """The default model against the paper's and the baselines."""
+    for data, label in (TWO_LOGS | {"retail": "Online Retail"}).items():
+        seeds = {"Default": SEEDS} | dict.fromkeys(PAPER if data in TWO_LOGS else (), range(1))
+        print_table(
+            [label, "Log-likelihood", "SCE"], _likelihoods(runs, data, seeds, ["ll_per_event", "sce"])
+        )
+
+
+def ablation(runs: Experiments, images: Path) -> None:
+    """The default with one part changed, on the validation split."""
+
+    def cells(name: str) -> Iterator[str]:
+        for data in TWO_LOGS:
+            figures = runs.metrics(data, name, split="validation")["likelihood"]
+            yield from (f"{figures[key]:.3f}" for key in ("ll_per_event", "sce"))
+
+    header = [f"{label}, {figure}" for label in TWO_LOGS.values() for figure in ("log-likelihood", "SCE")]
+    print_table(["Model", *header], ([name, *cells(name)] for name in ("Default", *ABLATIONS)))
+
+
+def tasks(runs: Experiments, images: Path) -> None:
+    """The counterparts of Tables B and C and of Figure C."""
+    columns = [("next_event", "after_10", key) for key in ("l1", "accuracy")]
+    columns += [("sampling", f"rho_{n}", key) for key in ("jaccard", "wasserstein") for n in (10, 30, 50)]
+    header = ["L1, days", "Accuracy", *(f"{key} {n}%" for key in ("JD", "WD") for n in (10, 30, 50))]
+    for data, label in TWO_LOGS.items():
+        found = {name: runs.metrics(data, name, tasks="over_time,next_event,sampling") for name in PAPER}
+        rows = [[name, *(f"{found[name][a][b][key]:.3f}" for a, b, key in columns)] for name in PAPER]
+        for name, shown in BASELINES.items():
+            rows.append(
+                [shown, *(f"{found['NHP'][a][b]['baselines'][name][key]:.3f}" for a, b, key in columns)]
+            )
+        errors = (max(found[name][a][b][f"{key}_se"] for name in PAPER) for a, b, key in columns)
+        print_table([label, *header], [*rows, ["Largest standard error", *(f"{se:.3f}" for se in errors)]])
+        save_over_time(found, images / f"over-time-{data}.png")
+
+
+def references(runs: Experiments, images: Path) -> None:
+    """The test log-likelihood when only the newest few references are read."""
+    figure, rows = Figure(figsize=(9, 3.4), layout="constrained"), []
+    for axes, (name, label) in zip(figure.subplots(1, 2), TWO_LOGS.items(), strict=True):
+        data = runs.data(name)
+        for model in ("Default", "Mixture encoder"):
+            run, scores = runs.run(name, model), []
+            for count in REFERENCES:
+                terms = model_terms(run, data, data.indices("test"), run.config.eval, newest=count)
+                scores.append(pool(terms, data.user, run.vocabulary.reserved)["ll_per_event"])
+            axes.plot(list(map(str, REFERENCES)), scores, "o-", label=model)
+            rows.append([label, model, *(f"{score:.3f}" for score in scores)])
+        without = runs.metrics(name, "No references")["likelihood"]["ll_per_event"]
+        rows.append([label, "Trained without references", f"{without:.3f}", *[""] * (len(REFERENCES) - 1)])
+        axes.axhline(without, color="grey", linestyle="--", label="Trained without references")
+        axes.set(title=label, xlabel="References, at most", ylabel="Log-likelihood, nats an event")
+    axes.legend()
+    figure.savefig(images / "references.png", dpi=110)
+    print_table(["Log", "Model", *map(str, REFERENCES)], rows)
+
+
+def published(runs: Experiments, images: Path) -> None:
+    """EasyTPP's splits of Taxi and Taobao."""
+    rows = []
+    for name in ("taxi-rmtpp", "taxi-nhp", "taxi-best", "taobao"):
+        data = name.partition("-")[0]
+        found = [runs.metrics(data, name, seed)["likelihood"] for seed in SEEDS]
+        scores = [figures["ll_per_event"] for figures in found]
+        check = max(abs(figures["integral_check"]) for figures in found)
+        rows.append([name, f"{found[0]['events']:,}", spread(scores), f"{scores[0]:.4f}", f"{check:.0e}"])
+    moved = _spread_taobao(runs)
+    found = [tpp_jax.evaluate(runs.run("taobao", "taobao", seed), moved)["likelihood"] for seed in SEEDS]
+    scores = [figures["ll_per_event"] for figures in found]
+    rows.append(["taobao, gaps spread", f"{found[0]['events']:,}", spread(scores), f"{scores[0]:.4f}", ""])
+    print_table(["Config", "Events", "Log-likelihood", "Seed 0", "Integral check"], rows)
+
+
+def _spread_taobao(runs: Experiments) -> tpp_jax.data.events.EventData:
+    """Taobao with each test gap moved at random within its cell of the lattice."""
+    folder, rng = runs.data_folder / "taobao", np.random.default_rng(0)
+    lines = [json.loads(line) for line in (folder / "test.jsonl").read_text().splitlines()]
+    for line in lines:
+        gaps = np.array(line["time_since_last_event"])
+        gaps[1:] = np.abs(gaps[1:] + TAOBAO_LATTICE * rng.uniform(-0.5, 0.5, len(gaps) - 1))
+        line |= {
+            "time_since_last_event": gaps,
+            "time_since_start": line["time_since_start"][0] + gaps.cumsum(),
+        }
+    test = pyarrow.Table.from_pylist(lines)
+    return tpp_jax.load_events(folder / "train.jsonl", validation_path=folder / "dev.jsonl", test_path=test)
+
+
+def forecast(runs: Experiments, images: Path) -> None:
+    """Each aircraft's departures in the 28 days that follow the training and validation windows."""
+    run, data = runs.run("flights", "Default", split="time"), runs.data("flights", split="time")
+    test = data.indices("test")
+    now = data.origin[test].min()
+    first = test[data.origin[test] == now]
+    happened = dict(
+        zip(np.array(data.user_ids)[data.user[first]], data.sequences.lengths(first), strict=True)
+    )
+    table = tpp_jax.tables.forecast(run, data, horizon="28d", now=data.clock.spell_instant(now))
+    true = table["user"].map(happened).to_numpy()
+    covered = (table["count_low"] <= true) & (true <= table["count_high"])
+    expected = table["expected_count"].sum()
+    cells = [data.clock.spell_instant(now), f"{len(table):,}", f"{expected:,.0f}", f"{true.sum():,}"]
+    cells += [f"{expected / true.sum() - 1:+.1%}", f"{covered.mean():.1%}"]
+    print_table(["From", "Aircraft", "Forecast", "Happened", "Error", "Inside the 90% interval"], [cells])
+
+
+def main() -> None:
+    tables = {f.__name__: f for f in (paper, tasks, default, ablation, references, published, forecast)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="+", choices=tables)
+    parser.add_argument("--data", type=Path, help="The folder of public data sets.")
+    parser.add_argument("--runs", type=Path, default=Path("runs/accuracy"))
+    parser.add_argument("--images", type=Path, default=Path("docs/images"))
+    arguments = parser.parse_args()
+    start_jax()
+    for name in arguments.tables:
+        tables[name](Experiments(arguments.data, arguments.runs), arguments.images)
+
+
+if __name__ == "__main__":
+    main()

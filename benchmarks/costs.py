@@ -1,0 +1,144 @@
+"""Where training's time and memory go, and how soon the command line answers.
+
+python benchmarks/costs.py --data DATA
+"""
+
+import argparse
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import pandas as pd
+from measure import (
+    in_new_process,
+    load,
+    median_seconds,
+    peak_gigabytes,
+    print_table,
+    seconds,
+    step_rate,
+    trainer_for,
+)
+
+import tpp_jax
+from tpp_jax.cli.parsing import FLIGHTS
+from tpp_jax.cores import map_on_cores, thread_count
+
+NHP = {"decoder": "nhp", "encoder": "none"}
+MIXTURE = NHP | {"encoder": "mixture"}
+POINTS = 2
+
+
+def matrix_rate() -> float:
+    """Floating-point operations a second in large float32 products, on all cores."""
+    product, matrix = jax.jit(jnp.matmul), jnp.ones((1024, 1024))
+    calls = [(matrix, matrix)] * 8 * thread_count()
+    return len(calls) * 2 * 1024**3 / median_seconds(lambda: list(map_on_cores(product, calls)), 5)
+
+
+def floor(data_folder: Path | None) -> None:
+    """An epoch of NHP on flights, against its matrix products at the machine's best rate."""
+    data = load("flights", min_events=3)
+    trainer = trainer_for(data, NHP, {})
+    trainer.run_epoch()
+    batches, marks = list(trainer.batches(1)), len(data.vocabulary)
+    slots, events = (sum(count(batch.slots) for batch in batches) for count in (_size, _events))
+    # Forwards: the recurrent product and the output layer at each point. The gradient doubles each.
+    operations, rate = slots * 3 * 2 * 64 * (7 * 64 + POINTS * marks), matrix_rate()
+    epoch, steps = median_seconds(trainer.run_epoch, 3), events / step_rate(trainer, batches)
+    stepper, packs = trainer.stepper, trainer.devices.shards
+    part = stepper.on_core((trainer.state.params, trainer.state.step), stepper.pack(batches[0], 0))
+
+    def updates() -> jax.Array:
+        for _ in batches:
+            trainer.state = stepper.apply_parts(trainer.state, [part] * packs)
+        return trainer.state.step
+
+    updating, least = median_seconds(updates, 3), operations / rate
+    parts = {
+        f"Floor: {operations / 1e9:.0f} GFLOP at {rate / 1e9:.0f} GFLOP/s": least,
+        "The rest of the gradient": steps - updating - least,
+        "Adam and averaging": updating,
+        "Packing": median_seconds(lambda: list(trainer.batches(1)), 3),
+        "Validation": median_seconds(lambda: trainer.validate(trainer.state.average), 3),
+        "The whole epoch": epoch,
+    }
+    rows = ([name, f"{time:.2f}", f"{time / least:.1f}"] for name, time in parts.items())
+    print_table([f"NHP, {events:,} events in {slots:,} slots", "Seconds", "Floors"], rows)
+
+
+def _size(slots: tpp_jax.slots.Slots) -> int:
+    return slots.gap.size
+
+
+def _events(slots: tpp_jax.slots.Slots) -> int:
+    return int(slots.scored.sum())
+
+
+def personalisation(data_folder: Path | None) -> None:
+    """The training step on flights with up to 8 references, against the same decoder with none."""
+    data, rows = load("flights", max_references=8), []
+    for decoder, encoder in (("nhp", "mixture"), ("rmtpp", "mixture"), ("hazard", "pooled")):
+        trainers = [
+            trainer_for(data, {"decoder": decoder, "encoder": name}, {}) for name in ("none", encoder)
+        ]
+        plain, personal = (step_rate(each, list(itertools.islice(each.batches(1), 300))) for each in trainers)
+        batches = list(trainers[1].batches(1))
+        fill = sum((batch.slots.sequence >= 0).sum() for batch in batches) / sum(
+            _size(b.slots) for b in batches
+        )
+        rows.append(
+            [decoder, encoder, f"{plain:,.0f}", f"{personal:,.0f}", f"{plain / personal:.2f}", f"{fill:.0%}"]
+        )
+    print_table(["Decoder", "Encoder", "Plain, events/s", "Personalised", "Cost", "Slots filled"], rows)
+
+
+def _peak(data_folder: Path | None, model: dict) -> str:
+    data = load("collegemsg", data_folder)
+    with tempfile.TemporaryDirectory() as folder:
+        tpp_jax.evaluate(
+            tpp_jax.fit(data, out=folder, model=model, train={"epochs": 2, "progress": False}), data
+        )
+    return f"{peak_gigabytes():.2f}"
+
+
+def memory(data_folder: Path | None) -> None:
+    """The peak of a process that compiles, trains on CollegeMsg for two epochs and scores the test split."""
+    models = {"NHP": NHP, "MoE-NHP": MIXTURE}
+    rows = ([name, in_new_process(_peak, data_folder, model)] for name, model in models.items())
+    print_table(["CollegeMsg", "Peak GB"], rows)
+
+
+def commands(data_folder: Path | None) -> None:
+    """Whole commands on the bundled flights, starting from an empty compilation cache."""
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/compiled"}
+
+        def timed(command: str) -> str:
+            words = [sys.executable, "-m", "tpp_jax", *command.split()]
+            options = {"cwd": folder, "env": environment, "check": True, "capture_output": True}
+            return f"{seconds(lambda: subprocess.run(words, **options).returncode):.1f}"
+
+        pd.read_csv(FLIGHTS).head(1000).to_csv(f"{folder}/small.csv", index=False)
+        predict = "predict runs/flights small.csv --out next.csv"
+        lines = ["train", "eval runs/flights --tasks all", predict, predict]
+        print_table(["Command", "Seconds"], ([f"`tpp-jax {line}`", timed(line)] for line in lines))
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (floor, personalisation, memory, commands)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="A folder that holds collegemsg.txt.")
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    arguments = parser.parse_args()
+    for name in arguments.only:
+        parts[name](arguments.data)
+
+
+if __name__ == "__main__":
+    main()

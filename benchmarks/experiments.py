@@ -1,0 +1,70 @@
+"""The runs behind the accuracy tables. Each is trained once and kept, so tables share them."""
+
+import functools
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+from measure import load
+
+import tpp_jax
+from tpp_jax.data.events import EventData
+from tpp_jax.files import write_json
+
+CONFIGS = Path(__file__).parents[1] / "configs" / "benchmarks"
+
+PAPER = {
+    "MoE-NHP": {"decoder": "nhp", "encoder": "mixture"},
+    "NHP": {"decoder": "nhp", "encoder": "none"},
+    "MoE-RMTPP": {"decoder": "rmtpp", "encoder": "mixture"},
+    "RMTPP": {"decoder": "rmtpp", "encoder": "none"},
+}
+EMBEDDINGS = {
+    f"MoE-RMTPP, {name}": PAPER["MoE-RMTPP"] | {"time_embedding": name}
+    for name in ("soft_one_hot", "time_mask", "scalar")
+}
+ABLATIONS = {
+    "No copying": {"copy": False},
+    "No references": {"encoder": "none"},
+    "Mixture encoder": {"encoder": "mixture"},
+    "Log-normal decoder": {"decoder": "lognormal"},
+}
+MODELS = {"Default": {}} | PAPER | EMBEDDINGS | ABLATIONS
+
+
+@dataclass(frozen=True)
+class Experiments:
+    data_folder: Path | None
+    runs_folder: Path
+
+    @functools.cache  # noqa: B019
+    def data(self, name: str, **settings: Any) -> EventData:
+        return load(name, self.data_folder, **settings)
+
+    def run(self, data: str, name: str, seed: int = 0, **settings: Any) -> tpp_jax.Run:
+        """`name` is one of MODELS, with all else at its default, or a file in configs/benchmarks."""
+        if name in MODELS:
+            sections = {"model": MODELS[name]}
+        else:
+            sections = yaml.safe_load((CONFIGS / f"{name}.yaml").read_text())
+        words = [data, *name.lower().replace(",", "").split(), *map(str, settings.values()), str(seed)]
+        folder = self.runs_folder / "-".join(words)
+        config = tpp_jax.Config.from_dict(sections)
+        return tpp_jax.fit(self.data(data, **settings), config, out=folder, train={"seed": seed})
+
+    def metrics(
+        self, data: str, name: str, seed: int = 0, split: str = "test", tasks: str = "likelihood"
+    ) -> dict:
+        run = self.run(data, name, seed)
+        path = run.folder / f"{split}-{tasks}.json"
+        if not path.exists():
+            write_json(path, tpp_jax.evaluate(run, self.data(data), split=split, tasks=tasks))
+        return json.loads(path.read_text())
+
+
+def spread(values: list[float]) -> str:
+    """The mean over seeds, with their standard deviation if there are several."""
+    return f"{np.mean(values):.3f}" + (f" ± {np.std(values, ddof=1):.3f}" if len(values) > 1 else "")
