@@ -89,8 +89,8 @@ def identification(results: Results) -> Figure:
     for row, look in zip(rows, _looks(names), strict=True):
         values, errors = ([figures[key] for _, figures in row] for key in ("error_rate", "error_rate_se"))
         # The whole sequences are no step beyond the longest beginnings, so the line breaks before them.
-        points = (np.insert(_floats(column), -1, np.nan) for column in (range(len(parts)), values, errors))
-        axes.errorbar(*points, marker="o", ms=4, **look)
+        x, y, error = (np.insert(_floats(v), -1, np.nan) for v in (range(len(parts)), values, errors))
+        axes.errorbar(x, y, error, marker="o", ms=4, **look)
     axes.set_xticks(range(len(parts)), [part.removeprefix("first_") for part in parts])
     axes.set(title="Share likelier under another user's references", xlabel="events seen", ylim=(0, None))
     return _with_legend(figure, names, _looks(names))
