@@ -12,7 +12,7 @@ from tpp_jax.models.model import Model, Params, full_precision
 from tpp_jax.process.base import take
 from tpp_jax.trained import Trained
 
-CACHED_ELEMENTS = 2**18  # rows are computed together while their numbers stay within this
+CACHED_ELEMENTS = 2**20  # rows are computed together while their numbers stay within this
 
 
 def _power_of_two(size: float, smallest: int, largest: int) -> int:
