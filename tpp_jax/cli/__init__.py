@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import io
 import pkgutil
 import signal
@@ -13,6 +14,7 @@ from tpp_jax import __version__
 from tpp_jax.cli.parsing import Parser
 from tpp_jax.errors import InputError, NumericalError
 
+GC_THRESHOLD = 200_000  # importing and tracing make many objects that last, so collecting often is waste
 COMMANDS = {
     "inspect": ("training:inspect", "Show what is read from a file, and what is dropped."),
     "train": ("training:train", "Train a model, or resume it, and score it on held-out data."),
@@ -27,6 +29,8 @@ COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:
+        gc.set_threshold(GC_THRESHOLD)
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     parser = argparse.ArgumentParser(prog="tpp-jax", description="Personalised neural point processes.")
     parser.add_argument("--version", action="version", version=__version__)

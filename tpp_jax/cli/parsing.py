@@ -58,7 +58,7 @@ class Parser(ArgumentParser):
             words = [purpose[1]] if purpose else []
             if show_defaults and setting.default is not None:
                 words.append(f"Default: {setting.default}.")
-            switch = {"nargs": "?", "const": "true"} if setting.type is bool else {}
+            switch: dict[str, Any] = {"nargs": "?", "const": "true"} if setting.type is bool else {}
             metavar = "|".join(_choices(setting.type)) or ("true|false" if switch else "VALUE")
             group.add_argument(f"--{key}", metavar=metavar, help=" ".join(words).replace("%", "%%"), **switch)
 

@@ -15,7 +15,7 @@ def start_jax(*, join_hosts: bool = True) -> None:
 
     if backends_are_initialized():
         return  # called from a program that has made its own choices
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(user_cache() / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if join_hosts and ("JAX_COORDINATOR_ADDRESS" in os.environ or "TPP_JAX_DISTRIBUTED" in os.environ):

@@ -1,5 +1,10 @@
 """Orbax checkpoints of the latest training state and the best parameters."""
 
+import contextlib
+import logging
+import tempfile
+import zlib
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,6 +16,8 @@ from orbax.checkpoint import v1 as ocp
 
 from tpp_jax.errors import InputError
 from tpp_jax.training.step import TrainState
+
+SPARE_BYTES = 2**18
 
 Vector = Float[np.ndarray, " parameters"]
 
@@ -29,18 +36,25 @@ class Checkpoints:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
-        self._orbax = ocp.training.Checkpointer(
-            self.folder,
-            preservation_policy=ocp.training.preservation_policies.LatestN(1),
-            cleanup_tmp_directories=True,
-        )
+        self.folder.mkdir(exist_ok=True, parents=True)
+        with self._reading():
+            self._orbax = ocp.training.Checkpointer(
+                self.folder,
+                preservation_policy=ocp.training.preservation_policies.LatestN(1),
+                cleanup_tmp_directories=True,
+            )
 
     def save(self, state: TrainState, best: Vector, position: Position) -> None:
         latest = self._orbax.latest
         number = 0 if latest is None else latest.step + 1
         content = {"latest": _named(jax.device_get(state)), "best": best}
+        facts = {"position": asdict(position), "checksum": _checksum(content)}
         try:
-            self._orbax.save(number, content, force=True, custom_metadata=asdict(position))
+            # TensorStore's threads print tracebacks when a write fails, so the room is tried first.
+            with tempfile.TemporaryFile(dir=self.folder) as trial:
+                trial.write(bytes(sum(leaf.nbytes for leaf in jax.tree.leaves(content)) + SPARE_BYTES))
+            with _without_logs():
+                self._orbax.save(number, content, force=True, custom_metadata=facts)
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
             raise OSError(
                 f"A checkpoint could not be written to {self.folder} ({_first_line(error)}). The last one is "
@@ -51,19 +65,46 @@ class Checkpoints:
         """The latest checkpoint, on the host, so that it suits any number of devices."""
         if self._orbax.latest is None:
             return None
-        try:
+        with self._reading():
             content: Any = self._orbax.load(None, {"latest": _named(like), "best": like.params})  # type: ignore[arg-type]
-            position = Position(**self._orbax.metadata().custom_metadata)  # type: ignore[arg-type]
+            facts: Any = self._orbax.metadata().custom_metadata
+            if facts["checksum"] != _checksum(content):
+                raise ValueError("its checksum does not match")
+            position = Position(**facts["position"])
+        leaves = [content["latest"][name] for name in _named(like)]
+        return jax.tree.unflatten(jax.tree.structure(like), leaves), content["best"], position
+
+    def close(self) -> None:
+        # Saves are waited for, so this can only repeat a failure that has been reported.
+        with _without_logs(), contextlib.suppress(OSError, ValueError):
+            self._orbax.close()
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            with _without_logs():
+                yield
         except Exception as error:  # Orbax has no one type for damage
             raise InputError(
                 f"The checkpoint in {self.folder} is damaged ({_first_line(error)}). Restore it from a copy, "
                 "or delete that folder to train from the start."
             ) from error
-        leaves = [content["latest"][name] for name in _named(like)]
-        return jax.tree.unflatten(jax.tree.structure(like), leaves), content["best"], position
 
-    def close(self) -> None:
-        self._orbax.close()
+
+@contextlib.contextmanager
+def _without_logs() -> Iterator[None]:
+    """Orbax logs pages of traceback for each error that it then raises."""
+    logger = logging.getLogger("absl")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def _checksum(content: Any) -> int:
+    return zlib.crc32(b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(content)))
 
 
 def _named(state: TrainState) -> dict[str, np.ndarray]:

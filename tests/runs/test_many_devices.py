@@ -1,0 +1,59 @@
+"""Several devices and several hosts train as one device does, and take over each other's checkpoints."""
+
+import json
+import shutil
+import socket
+
+import numpy as np
+import pandas as pd
+import pytest
+from tiny_run import command, finish, history_of, params_of, start, status_of
+
+from tpp_jax import InputError
+from tpp_jax.cli import runtime
+
+
+def assert_trained_alike(folder, other):
+    found, expected = pd.DataFrame(history_of(folder)), pd.DataFrame(history_of(other))
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-5)
+    np.testing.assert_allclose(params_of(folder), params_of(other), atol=1e-5)
+    scores = [json.loads((run / "metrics.json").read_text())["likelihood"] for run in (folder, other)]
+    np.testing.assert_allclose(*(score["ll_per_event"] for score in scores), rtol=1e-5)
+
+
+def on_two_hosts(arguments, stop_second_at=0):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        job = {"JAX_COORDINATOR_ADDRESS": f"127.0.0.1:{probe.getsockname()[1]}", "JAX_NUM_PROCESSES": "2"}
+    hosts = [start(arguments, step=rank * stop_second_at, JAX_PROCESS_ID=str(rank), **job) for rank in (0, 1)]
+    return finish(*hosts)
+
+
+def test_two_devices_finish_what_one_began(log, unfinished, left_alone):
+    [(status, _, errors)] = finish(start(command(log, unfinished), JAX_NUM_CPU_DEVICES="2"))
+    assert status == 0 and "Resuming" in errors and "on 2 cpu devices" in errors, errors
+    assert_trained_alike(unfinished, left_alone)
+
+
+def test_two_hosts_stop_together_and_any_number_of_devices_goes_on(log, left_alone, tmp_path):
+    folder = tmp_path / "run"
+    (first, _, errors), (second, _, _) = on_two_hosts(command(log, folder), stop_second_at=2)
+    assert (first, second) == (143, 143), errors
+    assert len(history_of(folder)) == 1
+
+    alone = shutil.copytree(folder, tmp_path / "alone")
+    assert status_of(command(log, alone)) == 0
+    assert_trained_alike(alone, left_alone)
+
+    (first, figures, errors), (second, *said) = on_two_hosts(command(log, folder))
+    assert (first, second) == (0, 0), errors
+    assert "Resuming" in errors and "on 2 cpu devices" in errors and "poisson" in figures.lower()
+    assert "epoch" not in "".join(said) and "poisson" not in "".join(said).lower()
+    assert_trained_alike(folder, left_alone)
+
+
+def test_a_job_that_is_described_wrongly_is_refused(monkeypatch):
+    monkeypatch.setenv("JAX_COORDINATOR_ADDRESS", "127.0.0.1:1")
+    monkeypatch.setenv("JAX_NUM_PROCESSES", "two")
+    with pytest.raises(InputError, match="JAX_NUM_PROCESSES"):
+        runtime._join_hosts()
