@@ -1,6 +1,7 @@
 """Settings for every test: caches in a temporary folder, quick compilation, and enforced array shapes."""
 
 import atexit
+import gc
 import os
 import shutil
 import subprocess
@@ -35,7 +36,9 @@ if "PYTEST_XDIST_WORKER" not in os.environ:  # workers and subprocesses inherit 
     os.environ.setdefault("JAX_PLATFORMS", "cpu")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.path.join(scratch, "compiled"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
     flags = [QUICK_COMPILATION, OLDER_EMITTERS * xla_knows(OLDER_EMITTERS), os.environ.get("XLA_FLAGS", "")]
     os.environ["XLA_FLAGS"] = " ".join(filter(None, flags))
 
+gc.set_threshold(100_000, 50, 100)  # tracing makes many objects, and collecting them often is slow
 install_import_hook(SHAPE_CHECKED, "beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))")

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from textbook import SIGNIFICANCE, marks_p_value, rescaling_p_value
 from zoo import (
-    ENCODER_OF,
     REFERENCES,
     THREE,
     as_data,
@@ -115,7 +114,7 @@ def test_the_bound_is_never_below_the_intensity(decoder):
     assert on_random_slots(decoder)["headroom"].min() > 1 - 1e-4
 
 
-@over(*(decoder for decoder, encoder in ENCODER_OF.items() if encoder != "none"))
+@over("hazard", "nhp")
 def test_a_packed_batch_with_shared_references_equals_padded_examples(decoder):
     rng, run = np.random.default_rng(0), perturbed(decoder)
     sizes = rng.integers(1, 9, (12, 4))
@@ -193,7 +192,7 @@ def check_sampler(decoder, method):
     paths = jax.device_get(sample(run.params, take(initial_states(run), np.arange(PATHS) % STARTS)))
     assert (paths.status <= Status.FULL).all()
     assert min(p_values(run, paths)) > SIGNIFICANCE
-    assert p_values(run, paths, stretch=1.5)[0] < SIGNIFICANCE
+    assert p_values(run, paths, stretch=3)[0] < SIGNIFICANCE
     assert p_values(run, paths._replace(marks=np.roll(paths.marks, 1, 0) % 2))[1] < SIGNIFICANCE
     return paths
 

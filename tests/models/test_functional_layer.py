@@ -10,7 +10,6 @@ from zoo import (
     ENCODER_OF,
     REFERENCES,
     THREE,
-    every_decoder,
     hawkes_data,
     over,
     perturbed,
@@ -57,12 +56,12 @@ def test_the_mean_time_has_a_gradient(decoder):
         params = run.params | {name: run.params[name] + shift}
         return functional.next_event(run.model, params, example, KEYS[0], horizon=4.0).mean_time
 
-    assert mean_time(0.0)[1] == pytest.approx((mean_time(0.02)[0] - mean_time(-0.02)[0]) / 0.04, rel=0.01)
+    (_, slope), (up, _), (down, _) = jax.device_get([mean_time(shift) for shift in (0.0, 0.02, -0.02)])
+    assert slope == pytest.approx((up - down) / 0.04, rel=0.01)
 
 
 @over("nhp")
 def test_sample_under_vmap_agrees_with_next_event_and_ignores_padding(decoder):
-    # Without references z comes from the prior, so the weights that the history gives its draws matter.
     run, burst = perturbed(decoder), EventSequence(np.arange(1, 9) / 2, "11111111", 4.2)
     examples, sample = (
         run.to_arrays([burst] * len(KEYS)),
@@ -123,7 +122,7 @@ def test_the_export_check_finds_float64_and_callbacks():
         assert_stays_on_the_device(jax.jit(lambda x: jax.pure_callback(np.exp, jax.typeof(x), x)), np.ones(2))
 
 
-@every_decoder
+@over("hazard", "nhp", "rmtpp", "ssm")
 def test_the_training_step_lowers_for_cuda_and_tpu(decoder):
     run, data = trained(decoder), hawkes_data()
     batcher = Batcher(data, data.indices("train"), personalised=ENCODER_OF[decoder] != "none", batch_size=32)

@@ -1,6 +1,7 @@
 """The paper's models against their formulas, written out in float64 NumPy."""
 
 import functools
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -163,12 +164,36 @@ def test_nhp_with_the_mixture_encoder(decoder):
 
 
 @over("nhp")
-def test_the_likelihood_is_the_log_of_the_mean_over_the_prior(decoder):
-    run = perturbed(decoder)
-    values = np.array([nhp(run, THREE, z) for z in np.random.default_rng(0).normal(size=(100, 3))])
-    [found], error = np.exp(run.log_likelihood([THREE], draws=2000)), np.exp(values).std() / 10
-    assert found == pytest.approx(np.exp(values).mean(), abs=3 * error)
-    assert found > np.exp(values.mean()) + error
+def test_draws_of_z_are_averaged_over_the_prior_and_weighted_by_the_history(decoder):
+    # One coordinate of z raises or lowers every intensity, so one-dimensional quadrature is exact.
+    run, size = perturbed(decoder), SIZES["hidden_size"]
+    kernel = np.zeros((SIZES["latent_size"], 4 * size))
+    kernel[0, : 2 * size] = 1
+    changes = {"start.linear.kernel": kernel, "head.weight": np.full((3, size), 0.3)}
+    changes |= {
+        "start.bias": np.zeros(4 * size),
+        "head.bias": np.full(3, -1.0),
+        "head.log_scale": np.zeros(3),
+    }
+    changes = {f"decoder.{name}": jax.device_put(np.float32(value)) for name, value in changes.items()}
+    run = replace(run, params=run.params | changes)
+    quiet, longer = (EventSequence([], [], end * run.model.scales.unit) for end in (2.0, 3.0))
+    nodes, prior = np.polynomial.hermite_e.hermegauss(24)
+    logs, longer_logs = (np.array([nhp(run, seq, np.r_[z, 0, 0]) for z in nodes]) for seq in (quiet, longer))
+    prior /= prior.sum()
+
+    [found] = run.log_likelihood([quiet], draws=2000)
+    assert found == pytest.approx(np.log(prior @ np.exp(logs)), abs=0.1)
+    assert found > prior @ logs + 0.3
+
+    weighted, unweighted = (
+        prior @ np.exp(longer_logs) / (prior @ np.exp(logs)),
+        prior @ np.exp(longer_logs - logs),
+    )
+    predicted = run.predict([quiet], horizon=longer.end - quiet.end, draws=256).no_event_prob[0]
+    sampled = np.mean([not len(path) for path in run.sample(quiet, longer.end, num_samples=2000)])
+    assert [predicted, sampled] == pytest.approx([weighted] * 2, abs=0.05)
+    assert weighted > unweighted + 0.15
 
 
 @pytest.mark.parametrize(("cell", "encoder"), [("lstm", "mixture"), ("plain", "none")])
@@ -182,6 +207,6 @@ def test_rmtpp_with_other_cells(cell, encoder):
 @pytest.mark.parametrize("slopes", [(-1, 0.3, 0.1), (0, 1e-7, -1e-7), (-6, -0.02, 0.02), (4, 0, -1)], ids=str)
 def test_rmtpp_with_level_steep_and_capped_slopes(decoder, slopes):
     run = perturbed(decoder)
-    run = Run(**vars(run) | {"params": run.params | {"decoder.slope": jax.device_put(np.float32(slopes))}})
+    run = replace(run, params=run.params | {"decoder.slope": jax.device_put(np.float32(slopes))})
     for seq in THREE, EventSequence([], [], 3.0):
         assert log_likelihoods(run, [seq]) == pytest.approx(rmtpp(run, seq, np.zeros(0)), rel=1e-4)

@@ -53,7 +53,8 @@ class Comparison:
         with replacing(table) as scratch:
             self.table.to_csv(scratch, index=False, float_format="%.6g")
         best = self.cheapest(tolerance)
-        figure = error_against_cost(self.table, self.title, tolerance, best and self.rules.index(best))
+        row = None if best is None else self.rules.index(best)
+        figure = error_against_cost(self.table, self.title, tolerance, row)
         with replacing(plot) as scratch:
             figure.savefig(scratch, dpi=130)
         return table, plot
@@ -75,9 +76,16 @@ class Comparison:
         return f"{self.title}. Errors are in nats a sequence.\n{text}"
 
 
+def _built_in_rules(closed_form: bool) -> list[Rule]:
+    rules: list[Rule] = [ClosedForm()] if closed_form else []
+    for name, budgets in BUDGETS.items():
+        rules += [RULES[name](points, warp) for warp in (False, True) for points in budgets]
+    return rules
+
+
 def _describe(rule: Rule) -> dict[str, Any]:
     """A built-in rule goes by its name in a config, and a user's by that of its class."""
-    names: dict[type, str] = {ClosedForm: "closed_form"} | {kind: name for name, kind in RULES.items()}
+    names: dict[Any, str] = {ClosedForm: "closed_form"} | {kind: name for name, kind in RULES.items()}
     return {
         "rule": names.get(type(rule), type(rule).__name__),
         "warp": getattr(rule, "warp", False),
@@ -124,12 +132,7 @@ def compare(
         raise InputError("A run needs sequences to integrate: pass the result of load_events as `data`.")
 
     if rules is None:
-        rules = [ClosedForm()] * problem.process(problem.params).has("integral") + [
-            RULES[name](points, warp)
-            for name in BUDGETS
-            for warp in (False, True)
-            for points in BUDGETS[name]
-        ]
+        rules = _built_in_rules(problem.process(problem.params).has("integral"))
     everyone, bench = (*rules, *extra), Bench(problem, repeats, seed)
     bar = tqdm(everyone, "Rules", leave=False, disable=None if progress else True)
     table = pd.DataFrame([_describe(rule) | bench.measure(rule) for rule in bar]).astype({"points": "Int64"})

@@ -5,6 +5,7 @@ s = τ(exp(u) − 1), with τ the process's fastest time scale, and places its p
 just after an event, where intensities change fastest.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -139,7 +140,7 @@ class UniformMonteCarlo(_Rule):
         return self._place(chosen, positions, weights.reshape(-1, 1))._replace(gap=gap)
 
 
-RULES = {
+RULES: dict[str, Callable[[int, bool], Integrator]] = {
     "uniform": UniformMonteCarlo,
     "stratified": Stratified,
     "trapezoid": Trapezoid,

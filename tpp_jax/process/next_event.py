@@ -125,7 +125,9 @@ def next_event(process: PointProcess, state: State, elapsed: Scalar, horizon: Sc
     heights = rates(u) * half_widths
     panel_integrals = heights @ _WEIGHTS
     before = jnp.append(0, jnp.cumsum(panel_integrals[:-1]))
-    mass = _WEIGHTS * heights * jnp.exp(-before[:, None] - (heights @ _INTEGRAL_AT_NODES.T).clip(min=0))
+    mass: Array = (
+        heights * _WEIGHTS * jnp.exp(-before[:, None] - (heights @ _INTEGRAL_AT_NODES.T).clip(min=0))
+    )
     mass = mass.ravel() / jnp.maximum(mass.sum(), 1e-37)
     mean_wait = scale * (mass * jnp.expm1(u.ravel())).sum()
 
