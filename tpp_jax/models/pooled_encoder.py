@@ -21,7 +21,7 @@ class PooledEncoder(nnx.Module):
     the user's latest habits and others the whole past. A learned expert is always there, for new users.
     """
 
-    REFERENCE_DROPOUT = 0.2
+    REFERENCE_DROPOUT = 0.6  # with much less, new users fare worse than under a plain model
 
     def __init__(self, blueprint: Blueprint, rngs: nnx.Rngs) -> None:
         size, latent = blueprint.config.encoder_size, blueprint.latent_size
