@@ -1,3 +1,4 @@
+import json
 from dataclasses import dataclass
 
 import jax
@@ -5,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from zoo import hawkes_data, over, trained
+from zoo import as_rows, hawkes_data, hawkes_paths, over, trained
 
 from tpp_jax import InputError
 from tpp_jax.cli import main
@@ -78,6 +79,20 @@ def test_the_command_writes_a_table_and_a_plot_and_names_a_rule(tmp_path, capsys
     assert table.rule.tolist() == ["closed_form", "trapezoid", "trapezoid"]
     assert table.warp.tolist() == [False, False, True] and (table.bias[1:] > 0).all()
     assert (tmp_path / "new" / "integrals.png").read_bytes().startswith(b"\x89PNG")
+
+
+@over("hawkes")
+def test_the_command_measures_a_run_on_the_file_that_it_is_given(decoder, tmp_path, capsys, monkeypatch):
+    data, folder, file = hawkes_data(), str(trained(decoder).folder), tmp_path / "paths.jsonl"
+    with pytest.raises(SystemExit):
+        main(["integrals", folder])
+    assert "--data.path" in capsys.readouterr().err
+
+    file.write_text("".join(json.dumps(row) + "\n" for row in as_rows(hawkes_paths())))
+    monkeypatch.setattr(comparison, "BUDGETS", {"gauss_legendre": (1,)})
+    main(["integrals", folder, "--data.path", str(file), "--out", str(tmp_path), "--sequences", "16"])
+    assert f"16 sequences, {16 * len(data.sequences[0])} events" in capsys.readouterr().out
+    assert pd.read_csv(tmp_path / "integrals.csv").rms_error[0] < 1e-4
 
 
 @pytest.mark.parametrize(

@@ -56,20 +56,27 @@ def over(*decoders):
 every_decoder = over(*ENCODER_OF)
 
 
-def as_data(paths_by_user):
+def as_rows(paths_by_user):
     """Each path ends at its last event. Paths of one length pack into one shape."""
-    rows = [
+    return [
         {"user": user, "T": times[-1], "times": times.tolist(), "marks": marks.tolist()}
         for user, paths in enumerate(paths_by_user)
         for times, marks in paths
     ]
-    return tpp_jax.load_events(pd.DataFrame(rows))
+
+
+def as_data(paths_by_user):
+    return tpp_jax.load_events(pd.DataFrame(as_rows(paths_by_user)))
+
+
+def hawkes_paths():
+    rng = np.random.default_rng(0)
+    return [[simulate_hawkes(rng, 12) for _ in range(4)] for _ in range(200)]
 
 
 @functools.cache
 def hawkes_data():
-    rng = np.random.default_rng(0)
-    return as_data([[simulate_hawkes(rng, 12) for _ in range(4)] for _ in range(200)])
+    return as_data(hawkes_paths())
 
 
 def histories(data, index):
