@@ -17,7 +17,7 @@ import pandas as pd
 import tpp_jax
 from tpp_jax.cli.parsing import FLIGHTS
 from tpp_jax.data.events import EventData
-from tpp_jax.fitting import _untrained as untrained
+from tpp_jax.fitting import untrained
 from tpp_jax.slots import Batch
 from tpp_jax.training.loop import Trainer
 

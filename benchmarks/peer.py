@@ -30,13 +30,13 @@ BLOCK_SECONDS = 5.0
 HISTORIES, CONTINUED = 64, 20
 
 
-def flights_for_both(marks: int | None = None) -> EventData:
+def flights_for_both(marks: int | None = None, most_sequences: int | None = None) -> EventData:
     """Windows of 3 events or more under EasyTPP's convention, with the rarest marks merged if asked."""
     data = load("flights", min_events=3)
     rank = np.argsort(np.argsort(-np.bincount(data.sequences.marks))).clip(max=(marks or 10**6) - 1)
 
     def table(split: str) -> pyarrow.Table:
-        parts = [data.sequences.event_index(np.array([n])) for n in data.indices(split)]
+        parts = [data.sequences.event_index(np.array([n])) for n in data.indices(split)[:most_sequences]]
         gaps = [np.append(0, data.sequences.gaps[part[1:]]) for part in parts]
         columns = {"time_since_last_event": gaps, "time_since_start": list(map(np.cumsum, gaps))}
         return pyarrow.table(columns | {"type_event": [rank[data.sequences.marks[part]] for part in parts]})
@@ -91,8 +91,8 @@ def training(name: str, decoder: str, data: EventData, repeats: int) -> list[str
 
 
 def inference(repeats: int) -> Iterator[list[str]]:
-    """Both sides after one epoch on flights with 15 marks. The peer thins with its default settings."""
-    data = flights_for_both(marks=15)
+    """After one epoch on 2,000 flight windows with 15 marks. The peer thins with its default settings."""
+    data = flights_for_both(marks=15, most_sequences=2000)
     run = tpp_jax.fit(data, model=plain("nhp"), train={"learning_rate": RATE, "epochs": 1, "progress": False})
     peer = Peer("nhp", data, RATE, thinning={"num_step_gen": CONTINUED})
     peer.train_epoch(peer.loader(data.indices("train"), shuffle=True))
@@ -111,7 +111,7 @@ def inference(repeats: int) -> Iterator[list[str]]:
     )
 
     # The peer loops over the lengths in a batch, so histories of one length are its best case.
-    chosen = test[lengths == 12][:HISTORIES]
+    chosen = test[lengths == 8][:HISTORIES]
     examples = run.to_arrays([data.sequences[n] for n in chosen])
     sample = functools.partial(functional.sample, run.model, run.params, horizon=1e4, max_events=CONTINUED)
     keys = jax.random.split(jax.random.key(0), HISTORIES)

@@ -94,4 +94,4 @@ def on_any_host(*flags: bool) -> list[bool]:
     """Agree on decisions, which every host must then act on at the same step."""
     if jax.process_count() == 1:
         return list(flags)
-    return np.asarray(multihost_utils.process_allgather(np.array(flags))).any(0).tolist()
+    return [bool(flag.any()) for flag in multihost_utils.process_allgather(np.array(flags)).T]

@@ -52,9 +52,9 @@ def train_or_reopen(data: EventData, config: Config, folder: Path | None, introd
         config, data=replace(data.config, **{k: v and os.path.abspath(v) for k, v in paths.items()})
     )
     if folder is None:
-        return _train(data, *_untrained(data, config), None, introduction)
+        return _train(data, *untrained(data, config), None, introduction)
 
-    fresh = None if (folder / run_folder.MANIFEST).exists() else _untrained(data, config)
+    fresh = None if (folder / run_folder.MANIFEST).exists() else untrained(data, config)
     on_any_host(False)  # every host has looked before the first one writes
     with run_folder.claim(folder) if is_first_host() else contextlib.nullcontext():
         # Another process may have made the run between that look and the lock.
@@ -72,7 +72,7 @@ def train_or_reopen(data: EventData, config: Config, folder: Path | None, introd
         return _train(data, *fresh, folder, introduction)
 
 
-def _untrained(data: EventData, config: Config) -> tuple[Run, Survey]:
+def untrained(data: EventData, config: Config) -> tuple[Run, Survey]:
     survey = Survey.of(data)
     smoothing = CountBaseline.tune(
         data, survey, "train", personalised=config.model.encoder != "none"

@@ -92,7 +92,7 @@ def sample_futures(
         row = np.repeat(np.arange(len(chosen)), num_samples)
         draw = np.concatenate([_choose(each, num_samples, rng) for each in belief.log_weights[: len(chosen)]])
         reach = horizons[chosen][row] / run.model.scales.unit
-        paths = _Paths(run, method, rng, np.asarray(belief.elapsed)[row], reach, max_events, stop_after)
+        paths = Paths(run, method, rng, np.asarray(belief.elapsed)[row], reach, max_events, stop_after)
         paths.complete(belief.states, row, draw)
         path, clock, mark = paths.events()
         history = chosen[row[path]]
@@ -109,7 +109,7 @@ def _choose(log_weights: Any, count: int, rng: np.random.Generator) -> Int[np.nd
 
 
 @dataclass
-class _Paths:
+class Paths:
     """Collects the events of many paths."""
 
     run: Trained

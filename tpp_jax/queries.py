@@ -154,10 +154,13 @@ class Prediction:
     def quantile(self, q: float) -> Float[np.ndarray, " histories"]:
         if np.ndim(q) or not 0 <= q <= 1:
             raise InputError(f"The quantile is {q}: give one number from 0 to 1.")
+        return self.quantile_of_each(np.full(len(self._ends), q))
+
+    def quantile_of_each(self, q: Float[np.ndarray, " histories"]) -> Float[np.ndarray, " histories"]:
         count = len(self._ends)
         rows = np.resize(np.arange(count), 4 ** int(np.ceil(np.log2(max(count, 16)) / 2)))
         waits = jax.tree.map(lambda leaf: leaf[rows], self._waits._replace(mark_probs=self._waits.origin))
-        return self._ends + np.asarray(_quantile(waits, float(q)))[:count]
+        return self._ends + np.asarray(_quantile(waits, q[rows].astype(np.float32)))[:count]
 
 
 _quantile = jax.jit(NextEvent.quantile)

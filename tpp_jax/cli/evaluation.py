@@ -91,7 +91,7 @@ def _subjects(flags: Any) -> dict[str, Subject]:
     subjects: dict[str, Subject] = {}
     for folder, name in zip(folders, names, strict=True):
         run = load(folder)
-        data, config = _data_of(run, paths, flags.split), replace(run.config.eval, **settings)
+        data, config = data_of(run, paths, flags.split), replace(run.config.eval, **settings)
         subject = Subject(run, data, flags.split, config, flags.effort)
         if subjects and not subject.compares_with(next(iter(subjects.values()))):
             raise InputError(
@@ -102,7 +102,7 @@ def _subjects(flags: Any) -> dict[str, Subject]:
     return subjects
 
 
-def _data_of(run: Trained, given: dict[str, str], split: str) -> EventData:
+def data_of(run: Trained, given: dict[str, str], split: str) -> EventData:
     """The data that a run was trained on, or the same with a new test file."""
     config = replace(run.config.data, **given)  # type: ignore[arg-type]
     if config.path is None:

@@ -23,12 +23,12 @@ def integrals(parser: Parser, arguments: list[str]) -> None:
         raise InputError("--data.path belongs to a run: give the run's folder too.")
 
     start_jax()
-    from tpp_jax.cli.evaluation import _data_of
+    from tpp_jax.cli.evaluation import data_of
     from tpp_jax.integrals.comparison import compare
     from tpp_jax.run import load
 
     run = load(flags.run) if flags.run else None
-    data = _data_of(run, {"path": flags.data.path} if flags.data.path else {}, "test") if run else None
+    data = data_of(run, {"path": flags.data.path} if flags.data.path else {}, "test") if run else None
     sizes = {name: flags[name] for name in ("sequences", "repeats", "seed")}
     comparison = compare(run or flags.process or "hawkes", data, progress=True, **sizes)
 

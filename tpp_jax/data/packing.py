@@ -102,7 +102,8 @@ def _fill(shape: Shape, queues: list[deque[int]], lengths: list[list[int]]) -> P
         passed: list[int] = []
         while queue and len(passed) < PATIENCE:
             group = queue.popleft()
-            trial, starts = free.copy(), []
+            trial = free.copy()
+            starts: list[int] = []
             for size in lengths[group]:
                 tightest = bisect_left(trial, size * rows)
                 if tightest == rows or len(starts) == places:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from tpp_jax.cores import map_on_cores
 from tpp_jax.models.model import Model, Params, full_precision
 from tpp_jax.process.base import take
 from tpp_jax.trained import Trained
@@ -58,8 +59,8 @@ class Rows:
         compiled = _compiled(function, self.model, tuple(options.items()), together, self._mesh)
         count = len(jax.tree.leaves(columns)[0])
         columns = jax.tree.map(lambda leaf: leaf.astype(np.float32) if leaf.dtype == float else leaf, columns)
-        results = [
-            compiled(self._params, take(columns, np.arange(start, start + self.block).clip(max=count - 1)))
-            for start in range(0, count, self.block)
-        ]
+        blocks = (
+            np.arange(start, start + self.block).clip(max=count - 1) for start in range(0, count, self.block)
+        )
+        results = list(map_on_cores(compiled, ((self._params, take(columns, block)) for block in blocks)))
         return take(concatenate(results), slice(count))

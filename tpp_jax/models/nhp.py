@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
@@ -13,7 +12,6 @@ from tpp_jax.models.recurrence import Cell, Vector, times
 from tpp_jax.models.softplus_head import SoftplusHead
 from tpp_jax.process.base import Mark, Scalar
 from tpp_jax.slots import Slots
-
 
 Rows = tuple[Float[Array, "_ _"], Int[Array, "..."]]  # a table, and the rows to take from it
 

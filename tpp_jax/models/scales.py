@@ -37,9 +37,8 @@ class Scales:
         places = _place_knots(complete, smallest, largest, knots)
         rates = _pooled_hazard(gaps, ended, places)
         mean = gaps.sum() / ended.sum()
-        return cls(
-            unit, *map(float, (smallest, mean, largest)), tuple(places.tolist()), tuple(rates.tolist())
-        )
+        sizes = float(smallest), float(mean), float(largest)
+        return cls(unit, *sizes, tuple(places.tolist()), tuple(rates.tolist()))
 
 
 def _place_knots(

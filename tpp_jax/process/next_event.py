@@ -15,7 +15,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from tpp_jax.process.base import PointProcess, Scalar, State
 
 ORDER = 8
-PANELS = 10
+PANELS = 6
 SURVEY_POINTS = 12
 CERTAIN = 20.0  # the integrated intensity by which an event has come, but for a chance of 2e-9
 
@@ -122,7 +122,11 @@ def next_event(process: PointProcess, state: State, elapsed: Scalar, horizon: Sc
         kinks = jnp.log1p(jnp.maximum(process.breakpoints(state) - elapsed, 0) / scale)
         edges = jnp.sort(jnp.append(coarse, jnp.minimum(kinks, span)))
     u, half_widths = _nodes(edges)
-    heights = rates(u) * half_widths
+    if process.has("breakpoints"):
+        heights = rates(u) * half_widths
+    else:
+        by_mark = jnp.exp(_log_intensities(process, state, elapsed + scale * jnp.expm1(u.ravel())))
+        heights = by_mark.sum(1).reshape(u.shape) * scale * jnp.exp(u) * half_widths
     panel_integrals = heights @ _WEIGHTS
     before = jnp.append(0, jnp.cumsum(panel_integrals[:-1]))
     mass: Array = (
@@ -136,8 +140,10 @@ def next_event(process: PointProcess, state: State, elapsed: Scalar, horizon: Sc
         panel, position = jax.vmap(_locate, (None, 0))(coarse, u.ravel())
         basis = jnp.vander(position, ORDER, increasing=True) @ _INTERPOLATE
         mass = (jax.nn.one_hot(panel, PANELS).T @ (mass[:, None] * basis)).ravel()
-        u, _ = _nodes(coarse)
-    mark_probs = _mix_marks(process, state, elapsed + scale * jnp.expm1(u.ravel()), mass).clip(min=0)
+        times = elapsed + scale * jnp.expm1(_nodes(coarse)[0].ravel())
+        mark_probs = _mix_marks(process, state, times, mass).clip(min=0)
+    else:
+        mark_probs = mass / (by_mark.sum(1) + 1e-18) @ by_mark
 
     total = jnp.where(cut, jnp.maximum(surveyed[-1], panel_integrals.sum()), panel_integrals.sum())
     survival = Survival(scale, edges, (heights @ _INTEGRATE.T).at[:, 0].add(before))
@@ -180,7 +186,13 @@ def _nodes(edges: Float[Array, " edges"]) -> tuple[Float[Array, "panels order"],
 def _mix_marks(
     process: PointProcess, state: State, times: Float[Array, " nodes"], mass: Float[Array, " nodes"]
 ) -> Float[Array, " marks"]:
-    return mass @ jax.nn.softmax(jax.vmap(process.log_intensities, (None, 0))(state, times))
+    return mass @ jax.nn.softmax(_log_intensities(process, state, times))
+
+
+def _log_intensities(
+    process: PointProcess, state: State, times: Float[Array, " nodes"]
+) -> Float[Array, "nodes marks"]:
+    return jax.vmap(process.log_intensities, (None, 0))(state, times)
 
 
 def _single(

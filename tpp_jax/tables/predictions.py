@@ -4,22 +4,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 import pyarrow as pa
 from jaxtyping import Float
 
 from tpp_jax import queries
 from tpp_jax.data.events import EventData
-from tpp_jax.process.next_event import NextEvent
 from tpp_jax.queries import Histories
 from tpp_jax.tables.columns import interval_ends, require_whole, text
 from tpp_jax.tables.present import Outlook, Present, in_blocks, joined, quiet
 from tpp_jax.trained import Trained
 
 BLOCK_ROWS, BLOCK_ELEMENTS = 2048, 2**22  # a block holds at most so many legs, and legs × marks
-
-_quantile = jax.jit(NextEvent.quantile)
 
 
 def next_events(
@@ -89,10 +85,5 @@ def _mixed_quantile(
     """The legs follow each other, so the quantile is one of the leg in which the chance passes `q`."""
     before = np.cumsum(weights, 0) - weights
     leg, user = (before < q).sum(0) - 1, np.arange(weights.shape[1])
-    within = np.minimum((q - before[leg, user]) / weights[leg, user], 1).astype(np.float32)
-    rows = leg * len(user) + user
-    size = 4 ** int(np.ceil(np.log2(max(len(user), 16)) / 2))
-    waits = jax.tree.map(
-        lambda leaf: leaf[np.resize(rows, size)], found._waits._replace(mark_probs=found._waits.origin)
-    )
-    return found._ends[rows] + np.asarray(_quantile(waits, np.resize(within, size)))[: len(user)]
+    within = np.minimum((q - before[leg, user]) / weights[leg, user], 1)
+    return found.quantile_of_each(np.tile(within, len(weights))).reshape(weights.shape)[leg, user]

@@ -145,7 +145,7 @@ def _open_windows(
         states = on_batch(_initial_states, run.model, (), run.params, examples, seed, rows, every_row)
         row, member = np.divmod(np.arange(len(chosen) * size), size)
         reach = np.full(len(row), length / unit)
-        paths = futures._Paths(run, "auto", rng, 0 * reach, reach, futures.MAX_EVENTS, None)
+        paths = futures.Paths(run, "auto", rng, 0 * reach, reach, futures.MAX_EVENTS, None)
         paths.complete(jax.device_get(states), row, member)
         path, clock, mark = paths.events()
         parts.append(Events((chosen[row] * size + member)[path], np.minimum(clock * unit, length), mark))

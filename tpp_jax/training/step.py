@@ -1,6 +1,6 @@
 """One step of optimisation. Parameters are one flat vector, so that a call passes few arrays."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -95,7 +95,7 @@ class Stepper:
 
     def unflatten(self, flat: Float[ArrayLike, " parameters"]) -> Params:
         bounds = np.cumsum([int(np.prod(shape)) for shape in self.shapes.values()])[:-1]
-        parts = np.split(flat, bounds) if isinstance(flat, np.ndarray) else jnp.split(flat, bounds)
+        parts: Any = np.split(flat, bounds) if isinstance(flat, np.ndarray) else jnp.split(flat, bounds)
         return {
             name: part.reshape(shape) for (name, shape), part in zip(self.shapes.items(), parts, strict=True)
         }

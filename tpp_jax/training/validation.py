@@ -51,7 +51,7 @@ class Validator:
         batches: Iterable[Batch] = self.kept or self._batches()
         calls = ((params, batch) for batch in batches)
         sums = np.sum(jax.device_get(list(map_on_cores(self._totals, calls))), 0, np.float64)
-        return per_event(Totals(*sums), self.unit)
+        return per_event(Totals._make(np.ravel(sums)), self.unit)
 
 
 def per_event(sums: Totals, unit: float) -> float:
