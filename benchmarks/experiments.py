@@ -23,7 +23,7 @@ PAPER = {
     "RMTPP": {"decoder": "rmtpp", "encoder": "none"},
 }
 EMBEDDINGS = {
-    f"MoE-RMTPP, {name}": PAPER["MoE-RMTPP"] | {"time_embedding": name}
+    f"RMTPP, {name}": PAPER["RMTPP"] | {"time_embedding": name}
     for name in ("soft_one_hot", "time_mask", "scalar")
 }
 ABLATIONS = {

@@ -8,7 +8,7 @@ import signal
 import pandas as pd
 import pyarrow as pa
 import pytest
-from known_process import date, known_run, log_of
+from known_forecast import date, known_run, log_of
 
 from tpp_jax import run_folder, tables
 from tpp_jax.cli import main

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from known_process import date, days, known_run, log_of, on_numbers
+from known_forecast import date, days, known_run, log_of, on_numbers
 
 import tpp_jax
 from tpp_jax import InputError, tables

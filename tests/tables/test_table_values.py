@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from known_process import (
+from known_forecast import (
     ALPHA,
     BASE,
     BETA,
