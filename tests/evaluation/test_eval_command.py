@@ -13,7 +13,7 @@ from known_process import LABELS, known_run, write_windows
 import tpp_jax
 from tpp_jax import run_folder
 from tpp_jax.cli import main
-from tpp_jax.cli.evaluation import _data_of, report_on
+from tpp_jax.cli.evaluation import data_of, report_on
 from tpp_jax.cli.parsing import FLIGHTS
 from tpp_jax.evaluation import stored
 from tpp_jax.evaluation.names import PLAIN, TASKS
@@ -147,7 +147,7 @@ def test_the_bundled_flights_are_found_after_the_package_moves(data):
     )
     moved = tpp_jax.Config(data=replace(flights.config, path="/elsewhere/tpp_jax/bundled/flights.csv.gz"))
     run = replace(known_run(data), config=moved, fingerprint=flights.fingerprint)
-    assert _data_of(run, {}, "test").fingerprint == flights.fingerprint
+    assert data_of(run, {}, "test").fingerprint == flights.fingerprint
 
 
 def test_mistakes_are_refused_in_a_line(folder, data, tmp_path, capsys):
