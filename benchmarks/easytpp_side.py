@@ -33,10 +33,10 @@ class Peer:
         self.tokenizer = EventTokenizer(spec)
 
     def loader(
-        self, index: np.ndarray, shuffle: bool = False, batch_size: int = 64
+        self, index: np.ndarray, shuffle: bool = False, batch_size: int = 64, most: int | None = None
     ) -> torch.utils.data.DataLoader:
         sequences = self.data.sequences
-        events = [slice(sequences.offsets[n], sequences.offsets[n + 1]) for n in index]
+        events = [np.arange(*sequences.offsets[n : n + 2])[:most] for n in index]
         columns = {
             "time_seqs": [np.cumsum(sequences.gaps[part]).tolist() for part in events],
             "time_delta_seqs": [sequences.gaps[part].tolist() for part in events],
@@ -72,6 +72,6 @@ class Peer:
             self.model.predict_one_step_at_every_event(**batch)
 
     @torch.no_grad()
-    def continue_histories(self, index: np.ndarray) -> None:
-        for batch in self.loader(index):
+    def continue_histories(self, index: np.ndarray, seen: int) -> None:
+        for batch in self.loader(index, most=seen):
             self.model.predict_multi_step_since_last_event(forward=True, **batch)

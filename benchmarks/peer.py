@@ -27,7 +27,7 @@ from tpp_jax.training.loop import Trainer
 
 RATE = 3e-3  # Adam's, on both sides
 BLOCK_SECONDS = 5.0
-HISTORIES, CONTINUED = 64, 20
+HISTORIES, SEEN, CONTINUED = 64, 21, 20
 
 
 def flights_for_both(marks: int | None = None, most_sequences: int | None = None) -> EventData:
@@ -91,8 +91,8 @@ def training(name: str, decoder: str, data: EventData, repeats: int) -> list[str
 
 
 def inference(repeats: int) -> Iterator[list[str]]:
-    """After one epoch on 2,000 flight windows with 15 marks. The peer thins with its default settings."""
-    data = flights_for_both(marks=15, most_sequences=2000)
+    """After one epoch on 1,000 flight windows with 15 marks. The peer thins with its default settings."""
+    data = flights_for_both(marks=15, most_sequences=1000)
     run = tpp_jax.fit(data, model=plain("nhp"), train={"learning_rate": RATE, "epochs": 1, "progress": False})
     peer = Peer("nhp", data, RATE, thinning={"num_step_gen": CONTINUED})
     peer.train_epoch(peer.loader(data.indices("train"), shuffle=True))
@@ -110,14 +110,16 @@ def inference(repeats: int) -> Iterator[list[str]]:
         "Next event after every event", (lengths - 1).sum(), functools.partial(peer.predict, test), predict
     )
 
-    # The peer loops over the lengths in a batch, so histories of one length are its best case.
-    chosen = test[lengths == 8][:HISTORIES]
-    examples = run.to_arrays([data.sequences[n] for n in chosen])
+    # The peer loops over the lengths in a batch and needs over 20 events, so 21 each is its best case.
+    chosen = np.flatnonzero(np.diff(data.sequences.offsets) >= SEEN)[:HISTORIES]
+    whole = [data.sequences[n] for n in chosen]
+    histories = [tpp_jax.EventSequence(s.times[:SEEN], s.marks[:SEEN], s.times[SEEN - 1]) for s in whole]
+    examples = run.to_arrays(histories)
     sample = functools.partial(functional.sample, run.model, run.params, horizon=1e4, max_events=CONTINUED)
     keys = jax.random.split(jax.random.key(0), HISTORIES)
     ours = functools.partial(jax.jit(jax.vmap(sample)), examples, keys)
     name = f"Continuing {HISTORIES} histories by {CONTINUED} events"
-    yield row(name, HISTORIES * CONTINUED, functools.partial(peer.continue_histories, chosen), ours)
+    yield row(name, HISTORIES * CONTINUED, functools.partial(peer.continue_histories, chosen, SEEN), ours)
     assert (ours().count == CONTINUED).all()
 
 

@@ -76,7 +76,7 @@ def step_by_step(model, params, initial, slots):
         "last": last,
         "log_intensities": jax.vmap(decoder.log_intensities)(states, flat.gap),
         "integral": integrate(decoder, states, flat.skip, flat.gap, KEY),
-        "quadrature": integrate(decoder, states, flat.skip, flat.gap, KEY, integrator=GaussLegendre(64)),
+        "quadrature": integrate(decoder, states, flat.skip, flat.gap, KEY, integrator=GaussLegendre(96)),
         "headroom": jax.vmap(headroom)(states, flat.skip, flat.gap) if decoder.has("bound") else None,
     }
 

@@ -16,10 +16,10 @@ Columns = Int[np.ndarray, " labels"]
 BATCH_SLOTS = 2**15
 
 
-def _round_up(size: int | np.integer, smallest: int) -> int:
-    """Sizes go up fourfold, so that many lengths share a compilation."""
+def _round_up(size: int | np.integer, smallest: int, growth: int = 4) -> int:
+    """Sizes go up in large steps, so that many lengths share a compilation."""
     while smallest < size:
-        smallest *= 4
+        smallest *= growth
     return smallest
 
 
@@ -37,12 +37,12 @@ def _rows(sequences: Sequences, columns: Columns, table: Table, length: int) -> 
     return Slots(*(field.reshape(len(table), length) for field in slots))
 
 
-def _sizes(sequences: Sequences, index: Index, references: Table) -> tuple[int, int, int]:
+def _sizes(sequences: Sequences, index: Index, references: Table, growth: int = 4) -> tuple[int, int, int]:
     """The padded length of the sequences, that of their references, and the number of references."""
     return (
-        _round_up(sequences.lengths(index).max(initial=0) + 1, 16),
-        _round_up(_slot_counts(sequences, references).sum(1).max(initial=0), 64),
-        _round_up((references >= 0).sum(1).max(initial=0), 32),
+        _round_up(sequences.lengths(index).max(initial=0) + 1, 16, growth),
+        _round_up(_slot_counts(sequences, references).sum(1).max(initial=0), 64, growth),
+        _round_up((references >= 0).sum(1).max(initial=0), 32, growth),
     )
 
 
@@ -58,7 +58,7 @@ def _build(sequences: Sequences, columns: Columns, index: Index, references: Tab
 
 def to_examples(sequences: Sequences, columns: Columns, index: Index, references: Table) -> Example:
     """The sequences at `index`, each with a row of `references`: newest last, padded in front with -1."""
-    return _build(sequences, columns, index, references, _sizes(sequences, index, references))
+    return _build(sequences, columns, index, references, _sizes(sequences, index, references, growth=2))
 
 
 def example_batches(

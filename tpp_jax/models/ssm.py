@@ -74,6 +74,8 @@ class Layer(nnx.Module):
 
 
 class StateSpace(Decoder):
+    ROUGHNESS = 2  # its modes turn, and normalising sharpens them
+
     def __init__(self, blueprint: Blueprint, rngs: nnx.Rngs) -> None:
         super().__init__(blueprint, rngs)
         size = blueprint.config.hidden_size

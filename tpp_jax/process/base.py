@@ -23,6 +23,7 @@ class PointProcess:
     """
 
     num_marks: int
+    ROUGHNESS = 1  # multiplies the points of the default quadrature
 
     def update(self, state: State, gap: Scalar, mark: Mark) -> State:
         """The state just after an event that came `gap` after the last."""

@@ -33,6 +33,8 @@ def named_integrator(
     """The rule that a config names. `auto` is the closed form if there is one, and `otherwise` if not."""
     if name == "auto" and process.has("integral"):
         return ClosedForm()
+    if name == "auto" and otherwise == "gauss_legendre":
+        points *= process.ROUGHNESS
     return RULES[otherwise if name == "auto" else name](points, warp)
 
 
@@ -49,7 +51,7 @@ def integrate(
 ) -> Float[Array, " gaps"]:
     """The total intensity of each state, integrated from `lower` to `upper`."""
     if integrator is None:
-        integrator = ClosedForm() if process.has("integral") else GaussLegendre()
+        integrator = named_integrator(process, "auto", GaussLegendre().points, True, "gauss_legendre")
     if isinstance(integrator, ClosedForm):
         if not process.has("integral"):
             raise InputError(f"{type(process).__name__} has no closed-form integral: use GaussLegendre.")
