@@ -10,8 +10,9 @@ import functools
 import statistics
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -21,12 +22,14 @@ from measure import load, median_seconds, print_table, seconds, trainer_for
 
 import tpp_jax
 from tpp_jax import functional
+from tpp_jax.cores import map_on_cores, thread_count
 from tpp_jax.data.events import EventData
 from tpp_jax.evaluation.predictions import predict_every_event
+from tpp_jax.process.base import take
 from tpp_jax.training.loop import Trainer
 
 RATE = 3e-3  # Adam's, on both sides
-BLOCK_SECONDS = 5.0
+BLOCK_SECONDS = 5.0  # so we save three times as often as by default
 HISTORIES, SEEN, CONTINUED = 64, 21, 20
 
 
@@ -99,9 +102,9 @@ def inference(repeats: int) -> Iterator[list[str]]:
     test = data.indices("test")
     lengths = data.sequences.lengths(test)
 
-    def row(name: str, count: int, theirs: functools.partial, ours: functools.partial) -> list[str]:
+    def row(name: str, count: int, theirs: Callable[[], Any], ours: Callable[[], Any]) -> list[str]:
         first = seconds(ours)
-        their_time, our_time = median_seconds(theirs, repeats), median_seconds(ours, 3 * repeats)
+        their_time, our_time = median_seconds(theirs, repeats), median_seconds(ours, 5 * repeats)
         rates = f"{count / their_time:,.0f}", f"{count / our_time:,.0f}", f"{their_time / our_time:.0f}"
         return [name, *rates, f"{first - our_time:.0f} s"]
 
@@ -117,10 +120,15 @@ def inference(repeats: int) -> Iterator[list[str]]:
     examples = run.to_arrays(histories)
     sample = functools.partial(functional.sample, run.model, run.params, horizon=1e4, max_events=CONTINUED)
     keys = jax.random.split(jax.random.key(0), HISTORIES)
-    ours = functools.partial(jax.jit(jax.vmap(sample)), examples, keys)
+    shares = [take((examples, keys), rows) for rows in np.array_split(np.arange(HISTORIES), thread_count())]
+    compiled = jax.jit(jax.vmap(sample))
+
+    def ours() -> list[Any]:
+        return list(map_on_cores(compiled, shares))
+
     name = f"Continuing {HISTORIES} histories by {CONTINUED} events"
     yield row(name, HISTORIES * CONTINUED, functools.partial(peer.continue_histories, chosen, SEEN), ours)
-    assert (ours().count == CONTINUED).all()
+    assert all((paths.count == CONTINUED).all() for paths in ours())
 
 
 def main() -> None:

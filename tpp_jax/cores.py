@@ -12,6 +12,12 @@ import jax
 _Result = TypeVar("_Result")
 
 MOST_THREADS = 16
+# Where every core has a call of its own, XLA loses time by splitting that call's operations further.
+ON_ONE_THREAD = {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_enable_concurrency_optimized_scheduler": False,
+    "xla_cpu_multi_thread_eigen": False,
+}
 
 
 def on_one_cpu() -> bool:

@@ -13,7 +13,7 @@ from tpp_jax.cores import on_one_cpu
 from tpp_jax.errors import InputError
 
 AXIS = "packs"
-CPU_PACK_SLOTS, MOST_CPU_PACKS = 512, 64
+CPU_PACK_SLOTS, MOST_CPU_PACKS = 640, 64
 
 
 def default_shards(slots_a_step: float) -> int:

@@ -15,3 +15,4 @@ train:
   clip_norm: 1.0
   weight_decay: 0.3
   averaging: 3.0
+  shards: 6

@@ -11,3 +11,4 @@ train:
   clip_norm: 1.0
   weight_decay: 0.01
   averaging: 1.0
+  shards: 6

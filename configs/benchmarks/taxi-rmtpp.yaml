@@ -12,3 +12,4 @@ train:
   clip_norm: 1.0
   weight_decay: 0.1
   averaging: 1.0
+  shards: 6
