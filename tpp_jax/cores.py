@@ -12,12 +12,6 @@ import jax
 _Result = TypeVar("_Result")
 
 MOST_THREADS = 16
-# Where every core has a call of its own, XLA loses time by splitting that call's operations further.
-ON_ONE_THREAD = {
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-    "xla_cpu_enable_concurrency_optimized_scheduler": False,
-    "xla_cpu_multi_thread_eigen": False,
-}
 
 
 def on_one_cpu() -> bool:
@@ -27,6 +21,17 @@ def on_one_cpu() -> bool:
 def thread_count() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, MOST_THREADS) if on_one_cpu() else 1
+
+
+def options_for(calls: int) -> dict[str, Any] | None:
+    """Compiler options. Where every core has a call of its own, XLA loses time by splitting it further."""
+    if not calls >= thread_count() > 1:
+        return None
+    return {
+        "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+        "xla_cpu_enable_concurrency_optimized_scheduler": False,
+        "xla_cpu_multi_thread_eigen": False,
+    }
 
 
 @functools.cache

@@ -7,8 +7,15 @@ from jaxtyping import Array, Float
 Values = Float[Array, "*shape"]
 
 
+@jax.custom_jvp
 def sigmoid(x: Values) -> Values:
     return 0.5 + 0.5 * jnp.tanh(0.5 * x)
+
+
+@sigmoid.defjvp
+def _sigmoid_jvp(primals: tuple[Values], tangents: tuple[Values]) -> tuple[Values, Values]:
+    value = sigmoid(*primals)
+    return value, tangents[0] * (value * (1 - value))  # a loop then stores one array for it, not two
 
 
 @jax.custom_jvp

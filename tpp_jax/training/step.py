@@ -10,7 +10,7 @@ import optax
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from tpp_jax.config import TrainConfig
-from tpp_jax.cores import ON_ONE_THREAD, map_on_cores, on_one_cpu, thread_count
+from tpp_jax.cores import map_on_cores, on_one_cpu, options_for
 from tpp_jax.devices import Devices
 from tpp_jax.models.model import Model, Params
 from tpp_jax.process.base import Scalar, select, take
@@ -84,8 +84,7 @@ class Stepper:
         )
         # Each pack's seed is an argument, so that runs with other seeds share a compilation.
         self._seeds = np.random.SeedSequence(config.seed).generate_state(devices.shards)
-        options = ON_ONE_THREAD if devices.shards >= thread_count() > 1 else None
-        self.on_core = jax.jit(self._gradient, compiler_options=options)
+        self.on_core = jax.jit(self._gradient, compiler_options=options_for(devices.shards))
         self.apply_parts = jax.jit(
             lambda state, parts: self._apply(state, *jax.tree.map(lambda *terms: sum(terms), *parts)),
             donate_argnums=0,

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from tpp_jax.cores import map_on_cores, on_one_cpu
+from tpp_jax.cores import map_on_cores, on_one_cpu, options_for
 from tpp_jax.data.batches import Batcher
 from tpp_jax.data.events import EventData
 from tpp_jax.devices import Devices
@@ -40,7 +40,9 @@ class Validator:
             return totals(model, config, stepper.unflatten(flat), pack, key)
 
         self._totals = jax.jit(
-            devices.sum_over_packs(on_pack), in_shardings=(devices.replicated, devices.sharded)
+            devices.sum_over_packs(on_pack),
+            in_shardings=(devices.replicated, devices.sharded),
+            compiler_options=options_for(self.batcher.steps),
         )
 
     def _batches(self) -> Iterator[Batch]:
