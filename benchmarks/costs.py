@@ -126,7 +126,7 @@ def commands(data_folder: Path | None) -> None:
 
         pd.read_csv(FLIGHTS).head(1000).to_csv(f"{folder}/small.csv", index=False)
         predict = "predict runs/flights small.csv --out next.csv"
-        lines = ["train", "eval runs/flights --tasks all", predict, predict]
+        lines = ["train", "eval runs/flights --tasks all", *[predict] * 4]
         print_table(["Command", "Seconds"], ([f"`tpp-jax {line}`", timed(line)] for line in lines))
 
 

@@ -2,6 +2,8 @@
 
 import argparse
 import contextlib
+import atexit
+import gc
 import gc
 import io
 import pkgutil
@@ -39,6 +41,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         choices.add_parser(name, help=summary)
     name = parser.parse_args(arguments[:1]).command
     home, summary = COMMANDS[name]
+    gc.set_threshold(100_000, 50, 100)  # importing and tracing make many objects, and free few
+    atexit.register(gc.freeze)  # collecting them at exit takes half a second
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -18,6 +18,9 @@ def start_jax(*, join_hosts: bool = True) -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(user_cache() / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    jax.config.update(
+        "jax_traceback_in_locations_limit", 0
+    )  # they slow lowering, and only profilers read them
     if join_hosts and ("JAX_COORDINATOR_ADDRESS" in os.environ or "TPP_JAX_DISTRIBUTED" in os.environ):
         _join_hosts()
 
