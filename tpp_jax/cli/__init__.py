@@ -1,9 +1,8 @@
 """The `tpp-jax` command. Each subcommand loads only what it needs."""
 
 import argparse
-import contextlib
 import atexit
-import gc
+import contextlib
 import gc
 import io
 import pkgutil
@@ -33,6 +32,7 @@ COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:
         gc.set_threshold(GC_THRESHOLD)
+        atexit.register(gc.freeze)  # collecting at exit takes half a second
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     parser = argparse.ArgumentParser(prog="tpp-jax", description="Personalised neural point processes.")
     parser.add_argument("--version", action="version", version=__version__)
@@ -41,8 +41,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         choices.add_parser(name, help=summary)
     name = parser.parse_args(arguments[:1]).command
     home, summary = COMMANDS[name]
-    gc.set_threshold(100_000, 50, 100)  # importing and tracing make many objects, and free few
-    atexit.register(gc.freeze)  # collecting them at exit takes half a second
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

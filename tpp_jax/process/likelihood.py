@@ -29,7 +29,7 @@ class Scores(NamedTuple):
 
 def named_integrator(
     process: PointProcess, name: str, points: int, warp: bool, otherwise: str
-) -> AnyIntegrator:
+) -> Integrator | ClosedForm:
     """The rule that a config names. `auto` is the closed form if there is one, and `otherwise` if not."""
     if name == "auto" and process.has("integral"):
         return ClosedForm()
