@@ -55,6 +55,10 @@ def thin_under_bound(
         span = jnp.log1p((reach - waited) / scale) * 0.5 ** misses.astype(scale.dtype)
         edges = waited + scale * jnp.expm1(span * jnp.arange(PANELS + 1) / PANELS)
         edges = edges.at[-1].set(jnp.where(misses == 0, reach, edges[-1]))
+        if process.has("breakpoints"):  # a panel that holds a narrow peak would be bounded by it throughout
+            edges = jnp.sort(
+                jnp.append(edges, jnp.clip(process.breakpoints(state) - lower, waited, edges[-1]))
+            )
         rates = process.bound(state, lower + edges) + 1e-30
         cumulative = jnp.append(0, jnp.cumsum(rates * jnp.diff(edges)))
         panel = (arrivals[:, None] >= cumulative[1:-1]).sum(1)
