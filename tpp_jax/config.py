@@ -173,10 +173,10 @@ def _refuse_unknown(given: dict[str, Any], known: list[str], prefix: str) -> Non
             raise InputError(f"There is no setting {prefix}{key}. Did you mean {prefix}{nearest}?")
 
 
-def _choices(kind: Any) -> list[str]:
+def choices_of(kind: Any) -> list[str]:
     if get_origin(kind) is Literal:
         return list(get_args(kind))
-    return [choice for option in get_args(kind) for choice in _choices(option)]
+    return [choice for option in get_args(kind) for choice in choices_of(option)]
 
 
 def _check(config: Any, section: str, at_least: dict[str, int]) -> None:
@@ -186,7 +186,7 @@ def _check(config: Any, section: str, at_least: dict[str, int]) -> None:
         kinds = get_args(setting.type) or (setting.type,)
         if value is None and type(None) in kinds:
             continue
-        if (choices := _choices(setting.type)) and value not in choices:
+        if (choices := choices_of(setting.type)) and value not in choices:
             raise InputError(f"{name} is {value!r}: choose one of {', '.join(choices)}.")
         if int in kinds or float in kinds:
             floor = at_least.get(setting.name)

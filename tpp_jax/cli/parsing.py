@@ -14,7 +14,7 @@ from typing import Any, NoReturn, get_args
 import yaml
 from jsonargparse import ArgumentParser, DefaultHelpFormatter
 
-from tpp_jax.config import Config
+from tpp_jax.config import Config, choices_of
 from tpp_jax.errors import InputError
 
 BUNDLED = Path(__file__).parents[1] / "bundled"
@@ -59,7 +59,7 @@ class Parser(ArgumentParser):
             if show_defaults and setting.default is not None:
                 words.append(f"Default: {setting.default}.")
             switch: dict[str, Any] = {"nargs": "?", "const": "true"} if setting.type is bool else {}
-            metavar = "|".join(_choices(setting.type)) or ("true|false" if switch else "VALUE")
+            metavar = "|".join(choices_of(setting.type)) or ("true|false" if switch else "VALUE")
             group.add_argument(f"--{key}", metavar=metavar, help=" ".join(words).replace("%", "%%"), **switch)
 
     def add_config(self) -> None:
@@ -148,10 +148,6 @@ def _read(key: str, text: str) -> Any:
             with contextlib.suppress(ValueError):
                 return number(text)
     return text
-
-
-def _choices(kind: Any) -> list[str]:
-    return [kind] if isinstance(kind, str) else [word for part in get_args(kind) for word in _choices(part)]
 
 
 def _nearest(name: str, known: Collection[str]) -> str:

@@ -7,13 +7,12 @@ from tpp_jax.evaluation.scoring import model_terms
 from tpp_jax.evaluation.subject import Subject
 from tpp_jax.evaluation.terms import pool
 from tpp_jax.models.model import decoder_class
-from tpp_jax.process.base import PointProcess
 
 
 def measure(subject: Subject) -> dict[str, Any]:
     figures = _pooled(subject, "model")
     decoder = decoder_class(subject.run.model.config.decoder)
-    exact = subject.config.integrator == "auto" and decoder.integral is not PointProcess.integral
+    exact = subject.config.integrator == "auto" and decoder.has("integral")
     change, events = (0.0, figures["events"]) if exact else _change_on_doubling(subject)
     return {"split": subject.split, **figures, "integral_check": change, "integral_check_events": events}
 

@@ -67,9 +67,10 @@ class PointProcess:
         """Times that cut the total intensity into smooth parts, if it has kinks or narrow peaks."""
         raise NotImplementedError
 
-    def has(self, method: str) -> bool:
+    @classmethod
+    def has(cls, method: str) -> bool:
         """Whether the subclass wrote this method."""
-        return getattr(type(self), method) is not getattr(PointProcess, method)
+        return getattr(cls, method) is not getattr(PointProcess, method)
 
 
 def select(condition: Bool[ArrayLike, "..."], chosen: Any, otherwise: Any) -> Any:

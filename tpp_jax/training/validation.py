@@ -12,7 +12,6 @@ from tpp_jax.data.batches import Batcher
 from tpp_jax.data.events import EventData
 from tpp_jax.devices import Devices
 from tpp_jax.models.model import decoder_class, full_precision
-from tpp_jax.process.base import PointProcess
 from tpp_jax.slots import Batch
 from tpp_jax.training.objective import Totals, totals
 from tpp_jax.training.step import Flat, Stepper
@@ -30,7 +29,7 @@ class Validator:
         index = data.indices("validation")
         self.batcher = Batcher(data, index, personalised=model.personalised, shards=devices.shards)
         self.kept = list(self._batches()) if self.batcher.steps <= KEPT_STEPS else None
-        exact = decoder_class(model.config.decoder).integral is not PointProcess.integral
+        exact = decoder_class(model.config.decoder).has("integral")
         rule = {"integrator": "auto" if exact else "gauss_legendre", "points": POINTS, "warp": True}
         config = replace(stepper.config, draws=1, reference_dropout=0.0, **rule)  # type: ignore[arg-type]
 
