@@ -16,9 +16,9 @@ from measure import print_table
 
 import tpp_jax
 from tpp_jax.cli.runtime import start_jax
-from tpp_jax.evaluation.plots import save_over_time
-from tpp_jax.evaluation.scoring import model_terms
-from tpp_jax.evaluation.terms import pool
+from tpp_jax.evaluation.report.plots import save_over_time
+from tpp_jax.inference.gap_scores import pool
+from tpp_jax.inference.scoring import model_terms
 
 SEEDS = range(3)
 TWO_LOGS = {"flights": "Flights", "collegemsg": "CollegeMsg"}

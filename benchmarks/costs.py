@@ -27,7 +27,7 @@ from measure import (
 
 import tpp_jax
 from tpp_jax.cli.parsing import FLIGHTS
-from tpp_jax.cores import map_on_cores, thread_count
+from tpp_jax.hardware.cores import map_on_cores, thread_count
 
 NHP = {"decoder": "nhp", "encoder": "none"}
 MIXTURE = NHP | {"encoder": "mixture"}
@@ -72,11 +72,11 @@ def floor(data_folder: Path | None) -> None:
     print_table([f"NHP, {events:,} events in {slots:,} slots", "Seconds", "Floors"], rows)
 
 
-def _size(slots: tpp_jax.slots.Slots) -> int:
+def _size(slots: tpp_jax.data.slots.Slots) -> int:
     return slots.gap.size
 
 
-def _events(slots: tpp_jax.slots.Slots) -> int:
+def _events(slots: tpp_jax.data.slots.Slots) -> int:
     return int(slots.scored.sum())
 
 

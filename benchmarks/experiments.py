@@ -12,7 +12,7 @@ from measure import load
 
 import tpp_jax
 from tpp_jax.data.events import EventData
-from tpp_jax.files import write_json
+from tpp_jax.data.files import write_json
 
 CONFIGS = Path(__file__).parents[1] / "configs" / "benchmarks"
 

@@ -17,8 +17,8 @@ import pandas as pd
 import tpp_jax
 from tpp_jax.cli.parsing import FLIGHTS
 from tpp_jax.data.events import EventData
-from tpp_jax.fitting import untrained
-from tpp_jax.slots import Batch
+from tpp_jax.data.slots import Batch
+from tpp_jax.runs.fitting import untrained
 from tpp_jax.training.loop import Trainer
 
 LOGS = {
@@ -53,8 +53,8 @@ def trainer_for(data: EventData, model: dict, train: dict, folder: Path | None =
     config = tpp_jax.Config.from_dict(
         {"data": data.config, "model": model, "train": {"progress": False} | train}
     )
-    run, survey = untrained(data, config)
-    return Trainer(run.model, run.config.train, data, survey, folder)
+    run, statistics = untrained(data, config)
+    return Trainer(run.model, run.config.train, data, statistics, folder)
 
 
 def step_rate(trainer: Trainer, batches: list[Batch], repeats: int = 3) -> float:

@@ -22,9 +22,9 @@ from measure import load, median_seconds, print_table, seconds, trainer_for
 
 import tpp_jax
 from tpp_jax import functional
-from tpp_jax.cores import map_on_cores, thread_count
 from tpp_jax.data.events import EventData
-from tpp_jax.evaluation.predictions import predict_every_event
+from tpp_jax.evaluation.tasks.predictions import predict_every_event
+from tpp_jax.hardware.cores import map_on_cores, thread_count
 from tpp_jax.process.base import take
 from tpp_jax.training.loop import Trainer
 

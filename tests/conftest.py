@@ -16,7 +16,7 @@ OLDER_EMITTERS = "--xla_cpu_use_fusion_emitters=false"
 
 # Modules that check a user's input are left out, so that their own errors are the ones raised.
 SHAPE_CHECKED = [
-    "tpp_jax.data.examples",
+    "tpp_jax.data.batching.examples",
     "tpp_jax.functional",
     "tpp_jax.models",
     "tpp_jax.process",

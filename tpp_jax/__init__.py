@@ -11,10 +11,10 @@ from tpp_jax.errors import InputError, NumericalError
 
 if TYPE_CHECKING:
     from tpp_jax import extend, functional, integrators, tables
-    from tpp_jax.evaluation.tasks import evaluate
-    from tpp_jax.fitting import fit
+    from tpp_jax.evaluation.evaluating import evaluate
     from tpp_jax.models.model import Model
-    from tpp_jax.run import Run, load
+    from tpp_jax.runs.fitting import fit
+    from tpp_jax.runs.run import Run, load
 
 __version__ = "0.1.0"
 __all__ = [
@@ -39,11 +39,11 @@ __all__ = [
 ]
 
 _HOMES = {
-    "evaluate": "evaluation.tasks",
-    "fit": "fitting",
+    "evaluate": "evaluation.evaluating",
+    "fit": "runs.fitting",
     "Model": "models.model",
-    "Run": "run",
-    "load": "run",
+    "Run": "runs.run",
+    "load": "runs.run",
 }
 
 

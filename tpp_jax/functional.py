@@ -11,17 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from tpp_jax.data.slots import Example
 from tpp_jax.errors import InputError
-from tpp_jax.models.decoder import Decoder, References
+from tpp_jax.models.decoders.base import Decoder, References
+from tpp_jax.models.encoders.posterior import Posterior
 from tpp_jax.models.model import Model, Params, full_precision
-from tpp_jax.models.posterior import Posterior
 from tpp_jax.process import likelihood, sampling
 from tpp_jax.process import next_event as prediction
 from tpp_jax.process.base import Scalar, State, take
 from tpp_jax.process.likelihood import AnyIntegrator
 from tpp_jax.process.next_event import NextEvent
 from tpp_jax.process.sampling import Path
-from tpp_jax.slots import Example
 
 __all__ = ["encode", "log_likelihood", "next_event", "sample"]
 

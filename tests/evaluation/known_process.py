@@ -13,7 +13,7 @@ from flax import nnx
 import tpp_jax
 from tpp_jax.extend import Decoder
 from tpp_jax.models.scales import Scales
-from tpp_jax.run import Run
+from tpp_jax.runs.run import Run
 
 LABELS = ("$a$", "<b>", "_c")
 BACKGROUND, JUMP, DECAY, WINDOW = np.array([0.5, 0.25, 0.15]), 1.5, 3.0, 3.0

@@ -11,12 +11,12 @@ import pytest
 from known_process import LABELS, known_run, write_windows
 
 import tpp_jax
-from tpp_jax import run_folder
 from tpp_jax.cli import main
 from tpp_jax.cli.evaluation import data_of, report_on
 from tpp_jax.cli.parsing import FLIGHTS
 from tpp_jax.evaluation import stored
 from tpp_jax.evaluation.names import PLAIN, TASKS
+from tpp_jax.runs import folder as run_folder
 
 
 def save(run, folder):

@@ -20,22 +20,23 @@ from known_process import (
 from scipy import stats
 
 import tpp_jax
-from tpp_jax.data.references import references_of
-from tpp_jax.evaluation import continuations, exhibits, identification, predictions, sampling
-from tpp_jax.evaluation.baselines import Outlook
-from tpp_jax.evaluation.continuations import Future
+from tpp_jax.data.batching.references import references_of
 from tpp_jax.evaluation.estimates import means
+from tpp_jax.evaluation.held_out import HeldOut
 from tpp_jax.evaluation.names import TASKS
-from tpp_jax.evaluation.panel import Panel
-from tpp_jax.evaluation.subject import Subject
+from tpp_jax.evaluation.report import exhibits
+from tpp_jax.evaluation.sample import SequenceSample
+from tpp_jax.evaluation.tasks import continuations, identification, predictions, sampling
+from tpp_jax.evaluation.tasks.continuations import Future
+from tpp_jax.inference.baselines import CountPosterior
 
 
 def load(folder, scale=1.0):
     return tpp_jax.load_events(write_windows(folder / "windows.jsonl", 160, 5, scale=scale), test_share=0.7)
 
 
-def subject_of(run, data, **settings):
-    return Subject(run, data, "test", tpp_jax.EvalConfig(**settings))
+def held_out_of(run, data, **settings):
+    return HeldOut(run, data, "test", tpp_jax.EvalConfig(**settings))
 
 
 @pytest.fixture(scope="module")
@@ -54,8 +55,8 @@ def metrics(run, data):
 
 
 @pytest.fixture(scope="module")
-def panel(run, data):
-    return Panel(subject_of(run, data))
+def sample(run, data):
+    return SequenceSample(held_out_of(run, data))
 
 
 def slow_figures(data, until, rates_at, integral_to):
@@ -126,9 +127,9 @@ def test_poisson_baseline_has_the_training_rates(metrics, data):
 
 
 def test_counts_baseline_matches_a_slow_loop(run, data):
-    subject = subject_of(run, data)
+    held_out = held_out_of(run, data)
     # These users are all alike, so the tuned baseline would barely count at all.
-    baseline = subject.baselines["counts"] = replace(subject.baselines["counts"], shape=2.0, smoothing=3.0)
+    baseline = held_out.baselines["counts"] = replace(held_out.baselines["counts"], shape=2.0, smoothing=3.0)
     references = references_of(data, np.arange(len(data.sequences)))
 
     def rates_at(index, _, marks, now):
@@ -140,7 +141,7 @@ def test_counts_baseline_matches_a_slow_loop(run, data):
         edges = time + np.r_[0, times[times < until], until]
         return ((events + np.arange(len(edges) - 1)) * np.diff(np.log(edges))).sum()
 
-    found = tpp_jax.evaluation.tasks.run_tasks(subject, ["baselines", "over_time"])
+    found = tpp_jax.evaluation.evaluating.run_tasks(held_out, ["baselines", "over_time"])
     expected = slow_figures(data, WINDOW, rates_at, integral_to)
     assert {key: found["baselines"]["counts"][key] for key in expected} == pytest.approx(expected)
     early = slow_figures(data, found["over_time"]["times"][4], rates_at, integral_to)
@@ -148,11 +149,11 @@ def test_counts_baseline_matches_a_slow_loop(run, data):
         early["pp_minus"], rel=1e-3
     )
 
-    panel = subject.once(Panel)
-    member = np.flatnonzero((panel.lengths > 2) & (panel.references[:, -1] >= 0))[:1]
-    times, marks = events_of(data, panel.index[member[0]])
-    expected = slow_counts(data, baseline, panel.references[member[0]], marks[:2], times[1])
-    for value, slow in zip(baseline.outlook(panel.tally(member, np.array([2]))), expected, strict=True):
+    sample = held_out.once(SequenceSample)
+    member = np.flatnonzero((sample.lengths > 2) & (sample.references[:, -1] >= 0))[:1]
+    times, marks = events_of(data, sample.index[member[0]])
+    expected = slow_counts(data, baseline, sample.references[member[0]], marks[:2], times[1])
+    for value, slow in zip(baseline.posterior(sample.tally(member, np.array([2]))), expected, strict=True):
         assert value[0] == pytest.approx(slow)
 
 
@@ -196,7 +197,7 @@ def test_baseline_predictions_match_simulation():
     waits = rng.exponential(1 / rng.gamma(1.0, 1 / 2.0, 400_000))
     waits = waits[waits < 4.0]
     targets = predictions.Targets(0, 0, 0.7 * one, np.array([1]), 4.0 * one)
-    predicted = predictions.by_outlook(Outlook(one, 2.0 * one, np.array([[4.0, 3.0, 3.0]])), targets)
+    predicted = predictions.by_posterior(CountPosterior(one, 2.0 * one, np.array([[4.0, 3.0, 3.0]])), targets)
     expected = waits.mean(), np.median(waits), (waits < 0.7).mean(), 1, 2, 0.4
     assert np.concatenate(predicted) == pytest.approx(expected, rel=0.01)
     assert [predicted.in_top(count)[0] for count in (1, 2, 3)] == [0, 0.5, 1]
@@ -249,13 +250,13 @@ def test_distances_by_hand():
     assert sampling.wasserstein(true, empty, 10.0) == pytest.approx(7)
 
 
-def test_sampled_futures_follow_the_process_from_their_history(panel, data):
-    member = np.tile(np.flatnonzero(panel.lengths >= 2), 3)
-    futures = continuations.model_futures(panel, member, 0 * member + 2, np.random.default_rng(0))
+def test_sampled_futures_follow_the_process_from_their_history(sample, data):
+    member = np.tile(np.flatnonzero(sample.lengths >= 2), 3)
+    futures = continuations.model_futures(sample, member, 0 * member + 2, np.random.default_rng(0))
 
     def p_value(history):
         clock, rescaled = 0.0, []
-        for index, future in zip(panel.index[member], futures, strict=True):
+        for index, future in zip(sample.index[member], futures, strict=True):
             seen = events_of(data, index)[0][:2]
             times = np.append(seen[:history], future.times)
             ends = [integral(times, time) - integral(times, seen[-1]) for time in (*future.times, WINDOW)]
@@ -320,23 +321,23 @@ def test_without_an_encoder_identification_always_ties(metrics):
 
 def test_identification_matches_the_runs_own_likelihoods(data):
     run = known_run(data, encoder="pooled")
-    subject = Subject(run, data, "test", tpp_jax.EvalConfig(draws=0), effort=0.015)
-    baseline = subject.baselines["counts"] = replace(subject.baselines["counts"], shape=2.0, smoothing=3.0)
-    found, panel = identification.measure(subject), subject.once(Panel)
-    members, others = identification.impostors(panel)
-    assert (data.user[panel.index[members]] != data.user[panel.index[others]]).all()
+    held_out = HeldOut(run, data, "test", tpp_jax.EvalConfig(draws=0), effort=0.015)
+    baseline = held_out.baselines["counts"] = replace(held_out.baselines["counts"], shape=2.0, smoothing=3.0)
+    found, sample = identification.measure(held_out), held_out.once(SequenceSample)
+    members, others = identification.impostors(sample)
+    assert (data.user[sample.index[members]] != data.user[sample.index[others]]).all()
 
-    wholes = [data.sequences[index] for index in panel.index[members]]
+    wholes = [data.sequences[index] for index in sample.index[members]]
     firsts = [tpp_jax.EventSequence(whole.times[:1], whole.marks[:1], whole.times[0]) for whole in wholes]
     lenders = np.tile(np.append(members, others), 2)
-    references = [[data.sequences[n] for n in panel.references[lender] if n >= 0] for lender in lenders]
+    references = [[data.sequences[n] for n in sample.references[lender] if n >= 0] for lender in lenders]
     scores = run.log_likelihood(2 * wholes + 2 * firsts, references, draws=0).reshape(2, 2, -1)
     for part, (own, other) in zip(("whole", "first_1"), scores, strict=True):
         assert 0 < found[part]["error_rate"] == pytest.approx(np.mean(other > own))
 
     def first_event(member, lender):
-        times, marks = events_of(data, panel.index[member])
-        events, time, weights = slow_counts(data, baseline, panel.references[lender], [], 0.0)
+        times, marks = events_of(data, sample.index[member])
+        events, time, weights = slow_counts(data, baseline, sample.references[lender], [], 0.0)
         return events * time**events / (time + times[0]) ** (events + 1) * weights[marks[0]] / weights.sum()
 
     wrong = [
@@ -345,10 +346,10 @@ def test_identification_matches_the_runs_own_likelihoods(data):
     assert found["first_1"]["baselines"]["counts"]["error_rate"] == pytest.approx(np.mean(wrong))
 
 
-def test_the_plotted_intensity_is_the_true_one(panel, data):
-    member = int(np.argmax(panel.lengths == 5))
-    times, marks = events_of(data, panel.index[member])
-    at, found = (values.reshape(6, -1) for values in exhibits.intensity_along(panel, member))
+def test_the_plotted_intensity_is_the_true_one(sample, data):
+    member = int(np.argmax(sample.lengths == 5))
+    times, marks = events_of(data, sample.index[member])
+    at, found = (values.reshape(6, -1) for values in exhibits.intensity_along(sample, member))
     for n in range(6):
         assert found[n] == pytest.approx(rates(times[:n], marks[:n], at[n]).sum(1), rel=1e-4)
 

@@ -19,15 +19,15 @@ from zoo import (
 )
 
 from tpp_jax import EventSequence
-from tpp_jax.data.batches import Batcher
+from tpp_jax.data.batching.batches import Batcher
+from tpp_jax.data.slots import Slots
 from tpp_jax.extend import Status
-from tpp_jax.models.decoder import References
+from tpp_jax.inference.queries import Histories, for_each, initial_state
+from tpp_jax.models.decoders.base import References
 from tpp_jax.process import blocks, sampling
 from tpp_jax.process.base import take, unroll
 from tpp_jax.process.integrators import GaussLegendre
 from tpp_jax.process.likelihood import integrate, score
-from tpp_jax.queries import Histories, for_each, initial_state
-from tpp_jax.slots import Slots
 
 KEY = jax.random.key(0)
 LENGTH, ROWS, STARTS = blocks.CHUNK_LENGTH + 61, 6, 3

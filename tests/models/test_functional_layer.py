@@ -18,9 +18,9 @@ from zoo import (
 )
 
 from tpp_jax import EventSequence, InputError, functional
-from tpp_jax.data.batches import Batcher
-from tpp_jax.devices import Devices
+from tpp_jax.data.batching.batches import Batcher
 from tpp_jax.extend import Status
+from tpp_jax.hardware.devices import Devices
 from tpp_jax.integrators import GaussLegendre
 from tpp_jax.process.base import take
 from tpp_jax.training.step import Stepper

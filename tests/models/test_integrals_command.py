@@ -10,8 +10,8 @@ from zoo import as_rows, hawkes_data, hawkes_paths, over, trained
 
 from tpp_jax import InputError
 from tpp_jax.cli import main
-from tpp_jax.integrals import comparison
-from tpp_jax.integrals.known import KNOWN, WINDOW
+from tpp_jax.evaluation.integrals import comparison
+from tpp_jax.evaluation.integrals.known import KNOWN, WINDOW
 from tpp_jax.integrators import ClosedForm, GaussLegendre, Stratified, UniformMonteCarlo, compare
 
 

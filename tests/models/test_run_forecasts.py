@@ -8,8 +8,9 @@ from scipy import stats
 from textbook import SIGNIFICANCE, rescaling_p_value
 from zoo import REFERENCES, THREE, dense_grid, every_decoder, over, perturbed, trained
 
-from tpp_jax import EventSequence, InputError, NumericalError, futures
-from tpp_jax.queries import Histories
+from tpp_jax import EventSequence, InputError, NumericalError
+from tpp_jax.inference import sampling as futures
+from tpp_jax.inference.queries import Histories
 
 NOTHING, ONE = EventSequence([], [], 0.0), EventSequence([0.5], ["1"], 0.5)
 

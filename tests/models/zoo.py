@@ -15,7 +15,7 @@ from textbook import simulate_hawkes
 
 import tpp_jax
 from tpp_jax import EventSequence, functional
-from tpp_jax.data.references import references_of
+from tpp_jax.data.batching.references import references_of
 
 ENCODER_OF = {
     "hazard": "pooled",

@@ -8,7 +8,7 @@ import pytest
 from tiny_run import command, contents, params_of, refusal, status_of, write_log
 
 import tpp_jax
-from tpp_jax import run_folder
+from tpp_jax.runs import folder as run_folder
 
 
 @pytest.mark.parametrize("state", ["finished", "unfinished"])

@@ -10,8 +10,9 @@ import pyarrow as pa
 import pytest
 from known_forecast import date, known_run, log_of
 
-from tpp_jax import run_folder, tables
+from tpp_jax import tables
 from tpp_jax.cli import main
+from tpp_jax.runs import folder as run_folder
 from tpp_jax.tables import scores
 from tpp_jax.tables.writing import write_table
 

@@ -9,8 +9,8 @@ from known_forecast import date, days, known_run, log_of, on_numbers
 
 import tpp_jax
 from tpp_jax import InputError, tables
+from tpp_jax.runs.reading import read
 from tpp_jax.tables.present import Outlook
-from tpp_jax.tables.reading import read
 
 LOG = log_of({"007": [13, 14, 27.5], "7": [24]})
 

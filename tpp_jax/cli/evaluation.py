@@ -15,10 +15,10 @@ from tpp_jax.errors import InputError
 from tpp_jax.evaluation.names import PLAIN, TASKS, chosen_tasks
 
 if TYPE_CHECKING:
-    from tpp_jax.evaluation.subject import Subject
-    from tpp_jax.trained import Trained
+    from tpp_jax.evaluation.held_out import HeldOut
+    from tpp_jax.inference.trained import Trained
 else:
-    Subject = Trained = Any  # They import JAX, which `--help` should not wait for.
+    HeldOut = Trained = Any  # They import JAX, which `--help` should not wait for.
 
 PATHS = {
     "path": "Where the training file has moved to.",
@@ -29,11 +29,11 @@ PATHS = {
 
 def report_on(run: Trained, data: EventData) -> None:
     """Print a run's figures on its test split, and write metrics.json unless a valid one is there."""
+    from tpp_jax.evaluation.held_out import HeldOut
     from tpp_jax.evaluation.stored import bring_up_to_date
-    from tpp_jax.evaluation.subject import Subject
 
-    subject = Subject(run, data, "test", run.config.eval)
-    _show({"model": bring_up_to_date(subject, PLAIN, reuse=True)}, subject, PLAIN)
+    held_out = HeldOut(run, data, "test", run.config.eval)
+    _show({"model": bring_up_to_date(held_out, PLAIN, reuse=True)}, held_out, PLAIN)
 
 
 def evaluate(parser: Parser, arguments: list[str]) -> None:
@@ -43,16 +43,16 @@ def evaluate(parser: Parser, arguments: list[str]) -> None:
         raise InputError(f"--effort is {flags.effort}: give a number above 0, or inf.")
 
     start_jax()
-    from tpp_jax.devices import is_first_host
     from tpp_jax.evaluation import stored
+    from tpp_jax.hardware.devices import is_first_host
 
-    subjects, results = _subjects(flags), {}
-    first, several = next(iter(subjects.values())), len(subjects) > 1
-    for name in list(subjects):
-        subject = subjects.pop(name)  # frees the states that each run's tasks share
-        results[name] = stored.bring_up_to_date(subject, tasks, reuse=several, progress=True), subject.run
+    evaluations, results = _evaluations(flags), {}
+    first, several = next(iter(evaluations.values())), len(evaluations) > 1
+    for name in list(evaluations):
+        held_out = evaluations.pop(name)  # frees the states that each run's tasks share
+        results[name] = stored.bring_up_to_date(held_out, tasks, reuse=several, progress=True), held_out.run
     if (flags.out or (several and tasks != PLAIN)) and is_first_host():
-        from tpp_jax.evaluation.report import write_comparison
+        from tpp_jax.evaluation.report.page import write_comparison
 
         page = write_comparison(Path(flags.out or "comparison"), results, first.data)
         print(f"Wrote {page}", file=sys.stderr)
@@ -75,10 +75,10 @@ def _parse(parser: Parser, arguments: list[str]) -> Any:
     return parser.parse_args(arguments)
 
 
-def _subjects(flags: Any) -> dict[str, Subject]:
+def _evaluations(flags: Any) -> dict[str, HeldOut]:
     """Open every run and its data before any work starts, so that a mistake shows at once."""
-    from tpp_jax.evaluation.subject import Subject
-    from tpp_jax.run import load
+    from tpp_jax.evaluation.held_out import HeldOut
+    from tpp_jax.runs.run import load
 
     folders = [Path(folder) for folder in flags.runs]
     names = [folder.resolve().name for folder in folders]
@@ -88,18 +88,18 @@ def _subjects(flags: Any) -> dict[str, Subject]:
         {key: value for key, value in flags[section].as_dict().items() if value is not None}
         for section in ("data", "eval")
     )
-    subjects: dict[str, Subject] = {}
+    evaluations: dict[str, HeldOut] = {}
     for folder, name in zip(folders, names, strict=True):
         run = load(folder)
         data, config = data_of(run, paths, flags.split), replace(run.config.eval, **settings)
-        subject = Subject(run, data, flags.split, config, flags.effort)
-        if subjects and not subject.compares_with(next(iter(subjects.values()))):
+        held_out = HeldOut(run, data, flags.split, config, flags.effort)
+        if evaluations and not held_out.compares_with(next(iter(evaluations.values()))):
             raise InputError(
                 f"{folder} and {folders[0]} differ in their data, split or marks, so their figures do not "
                 "compare: evaluate each on its own."
             )
-        subjects[name if names.count(name) == 1 else str(folder)] = subject
-    return subjects
+        evaluations[name if names.count(name) == 1 else str(folder)] = held_out
+    return evaluations
 
 
 def data_of(run: Trained, given: dict[str, str], split: str) -> EventData:
@@ -136,10 +136,10 @@ def _is_gone(path: str | None) -> bool:
     return path is not None and not Path(path).exists() and not glob(path, recursive=True)
 
 
-def _show(results: dict[str, dict[str, Any]], subject: Subject, tasks: tuple[str, ...]) -> None:
-    from tpp_jax.devices import is_first_host
-    from tpp_jax.evaluation.summary import tables_of
+def _show(results: dict[str, dict[str, Any]], held_out: HeldOut, tasks: tuple[str, ...]) -> None:
+    from tpp_jax.evaluation.report.summary import tables_of
+    from tpp_jax.hardware.devices import is_first_host
 
     if is_first_host():
-        tables = tables_of(results, subject.data.clock.unit)
+        tables = tables_of(results, held_out.data.clock.unit)
         print("\n\n".join(table.as_text() for task in tasks for table in tables.get(task, ())))

@@ -24,8 +24,8 @@ def integrals(parser: Parser, arguments: list[str]) -> None:
 
     start_jax()
     from tpp_jax.cli.evaluation import data_of
-    from tpp_jax.integrals.comparison import compare
-    from tpp_jax.run import load
+    from tpp_jax.evaluation.integrals.comparison import compare
+    from tpp_jax.runs.run import load
 
     run = load(flags.run) if flags.run else None
     data = data_of(run, {"path": flags.data.path} if flags.data.path else {}, "test") if run else None

@@ -2,8 +2,8 @@
 
 import os
 
+from tpp_jax.data.files import user_cache
 from tpp_jax.errors import InputError
-from tpp_jax.files import user_cache
 
 LOOPBACK = ("localhost:", "127.", "[::1]:")
 

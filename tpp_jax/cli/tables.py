@@ -11,9 +11,9 @@ from tpp_jax.cli.parsing import Parser, settings_in
 from tpp_jax.cli.runtime import start_jax
 from tpp_jax.data.events import EventData
 from tpp_jax.errors import InputError
-from tpp_jax.run import Run, load
+from tpp_jax.runs.reading import READING, read
+from tpp_jax.runs.run import Run, load
 from tpp_jax.tables import forecasts, predictions, scores, vectors
-from tpp_jax.tables.reading import READING, read
 from tpp_jax.tables.writing import require_table_name, write_table
 
 OPTIONS: dict[str, dict[str, Any]] = {

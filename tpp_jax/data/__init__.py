@@ -1,0 +1,1 @@
+"""Events on the host: histories, clocks, marks and splits. It knows no model."""

@@ -19,9 +19,9 @@ import numpy as np
 from tpp_jax.data.clock import Clock
 from tpp_jax.data.config import DataConfig
 from tpp_jax.data.events import DATA_ARRAYS, SEQUENCE_ARRAYS, EventData
-from tpp_jax.data.report import Report
+from tpp_jax.data.files import user_cache
+from tpp_jax.data.reading.report import Report
 from tpp_jax.data.sequences import Sequences
-from tpp_jax.files import user_cache
 
 VERSION = 1  # Raise it whenever the same file and settings would give other arrays.
 SMALLEST_CACHED = 8_000_000  # bytes of input

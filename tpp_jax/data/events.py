@@ -12,10 +12,10 @@ from jaxtyping import Bool, Float, Int
 from tpp_jax.data import limits
 from tpp_jax.data.clock import Clock
 from tpp_jax.data.config import DataConfig
-from tpp_jax.data.report import Report
+from tpp_jax.data.reading.report import Report
+from tpp_jax.data.reading.text_tables import folded
 from tpp_jax.data.sequences import Sequences
 from tpp_jax.data.splits import SPLITS, split_sequences
-from tpp_jax.data.text_tables import folded
 from tpp_jax.data.vocabulary import Vocabulary
 from tpp_jax.errors import InputError
 

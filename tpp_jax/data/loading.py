@@ -11,9 +11,9 @@ import numpy as np
 from tpp_jax.data.cache import cached
 from tpp_jax.data.config import DataConfig
 from tpp_jax.data.events import KINDS, EventData
-from tpp_jax.data.logs import read_log
-from tpp_jax.data.ready_made import read_sequences
-from tpp_jax.data.sources import Source, TextSource, database, find_files, open_sources
+from tpp_jax.data.reading.logs import read_log
+from tpp_jax.data.reading.ready_made import read_sequences
+from tpp_jax.data.reading.sources import Source, TextSource, database, find_files, open_sources
 from tpp_jax.data.windows import cut_into_windows
 from tpp_jax.errors import InputError
 

@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float, Int
 from tpp_jax.data import hashing, limits
 from tpp_jax.data.clock import DAY
 from tpp_jax.data.events import EventData, assemble
-from tpp_jax.data.logs import Log
+from tpp_jax.data.reading.logs import Log
 from tpp_jax.data.sequences import Sequences, ranges
 from tpp_jax.data.ties import decimal_scale, order_after_spreading, rank_in_run, resolution, run_starts
 from tpp_jax.errors import InputError

@@ -10,39 +10,39 @@ from typing import Any
 import numpy as np
 
 from tpp_jax import __version__
-from tpp_jax.devices import is_first_host, on_any_host
+from tpp_jax.data.files import write_text
+from tpp_jax.evaluation.evaluating import run_tasks
+from tpp_jax.evaluation.held_out import HeldOut
 from tpp_jax.evaluation.names import PLAIN, TASKS
-from tpp_jax.evaluation.subject import Subject
-from tpp_jax.evaluation.tasks import run_tasks
-from tpp_jax.files import write_text
+from tpp_jax.hardware.devices import is_first_host, on_any_host
 
 
 def bring_up_to_date(
-    subject: Subject, tasks: tuple[str, ...], *, reuse: bool, progress: bool = False
+    held_out: HeldOut, tasks: tuple[str, ...], *, reuse: bool, progress: bool = False
 ) -> dict[str, Any]:
     """Run the tasks and store them beside the results that are still valid. `reuse` skips such tasks."""
-    folder = subject.run.folder
+    folder = held_out.run.folder
     if folder is None:
-        return run_tasks(subject, tasks)
-    suffix = "" if subject.split == "test" else f"-{subject.split}"
+        return run_tasks(held_out, tasks)
+    suffix = "" if held_out.split == "test" else f"-{held_out.split}"
     path, page = folder / f"metrics{suffix}.json", folder / f"report{suffix}.html"
-    kept = _still_valid(subject, path)
+    kept = _still_valid(held_out, path)
     missing = on_any_host(*(not (reuse and task in kept) for task in tasks))
     wanted = tuple(task for task, needed in zip(tasks, missing, strict=True) if needed)
-    found = kept | run_tasks(subject, wanted, progress=progress and is_first_host())
+    found = kept | run_tasks(held_out, wanted, progress=progress and is_first_host())
     metrics = {task: found[task] for task in TASKS if task in found}
 
     written = []
     if wanted and is_first_host():
         text = json.dumps(metrics, indent=1, allow_nan=False) + "\n"
         write_text(path, text)
-        write_text(_stamp_of(path), _stamp(subject, text))
+        write_text(_stamp_of(path), _stamp(held_out, text))
         written.append(path)
     if tasks != PLAIN and (wanted or on_any_host(not page.exists())[0]):
-        from tpp_jax.evaluation.report import report_page
+        from tpp_jax.evaluation.report.page import report_page
 
         # Every host takes part, as the page's examples need the model.
-        html = report_page(subject, metrics)
+        html = report_page(held_out, metrics)
         if is_first_host():
             write_text(page, html)
             written.append(page)
@@ -57,19 +57,19 @@ def _stamp_of(path: Path) -> Path:
     return path.with_name(f".{path.stem}.stamp")
 
 
-def _stamp(subject: Subject, text: str) -> str:
+def _stamp(held_out: HeldOut, text: str) -> str:
     """A digest of the figures and of all that they depend on."""
-    data, run = subject.data, subject.run
-    settings = asdict(subject.config), subject.effort, data.config.references, data.config.max_references
+    data, run = held_out.data, held_out.run
+    settings = asdict(held_out.config), held_out.effort, data.config.references, data.config.max_references
     digest = hashlib.sha256(repr((__version__, text, data.fingerprint, settings, run.model)).encode())
     for array in (data.split, *(run.params[name] for name in sorted(run.params))):
         digest.update(np.asarray(array).tobytes())
     return digest.hexdigest()
 
 
-def _still_valid(subject: Subject, path: Path) -> dict[str, Any]:
+def _still_valid(held_out: HeldOut, path: Path) -> dict[str, Any]:
     try:
         text, stamp = (file.read_text(encoding="utf-8") for file in (path, _stamp_of(path)))
     except (OSError, UnicodeDecodeError):
         return {}
-    return json.loads(text) if stamp == _stamp(subject, text) else {}
+    return json.loads(text) if stamp == _stamp(held_out, text) else {}

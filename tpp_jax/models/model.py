@@ -12,20 +12,20 @@ from flax import nnx
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from tpp_jax.config import ModelConfig
+from tpp_jax.data.slots import Slots
 from tpp_jax.errors import InputError
-from tpp_jax.models.decoder import Blueprint, Decoder, References, mark_embedding
-from tpp_jax.models.hawkes import Hawkes
-from tpp_jax.models.hazard import Hazard
-from tpp_jax.models.lognormal import LogNormalMixture
-from tpp_jax.models.mixture_encoder import MixtureEncoder
-from tpp_jax.models.nhp import NHP
-from tpp_jax.models.pooled_encoder import PooledEncoder
-from tpp_jax.models.posterior import Posterior
-from tpp_jax.models.rmtpp import RMTPP
+from tpp_jax.models.decoders.base import Blueprint, Decoder, References, mark_embedding
+from tpp_jax.models.decoders.hawkes import Hawkes
+from tpp_jax.models.decoders.hazard import Hazard
+from tpp_jax.models.decoders.lognormal import LogNormalMixture
+from tpp_jax.models.decoders.nhp import NHP
+from tpp_jax.models.decoders.rmtpp import RMTPP
+from tpp_jax.models.decoders.ssm import StateSpace
+from tpp_jax.models.encoders.mixture import MixtureEncoder
+from tpp_jax.models.encoders.pooled import PooledEncoder
+from tpp_jax.models.encoders.posterior import Posterior
 from tpp_jax.models.scales import Scales
-from tpp_jax.models.ssm import StateSpace
 from tpp_jax.process.base import State, take
-from tpp_jax.slots import Slots
 
 Params = dict[str, Any]
 

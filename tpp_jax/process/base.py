@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from tpp_jax.slots import Slots
+from tpp_jax.data.slots import Slots
 
 State = Any  # a pytree of arrays: all that the process remembers just after an event
 Scalar = Float[Array, ""]

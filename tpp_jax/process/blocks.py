@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from tpp_jax.slots import Slots
+from tpp_jax.data.slots import Slots
 
 BLOCK_ELEMENTS = 2**19  # 2 MB of float32, so that a block stays in cache
 SMALLEST_BLOCK = 64  # below this, a block costs more to set up than to compute

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from tpp_jax.data.slots import Slots
 from tpp_jax.errors import InputError
 from tpp_jax.process.base import Mark, PointProcess, Scalar, State, select, take
 from tpp_jax.process.blocks import map_in_blocks, scan_in_chunks
 from tpp_jax.process.integrators import RULES, ClosedForm, Gaps, GaussLegendre, Integrator
-from tpp_jax.slots import Slots
 
 AnyIntegrator = Integrator | ClosedForm | None  # None: the closed form if there is one, else quadrature
 

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from tpp_jax.data.slots import Slots
 from tpp_jax.errors import InputError
 from tpp_jax.process.base import Mark, PointProcess, Scalar, State, select, take
 from tpp_jax.process.blocks import map_in_blocks
 from tpp_jax.process.thinning import Draw, Status, thin_under_bound, thin_under_rate
-from tpp_jax.slots import Slots
 
 CHECK_TIMES = 1000
 MAX_REDRAWS = 30

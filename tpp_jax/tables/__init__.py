@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from tpp_jax.runs.reading import read
 from tpp_jax.tables import forecasts, predictions, scores, vectors
-from tpp_jax.tables.reading import read
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from tpp_jax.trained import Trained
+    from tpp_jax.inference.trained import Trained
 else:
     DataFrame = Trained = Any
 

@@ -8,10 +8,10 @@ import pyarrow as pa
 from jaxtyping import Int
 
 from tpp_jax.data.events import EventData
+from tpp_jax.inference.trained import Trained
 from tpp_jax.tables.columns import interval_ends, require_whole, text
 from tpp_jax.tables.present import Outlook
 from tpp_jax.tables.simulation import simulate
-from tpp_jax.trained import Trained
 
 MAX_SAMPLES = 100_000
 

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Float
 
-from tpp_jax import queries
 from tpp_jax.data.events import EventData
-from tpp_jax.queries import Histories
+from tpp_jax.inference import queries
+from tpp_jax.inference.queries import Histories
+from tpp_jax.inference.trained import Trained
 from tpp_jax.tables.columns import interval_ends, require_whole, text
 from tpp_jax.tables.present import Outlook, Present, in_blocks, joined, quiet
-from tpp_jax.trained import Trained
 
 BLOCK_ROWS, BLOCK_ELEMENTS = 2048, 2**22  # a block holds at most so many legs, and legs × marks
 

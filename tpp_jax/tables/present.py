@@ -8,12 +8,12 @@ import numpy as np
 from jaxtyping import Float, Int
 from tqdm import tqdm
 
+from tpp_jax.data.batching.references import reference_table
 from tpp_jax.data.events import EventData
-from tpp_jax.data.references import reference_table
 from tpp_jax.data.sequences import Sequences
 from tpp_jax.errors import InputError
-from tpp_jax.queries import Histories
-from tpp_jax.trained import Trained
+from tpp_jax.inference.queries import Histories
+from tpp_jax.inference.trained import Trained
 
 MAX_LEGS = 1000
 ROUNDING = 1e-9  # a leg shorter than this share of a window is no leg

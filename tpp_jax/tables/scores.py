@@ -8,18 +8,18 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Float
 
+from tpp_jax.data.batching.pieces import in_chunks
 from tpp_jax.data.events import EventData
-from tpp_jax.data.pieces import in_chunks
 from tpp_jax.data.ties import rank_in_run
 from tpp_jax.errors import InputError
-from tpp_jax.evaluation.scoring import model_terms
+from tpp_jax.inference.scoring import model_terms
+from tpp_jax.inference.trained import Trained
 from tpp_jax.tables.columns import require_whole, text
 from tpp_jax.tables.present import durations, progress
-from tpp_jax.trained import Trained
 
 
 class Scores(NamedTuple):
-    """Terms arrive in no set order, so these few numbers are gathered before any row is written."""
+    """GapScores arrive in no set order, so these few numbers are gathered before any row is written."""
 
     log_likelihood: Float[np.ndarray, " sequences"]
     integral: Float[np.ndarray, " sequences"]

@@ -10,16 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from tpp_jax import functional, futures
+from tpp_jax import functional
 from tpp_jax.data.events import EventData
 from tpp_jax.data.sequences import Sequences
+from tpp_jax.data.slots import Example
 from tpp_jax.data.ties import run_starts
+from tpp_jax.inference import sampling as futures
+from tpp_jax.inference.queries import STATE_ELEMENTS, Histories, on_batch
+from tpp_jax.inference.trained import Trained
 from tpp_jax.models.model import Model, Params, full_precision
 from tpp_jax.process.base import State
-from tpp_jax.queries import STATE_ELEMENTS, Histories, on_batch
-from tpp_jax.slots import Example
 from tpp_jax.tables.present import Outlook, Present, in_blocks, joined, quiet
-from tpp_jax.trained import Trained
 
 BLOCK_EVENTS = 2**19  # about this many sampled events are held at once
 GROUP = 20  # the most paths that share one encoding of their user's real windows

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from tpp_jax import queries
 from tpp_jax.data.events import EventData
 from tpp_jax.errors import InputError
+from tpp_jax.inference import queries
+from tpp_jax.inference.trained import Trained
 from tpp_jax.tables.columns import text
 from tpp_jax.tables.present import in_blocks, joined, quiet
-from tpp_jax.trained import Trained
 
 BLOCK_USERS = 4096
 

@@ -13,13 +13,13 @@ import jax
 import numpy as np
 
 from tpp_jax.config import TrainConfig
-from tpp_jax.data.batches import Batcher
+from tpp_jax.data.batching.batches import Batcher
 from tpp_jax.data.events import EventData
-from tpp_jax.data.survey import Survey
-from tpp_jax.devices import Devices, on_any_host
+from tpp_jax.data.slots import Batch
+from tpp_jax.data.statistics import TrainingStatistics
 from tpp_jax.errors import NumericalError
+from tpp_jax.hardware.devices import Devices, on_any_host
 from tpp_jax.models.model import Model, Params
-from tpp_jax.slots import Batch
 from tpp_jax.training.checkpoints import Checkpoints, Position
 from tpp_jax.training.reporting import Reporter
 from tpp_jax.training.step import Stepper, empty_tally
@@ -37,11 +37,11 @@ class Trainer:
         model: Model,
         config: TrainConfig,
         data: EventData,
-        survey: Survey,
+        statistics: TrainingStatistics,
         folder: Path | None = None,
         publish: Callable[[Params], None] = lambda params: None,
     ) -> None:
-        self.config, self.data, self.survey, self.publish = config, data, survey, publish
+        self.config, self.data, self.statistics, self.publish = config, data, statistics, publish
         self.devices = Devices(config.shards)
         self.batcher = Batcher(
             data,
@@ -51,11 +51,11 @@ class Trainer:
             max_length=config.max_length,
             shards=self.devices.shards,
         )
-        params = model.init(jax.random.key(config.seed), survey.mark_shares.astype(np.float32))
+        params = model.init(jax.random.key(config.seed), statistics.mark_shares.astype(np.float32))
         self.stepper = Stepper(
             model, config, params, self.devices, self.batcher.steps, self.batcher.slots_a_step
         )
-        self.validate = Validator(self.stepper, data, survey.columns)
+        self.validate = Validator(self.stepper, data, statistics.columns)
         self.checkpoints = Checkpoints(folder / "checkpoints") if folder else None
         fresh = self.stepper.initial_state(params)
         restored = self.checkpoints and self.checkpoints.restore(fresh)
@@ -100,7 +100,7 @@ class Trainer:
     def batches(self, epoch: int) -> Iterator[Batch]:
         """The rest of an epoch. It depends on the seed and the epoch alone, so that a run can resume."""
         rng = np.random.default_rng([self.config.seed, epoch])
-        columns = self.survey.hide_rare_marks(rng)
+        columns = self.statistics.hide_rare_marks(rng)
         for number, step in itertools.islice(enumerate(self.batcher.plan(rng)), self.position.steps, None):
             batch, _ = self.batcher.write(step, columns, self.devices.share)
             if number == 0 and self.devices.share.start == 0:

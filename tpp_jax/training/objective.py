@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from tpp_jax.config import TrainConfig
-from tpp_jax.models.decoder import References
+from tpp_jax.data.slots import Batch
+from tpp_jax.models.decoders.base import References
 from tpp_jax.models.model import Model, Params
 from tpp_jax.process.base import Scalar
 from tpp_jax.process.likelihood import named_integrator, score
-from tpp_jax.slots import Batch
 
 
 class Totals(NamedTuple):

@@ -8,8 +8,8 @@ from typing import Any
 from tqdm import tqdm
 
 from tpp_jax.config import TrainConfig
-from tpp_jax.devices import is_first_host
-from tpp_jax.files import HISTORY, write_text
+from tpp_jax.data.files import HISTORY, write_text
+from tpp_jax.hardware.devices import is_first_host
 
 SCORES = ("train_ll_per_event", "validation_ll_per_event")
 

@@ -10,11 +10,11 @@ import optax
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from tpp_jax.config import TrainConfig
-from tpp_jax.cores import map_on_cores, on_one_cpu, options_for
-from tpp_jax.devices import Devices
+from tpp_jax.data.slots import Batch
+from tpp_jax.hardware.cores import map_on_cores, on_one_cpu, options_for
+from tpp_jax.hardware.devices import Devices
 from tpp_jax.models.model import Model, Params
 from tpp_jax.process.base import Scalar, select, take
-from tpp_jax.slots import Batch
 from tpp_jax.training.objective import Totals, cyclical_beta, totals
 
 Flat = Float[Array, " parameters"]

@@ -7,12 +7,12 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from tpp_jax.cores import map_on_cores, on_one_cpu, options_for
-from tpp_jax.data.batches import Batcher
+from tpp_jax.data.batching.batches import Batcher
 from tpp_jax.data.events import EventData
-from tpp_jax.devices import Devices
+from tpp_jax.data.slots import Batch
+from tpp_jax.hardware.cores import map_on_cores, on_one_cpu, options_for
+from tpp_jax.hardware.devices import Devices
 from tpp_jax.models.model import decoder_class, full_precision
-from tpp_jax.slots import Batch
 from tpp_jax.training.objective import Totals, totals
 from tpp_jax.training.step import Flat, Stepper
 

@@ -1,0 +1,98 @@
+"""Stretches of sequences, and how they are written into slots."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from tpp_jax.data.sequences import Sequences, ranges
+from tpp_jax.data.slots import Slots
+
+Column = Int[np.ndarray, " pieces"]
+
+
+class Pieces(NamedTuple):
+    """Each piece is `events` events from position `begin`, then `tail`. It fills `events + 1` slots."""
+
+    begin: Column
+    events: Column
+    given: Column  # leading slots that are not scored
+    wait: Float[np.ndarray, " pieces"]  # unscored time in the slot after those
+    tail: Float[np.ndarray, " pieces"]
+
+    @classmethod
+    def whole(cls, sequences: Sequences, index: Column) -> "Pieces":
+        unscored = sequences.given[index], sequences.wait[index]
+        return cls(sequences.offsets[index], sequences.lengths(index), *unscored, sequences.tail[index])
+
+    @classmethod
+    def cut(cls, sequences: Sequences, index: Column, part: Column, length: int) -> "Pieces":
+        """Part `part` of each sequence, in parts that score `length` events after a short run-up."""
+        whole = cls.whole(sequences, index)
+        run_up = np.where(part > 0, length // 16, 0)
+        start, stop = part * length - run_up, np.minimum((part + 1) * length, whole.events)
+        given = np.maximum(whole.given - start, run_up)
+        wait = np.where(given == whole.given - start, whole.wait, 0)
+        return cls(
+            whole.begin + start, stop - start, given, wait, np.where(stop == whole.events, whole.tail, 0)
+        )
+
+    def take(self, index: np.ndarray | slice) -> "Pieces":
+        return Pieces(*(column[index] for column in self))
+
+
+def write_slots(
+    sequences: Sequences,
+    columns: Int[np.ndarray, " labels"],
+    pieces: Pieces,
+    owners: Column,
+    starts: Column,
+    size: int,
+    dtype: type = np.float32,
+) -> Slots:
+    """A flat run of `size` slots with each piece at its start. `columns` maps labels to a model's marks."""
+    lengths = pieces.events + 1
+    position = ranges(np.zeros_like(lengths), lengths)
+    piece = np.repeat(np.arange(len(lengths)), lengths)
+    event, given = position < pieces.events[piece], pieces.given[piece]
+    source = (pieces.begin[piece] + position)[event]
+    gap, mark = pieces.tail[piece].astype(np.float64), np.zeros(len(piece), np.int32)
+    gap[event], mark[event] = sequences.gaps[source], columns[sequences.marks[source]]
+    skip = np.where(position < given, gap, np.minimum(pieces.wait[piece], gap) * (position == given))
+    where = starts[piece] + position
+
+    def spread(values: np.ndarray, dtype: type, padding: int = 0) -> np.ndarray:
+        slots: np.ndarray = np.full(size, padding, dtype)
+        slots[where] = values
+        return slots
+
+    return Slots(
+        gap=spread(gap, dtype),
+        skip=spread(skip, dtype),
+        mark=spread(mark, np.int32),
+        event=spread(event, bool),
+        scored=spread(event & (position >= given), bool),
+        first=spread(position == 0, bool, 1),
+        sequence=spread(owners[piece], np.int32, -1),
+    )
+
+
+def flat_slots(sequences: Sequences, columns: Int[np.ndarray, " labels"], index: Column) -> Slots:
+    """Whole sequences end to end in float64, for work on the host. Owners are positions in `index`."""
+    pieces = Pieces.whole(sequences, index)
+    ends = np.cumsum(pieces.events + 1)
+    starts, size = ends - pieces.events - 1, int(ends[-1])
+    return write_slots(sequences, columns, pieces, np.arange(len(index)), starts, size, np.float64)
+
+
+def in_chunks(sequences: Sequences, index: Column, slots: int = 2**17) -> list[Column]:
+    """`index` in consecutive parts of about `slots` slots, so that a pass over them needs little memory."""
+    return np.split(index, np.flatnonzero(np.diff(np.cumsum(sequences.lengths(index) + 1) // slots)) + 1)
+
+
+def sum_before(
+    values: Float[np.ndarray, "*lead slots"], first: np.ndarray
+) -> Float[np.ndarray, "*lead slots"]:
+    """For sequences laid end to end, the sum of the values in each slot's earlier slots."""
+    running = np.cumsum(values, -1, dtype=np.float64) - values
+    return running - running[..., np.maximum.accumulate(np.where(first, np.arange(len(first)), 0))]

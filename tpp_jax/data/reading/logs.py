@@ -1,0 +1,115 @@
+"""Reading a flat log, one event a row, into sorted arrays."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from tpp_jax.data.clock import Clock
+from tpp_jax.data.config import DataConfig
+from tpp_jax.data.reading.report import Report
+from tpp_jax.data.reading.sources import RowNames, Source, TextSource, number_labels
+from tpp_jax.data.reading.times import choose_reading, doubts_about_unit, doubts_about_zones
+from tpp_jax.errors import InputError
+
+ONLY_USER, ONLY_MARK = "all", "event"
+
+
+@dataclass
+class Log:
+    """Events sorted by user, file, stamp and then mark, or row if the file's order is to be kept."""
+
+    user: Int[np.ndarray, " events"]
+    file: Int[np.ndarray, " events"]  # 0 training, 1 validation, 2 test
+    stamp: Float[np.ndarray, " events"]  # microseconds since 1970, or plain numbers
+    mark: Int[np.ndarray, " events"]
+    user_ids: tuple[str, ...]
+    labels: tuple[str, ...]
+    clock: Clock
+    config: DataConfig
+    report: Report
+
+
+def read_log(connection: Any, sources: list[Source], config: DataConfig) -> Log:
+    report = Report.of(sources)
+    config = _name_columns(sources[0], config, report)
+    connection.execute("CREATE TABLE rows (file TINYINT, blank BOOL, id TEXT, time TEXT, mark TEXT)")
+    row_name = RowNames(sources, [_append(source, config) for source in sources], "row")
+    _check_rows(connection, config, row_name, report)
+    reading = choose_reading(connection, config, row_name)
+    report.time_format = reading.name
+    report.notes += doubts_about_zones(connection, reading.clock)
+    user_ids = number_labels(connection, "users", "SELECT id FROM rows WHERE time IS NOT NULL")
+    labels = number_labels(connection, "marks", "SELECT mark FROM rows WHERE time IS NOT NULL")
+    # The texts are freed before sorting, which halves the peak memory.
+    numbered = f"""
+        CREATE TABLE events AS
+        SELECT users.code AS user, file, {reading.sql} AS stamp, marks.code AS mark, rows.rowid AS row
+        FROM rows JOIN users ON rows.id = users.label JOIN marks ON rows.mark = marks.label
+        WHERE time IS NOT NULL"""
+    connection.execute(numbered, reading.parameters)
+    connection.execute("DROP TABLE rows")
+    order = '"user", file, stamp, ' + ("row" if config.ties == "file_order" else "mark")
+    arrays = connection.execute(f"SELECT * EXCLUDE (row) FROM events ORDER BY {order}").fetchnumpy()
+    report.notes += doubts_about_unit(arrays["stamp"], reading.clock)
+    config = replace(config, time_format=config.time_format or reading.setting)
+    return Log(**arrays, user_ids=user_ids, labels=labels, clock=reading.clock, config=config, report=report)
+
+
+def _name_columns(source: Source, config: DataConfig, report: Report) -> DataConfig:
+    columns: dict[str, Any] = {}
+    for role in ("time", "user", "mark"):
+        name = getattr(config, role)
+        if name is None and role != "time":
+            columns[role] = source.find(role)
+            continue
+        remedy = f"set data.{role} to the column of {role}s"
+        if isinstance(source, TextSource) and any(column[:1].isdigit() for column in source.columns):
+            remedy += ", and data.header to false if there is no header"
+        columns[role] = source.require(name or role, remedy)
+    report.columns = {role: columns[role] for role in ("user", "time", "mark")}
+    unused = ", ".join(repr(column) for column in source.columns if column and column not in columns.values())
+    for role in ("user", "mark"):
+        if columns[role] is None and unused:
+            report.notes.append(
+                f"All events have one {role}. If one of {unused} is the {role}, set data.{role}."
+            )
+    return replace(config, **columns)
+
+
+def _append(source: Source, config: DataConfig) -> int:
+    texts, types = {"user": f"'{ONLY_USER}'", "mark": f"'{ONLY_MARK}'"}, {}
+    for role in ("user", "time", "mark"):
+        if (name := getattr(config, role)) is not None:
+            column = source.require(name, "give every file the same columns")
+            texts[role], types[column] = source.text(column), "VARCHAR"
+        elif source.find(role):
+            raise InputError(
+                f"{source.name} has a {role} column and the first file has none: give them the same columns."
+            )
+    blank = f"CASE WHEN {texts['time']} IS NULL THEN {source.blank()} ELSE false END"
+    return source.append_to_rows(
+        ", ".join([str(source.split), blank, texts["user"], texts["time"], texts["mark"]]), types
+    )
+
+
+def _check_rows(connection: Any, config: DataConfig, row_name: RowNames, report: Report) -> None:
+    """Count or refuse the rows that are not events. Afterwards they are the rows whose time is NULL."""
+    (blank,) = connection.execute("SELECT count(*) FROM rows WHERE blank").fetchone()
+    report.drop("empty rows", blank)
+    for role, column in (("time", "time"), ("user", "id"), ("mark", "mark")):
+        lacking = f"{column} IS NULL AND " + ("NOT blank" if role == "time" else "time IS NOT NULL")
+        count, row = connection.execute(f"SELECT count(*), min(rowid) FROM rows WHERE {lacking}").fetchone()
+        if count and config.incomplete_rows == "error":
+            raise InputError(
+                f"{row_name(row)}: the {role} in column {getattr(config, role)!r} is missing ({count:,} such "
+                "row(s)). Fill it in, or set data.incomplete_rows to drop."
+            )
+        if count:
+            connection.execute(f"UPDATE rows SET time = NULL WHERE {lacking}")
+            report.drop(f"rows without a {role}", count)
+    filled = connection.execute("SELECT DISTINCT file FROM rows WHERE time IS NOT NULL").fetchall()
+    for source in row_name.sources:
+        if (source.split,) not in filled:
+            raise InputError(f"{source.name} is empty of events: give a file with at least one complete row.")

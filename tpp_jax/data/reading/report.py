@@ -1,0 +1,27 @@
+"""What reading a file found out, for `tpp-jax inspect`."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tpp_jax.data.reading.sources import Source
+
+
+@dataclass
+class Report:
+    files: list[str]
+    columns: dict[str, str | None] = field(default_factory=dict)
+    time_format: str = "plain numbers"
+    start: float | None = None  # of a flat log, on its clock
+    suggested_window: float | None = None
+    ties: int = 0  # events with the stamp of the one before
+    dropped: dict[str, int] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, sources: list[Source]) -> "Report":
+        return cls([source.name for source in sources], notes=[n for source in sources for n in source.notes])
+
+    def drop(self, reason: str, count: int | np.integer) -> None:
+        if count:
+            self.dropped[reason] = int(count)

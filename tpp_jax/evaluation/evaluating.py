@@ -1,0 +1,60 @@
+"""Evaluating a run on a split of its data."""
+
+import math
+import pkgutil
+import sys
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tpp_jax.config import Config, EvalConfig
+from tpp_jax.data.events import EventData
+from tpp_jax.evaluation.held_out import HeldOut
+from tpp_jax.evaluation.names import PLAIN, chosen_tasks
+from tpp_jax.inference.trained import Trained
+
+
+def evaluate(
+    run: Trained,
+    data: EventData,
+    *,
+    tasks: str | Iterable[str] = PLAIN,
+    split: str = "test",
+    config: EvalConfig | dict[str, Any] | None = None,
+    effort: float = 1.0,
+) -> dict[str, Any]:
+    """The content of metrics.json: an object for each task, with `None` where there is nothing to measure.
+
+    Args:
+        tasks: `all`, or the names of some. `likelihood` and `baselines` always run.
+        config: Replaces the run's `eval` settings; a dict overrides only those that it names.
+        effort: Multiplies the sizes of the samples that tasks take. With `math.inf` they use everything.
+    """
+    settings = vars(run.config.eval) | config if isinstance(config, dict) else config or run.config.eval
+    held_out = HeldOut(run, data, split, Config.from_dict({"eval": settings}).eval, effort)
+    return run_tasks(held_out, chosen_tasks(tasks))
+
+
+def run_tasks(held_out: HeldOut, tasks: Iterable[str], progress: bool = False) -> dict[str, Any]:
+    metrics = {}
+    for task in tasks:
+        began = time.monotonic()
+        # A task loads when it is asked for, so that `train` does not wait for SciPy.
+        home = "likelihood:measure_baselines" if task == "baselines" else f"{task}:measure"
+        metrics[task] = _plain(pkgutil.resolve_name(f"{__package__}.tasks.{home}")(held_out))
+        if progress:
+            print(f"{held_out.run.folder}: {task} took {time.monotonic() - began:.1f} s", file=sys.stderr)
+    return metrics
+
+
+def _plain(value: Any) -> Any:
+    """As strict JSON holds it."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,104 @@
+"""What is being evaluated, and the work that its tasks share."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from jaxtyping import Int
+
+from tpp_jax.config import EvalConfig
+from tpp_jax.data.events import EventData
+from tpp_jax.data.statistics import TrainingStatistics
+from tpp_jax.errors import InputError
+from tpp_jax.inference.baselines import Baseline, CountBaseline
+from tpp_jax.inference.gap_scores import GapScores
+from tpp_jax.inference.scoring import model_terms
+from tpp_jax.inference.trained import Trained
+
+KEPT_SLOTS = 4_000_000  # a larger split is scored again for each task, so that memory stays bounded
+FEWEST_USERS = 10  # fewer give too rough a standard error, so sequences stand in for them
+
+Shared = TypeVar("Shared")
+
+
+@dataclass(eq=False)
+class HeldOut:
+    """A run on a split of some data. `effort` multiplies the size of every sample that a task takes."""
+
+    run: Trained
+    data: EventData
+    split: str
+    config: EvalConfig
+    effort: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.data, EventData):
+            raise InputError("`evaluate` takes prepared data: pass the result of tpp_jax.load_events.")
+        if self.data.clock.unit != self.run.clock.unit:
+            raise InputError(
+                f"The run measures time in {self.run.clock.unit} but the data in {self.data.clock.unit}: "
+                "load the data with the settings that it was trained with."
+            )
+        if not self.effort > 0:
+            raise InputError(f"The effort is {self.effort}: give a number above 0.")
+        self.index: Int[np.ndarray, " chosen"] = self.data.indices(self.split)
+        self.columns = self.run.vocabulary.columns(self.data.sequences.labels)
+        self._shared: dict[Any, Any] = {}
+
+    def once(self, function: Callable[["HeldOut"], Shared]) -> Shared:
+        """`function(self)`, computed for the first task that asks."""
+        if function not in self._shared:
+            self._shared[function] = function(self)
+        return self._shared[function]
+
+    @cached_property
+    def units(self) -> Int[np.ndarray, " sequences"]:
+        """For each sequence of the split, the number of its independent unit in standard errors."""
+        users, member = np.unique(self.data.user[self.index], return_inverse=True)
+        units = np.zeros(len(self.data.sequences), int)
+        units[self.index] = member if len(users) >= FEWEST_USERS else np.arange(len(member))
+        return units
+
+    def compares_with(self, other: "HeldOut") -> bool:
+        return (
+            self.data.fingerprint == other.data.fingerprint
+            and self.run.vocabulary == other.run.vocabulary
+            and np.array_equal(self.index, other.index)
+        )
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        """A stream of its own for each purpose, so that no task depends on which others ran."""
+        return np.random.default_rng([self.config.seed, *purpose.encode()])
+
+    def cap(self, most: int, marks_worth: int) -> int:
+        """A sample size: `most`, or less if there are many marks. It is the same for every model."""
+        size = np.clip(marks_worth // self.run.model.num_marks, 32, most) * self.effort
+        return int(np.clip(size, 1, 2**40))
+
+    @cached_property
+    def statistics(self) -> TrainingStatistics:
+        """Of the training split, in the run's marks even if this data would choose others."""
+        statistics, marks = TrainingStatistics.of(self.data), self.run.model.num_marks
+        if self.data.vocabulary == self.run.vocabulary:
+            return statistics
+        column = self.run.vocabulary.columns(self.data.vocabulary.labels)
+        counts, rare = (np.bincount(column, values, marks) for values in (statistics.counts, statistics.rare))
+        return replace(statistics, columns=self.columns, counts=counts.astype(int), rare=rare > 0)
+
+    @cached_property
+    def baselines(self) -> dict[str, Baseline]:
+        counts = CountBaseline.tune(self.data, self.statistics)
+        return {"poisson": counts.prior, "counts": counts}
+
+    def terms(self, source: str = "model") -> Iterable[GapScores]:
+        """The likelihood terms of the whole split, under the model or a baseline."""
+        if source != "model":
+            return self.baselines[source].terms(self.data, self.index)
+        return self._kept_terms or model_terms(self.run, self.data, self.index, self.config)
+
+    @cached_property
+    def _kept_terms(self) -> list[GapScores]:
+        small = (self.data.sequences.lengths(self.index) + 1).sum() <= KEPT_SLOTS
+        return list(model_terms(self.run, self.data, self.index, self.config)) if small else []

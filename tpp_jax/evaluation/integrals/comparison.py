@@ -1,0 +1,141 @@
+"""Every rule at every budget, side by side."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from tpp_jax.data.events import EventData
+from tpp_jax.data.files import replacing
+from tpp_jax.errors import InputError
+from tpp_jax.evaluation.integrals.measurement import Bench
+from tpp_jax.evaluation.integrals.problem import of_known, of_run
+from tpp_jax.inference.queries import require_whole
+from tpp_jax.inference.trained import Trained
+from tpp_jax.models.model import full_precision
+from tpp_jax.process.integrators import RULES, ClosedForm, Integrator
+
+Rule = Integrator | ClosedForm
+
+# Points a gap; for `uniform`, points a sequence. The paper trains on 150 and evaluates on 500.
+BUDGETS = {
+    "uniform": (25, 150, 500),
+    "stratified": (2, 8, 24),
+    "trapezoid": (4, 20, 48),
+    "gauss_legendre": (2, 4, 8, 12, 24, 48),
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """Row i of `table`, a pandas frame, measures `rules[i]`. Errors are in nats a sequence."""
+
+    title: str
+    rules: tuple[Rule, ...]
+    table: Any
+    uncertainty: float  # of the float64 values, in nats a sequence
+
+    def cheapest(self, tolerance: float) -> Rule | None:
+        """The quickest rule whose RMS error is within the tolerance, if there is one."""
+        good = self.table[self.table.rms_error <= tolerance]
+        return self.rules[good.microseconds_per_sequence.idxmin()] if len(good) else None
+
+    def save(self, folder: str | os.PathLike[str], tolerance: float = 0.01) -> tuple[Path, Path]:
+        """Write integrals.csv, and integrals.png with a line at the tolerance."""
+        from tpp_jax.evaluation.integrals.plot import error_against_cost
+
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        table, plot = Path(folder, "integrals.csv"), Path(folder, "integrals.png")
+        with replacing(table) as scratch:
+            self.table.to_csv(scratch, index=False, float_format="%.6g")
+        best = self.cheapest(tolerance)
+        row = None if best is None else self.rules.index(best)
+        figure = error_against_cost(self.table, self.title, tolerance, row)
+        with replacing(plot) as scratch:
+            figure.savefig(scratch, dpi=130)
+        return table, plot
+
+    def __repr__(self) -> str:
+        headings = {
+            "points_per_sequence": "points/seq",
+            "bias_standard_error": "±",
+            "rms_error": "RMS error",
+            "max_error": "max error",
+            "gradient_variance": "grad variance",
+            "microseconds_per_sequence": "µs/seq",
+            "megabytes": "MB",
+        }
+        shown = self.table.astype({"points": object}).fillna({"points": ""}).rename(columns=headings)
+        text = shown.to_string(
+            index=False, float_format=lambda x: f"{x:.0f}" if 100 <= x < 1e6 else f"{x:.3g}"
+        )
+        return f"{self.title}. Errors are in nats a sequence.\n{text}"
+
+
+def _built_in_rules(closed_form: bool) -> list[Rule]:
+    rules: list[Rule] = [ClosedForm()] if closed_form else []
+    for name, budgets in BUDGETS.items():
+        rules += [RULES[name](points, warp) for warp in (False, True) for points in budgets]
+    return rules
+
+
+def _describe(rule: Rule) -> dict[str, Any]:
+    """A built-in rule goes by its name in a config, and a user's by that of its class."""
+    names: dict[Any, str] = {ClosedForm: "closed_form"} | {kind: name for name, kind in RULES.items()}
+    return {
+        "rule": names.get(type(rule), type(rule).__name__),
+        "warp": getattr(rule, "warp", False),
+        "points": getattr(rule, "points", None),
+    }
+
+
+@full_precision
+def compare(
+    run: Trained | str = "hawkes",
+    data: EventData | None = None,
+    *,
+    extra: Sequence[Integrator] = (),
+    rules: Sequence[Rule] | None = None,
+    sequences: int = 128,
+    repeats: int = 8,
+    seed: int = 0,
+    progress: bool = False,
+) -> Comparison:
+    """Measure integrators against a converged float64 integral.
+
+    Args:
+        run: A trained run, or a built-in process: `hawkes` or `self_correcting`.
+        data: For a run, the data whose test split supplies the sequences.
+        extra: Your own integrators, which join the others.
+        rules: Rules to measure in place of the built-in ones.
+        sequences: The most sequences to measure on.
+        repeats: Draws of each random rule.
+    """
+    import pandas as pd
+
+    for name, value, least in ("sequences", sequences, 1), ("repeats", repeats, 2), ("seed", seed, 0):
+        require_whole(name, value, least)
+    for rule in (*(rules or ()), *extra):
+        if isinstance(rule, type) or not isinstance(rule, Integrator | ClosedForm):
+            raise InputError(f"{rule!r} is not an integrator: give an object with `nodes(gaps, key)`.")
+    if rules is not None and not (rules or extra):
+        raise InputError("`rules` and `extra` are both empty: give at least one integrator.")
+    if isinstance(run, str):
+        problem = of_known(run, sequences, seed)
+    elif isinstance(data, EventData):
+        problem = of_run(run, data, sequences, seed)
+    else:
+        raise InputError("A run needs sequences to integrate: pass the result of load_events as `data`.")
+
+    if rules is None:
+        rules = _built_in_rules(problem.process(problem.params).has("integral"))
+    everyone, bench = (*rules, *extra), Bench(problem, repeats, seed)
+    bar = tqdm(everyone, "Rules", leave=False, disable=None if progress else True)
+    table = pd.DataFrame([_describe(rule) | bench.measure(rule) for rule in bar]).astype({"points": "Int64"})
+    events = np.count_nonzero(problem.slots.event)
+    title = f"Integrals of {problem.title}: {problem.num_sequences:,} sequences, {events:,} events"
+    return Comparison(title, everyone, table, bench.uncertainty)

@@ -1,0 +1,1 @@
+"""The tables, plots and page that show an evaluation."""

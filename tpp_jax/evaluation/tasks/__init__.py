@@ -1,0 +1,1 @@
+"""The tasks of `tpp-jax eval`. Each has a function `measure`."""

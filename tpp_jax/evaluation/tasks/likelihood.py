@@ -1,0 +1,39 @@
+"""The held-out log-likelihood and its parts (supplement B.2)."""
+
+from dataclasses import replace
+from typing import Any
+
+from tpp_jax.evaluation.held_out import HeldOut
+from tpp_jax.inference.gap_scores import pool
+from tpp_jax.inference.scoring import model_terms
+from tpp_jax.models.model import decoder_class
+
+
+def measure(held_out: HeldOut) -> dict[str, Any]:
+    figures = _pooled(held_out, "model")
+    decoder = decoder_class(held_out.run.model.config.decoder)
+    exact = held_out.config.integrator == "auto" and decoder.has("integral")
+    change, events = (0.0, figures["events"]) if exact else _change_on_doubling(held_out)
+    return {"split": held_out.split, **figures, "integral_check": change, "integral_check_events": events}
+
+
+def measure_baselines(held_out: HeldOut) -> dict[str, Any]:
+    return {name: _pooled(held_out, name) for name in held_out.baselines}
+
+
+def _pooled(held_out: HeldOut, source: str) -> dict[str, Any]:
+    return pool(held_out.terms(source), held_out.units, held_out.run.vocabulary.reserved)
+
+
+def _change_on_doubling(held_out: HeldOut) -> tuple[float, int]:
+    """How far twice the nodes move the log-likelihood an event, at the same z; and the events compared."""
+    doubled, most = replace(held_out.config, points=2 * held_out.config.points), held_out.cap(2**14, 2**22)
+    usual, finer = (
+        model_terms(held_out.run, held_out.data, held_out.index, config, most)
+        for config in (held_out.config, doubled)
+    )
+    change, events = 0.0, 0
+    for before, after in zip(usual, finer, strict=True):
+        change += (after.log_likelihood - before.log_likelihood).sum()
+        events += int(before.scored.sum())
+    return abs(change) / max(events, 1), events

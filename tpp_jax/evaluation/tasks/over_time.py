@@ -1,0 +1,66 @@
+"""SCE, PP+ and PP− of all that happened up to each time into the sequence (supplement, Figure C)."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from tpp_jax.data.batching.pieces import sum_before
+from tpp_jax.evaluation.estimates import ratio
+from tpp_jax.evaluation.held_out import HeldOut
+from tpp_jax.inference.gap_scores import FRACTIONS, Accrued, GapScores
+from tpp_jax.inference.scoring import model_accrued
+
+POINTS = 28
+ROUNDING = 1e-6  # a model's gaps have been through float32
+
+
+def measure(held_out: HeldOut) -> dict[str, Any]:
+    data, index = held_out.data, held_out.index
+    lengths = [np.add.reduceat(terms.gap, np.flatnonzero(terms.first)) for terms in held_out.terms("poisson")]
+    # A few very long sequences would squeeze all the others into the first point.
+    times = np.quantile(np.concatenate(lengths), 0.95, method="higher") * np.arange(1, POINTS + 1) / POINTS
+    baselines = {
+        name: curves(held_out.terms(name), baseline.accrued(data, index), times, held_out.units)
+        for name, baseline in held_out.baselines.items()
+    }
+    model = curves(held_out.terms(), model_accrued(held_out.run, data, index), times, held_out.units)
+    return {"times": times, **model, "baselines": baselines}
+
+
+def curves(
+    parts: Iterable[GapScores],
+    accrued: Iterable[Accrued],
+    times: Float[np.ndarray, " times"],
+    unit: Int[np.ndarray, " sequences"],
+) -> dict[str, Any]:
+    """The pooled figures of the sequences cut off at each time."""
+    sums = np.zeros((5, unit.max() + 1, len(times)))
+    for terms, shares in zip(parts, accrued, strict=True):
+        start, length = sum_before(terms.gap, terms.first)[:, None], (terms.gap - terms.skip)[:, None]
+        happened = terms.scored[:, None] & (start + terms.gap[:, None] <= times * (1 + ROUNDING))
+        seen = np.clip(times - start - terms.skip[:, None], 0, length)
+        integral = terms.integral[:, None] * _interpolate(shares, seen / np.maximum(length, 1e-300))
+        values = (
+            1.0 * happened,
+            seen,
+            -terms.log_mark[:, None] * happened,
+            -terms.log_rate[:, None] * happened,
+        )
+        starts = np.flatnonzero(terms.first)
+        for total, value in zip(sums, (*values, integral), strict=True):
+            np.add.at(total, unit[terms.sequence[starts]], np.add.reduceat(value, starts))
+    events, time, *totals = sums.transpose(0, 2, 1)
+    figures: dict[str, Any] = {"events": events.sum(1).astype(int)}
+    for name, above, below in zip(
+        ("sce", "pp_plus", "pp_minus"), totals, (events, events, time), strict=True
+    ):
+        figures[name], figures[f"{name}_se"] = np.transpose(list(map(ratio, above, below)))
+    return figures
+
+
+def _interpolate(shares: Accrued, at: Float[np.ndarray, "slots times"]) -> Float[np.ndarray, "slots times"]:
+    part = np.searchsorted(FRACTIONS[1:-1], at)
+    low, high = (np.take_along_axis(shares, edge, 1) for edge in (part, part + 1))
+    return low + (high - low) * (at - FRACTIONS[part]) / np.diff(FRACTIONS)[part]

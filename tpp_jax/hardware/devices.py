@@ -1,0 +1,97 @@
+"""Data parallelism: the packs of a step are shared among all the devices of all the hosts."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.flatten_util import ravel_pytree
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+
+from tpp_jax.errors import InputError
+from tpp_jax.hardware.cores import on_one_cpu
+
+AXIS = "packs"
+CPU_PACK_SLOTS, MOST_CPU_PACKS = 640, 64
+
+
+def default_shards(slots_a_step: float) -> int:
+    """A pack for each device. On a CPU, an even number of packs that each stay in a core's cache."""
+    if not on_one_cpu() or slots_a_step < CPU_PACK_SLOTS / 2:
+        return jax.device_count()
+    return min(2 * int(np.ceil(slots_a_step / CPU_PACK_SLOTS / 2)), MOST_CPU_PACKS)
+
+
+class Devices:
+    """The most devices among which `shards` packs divide evenly. By default there is a pack for each."""
+
+    def __init__(self, shards: int | None = None) -> None:
+        self.shards = shards or jax.device_count()
+        count = int(np.gcd(self.shards, jax.device_count()))
+        hosts, host = jax.process_count(), jax.process_index()
+        if hosts > 1 and count < jax.device_count():
+            raise InputError(
+                f"train.shards is {self.shards}: make it a multiple of {jax.device_count()} devices."
+            )
+        self.mesh = jax.make_mesh((count,), (AXIS,), (AxisType.Auto,), devices=jax.devices()[:count])
+        self.replicated = NamedSharding(self.mesh, PartitionSpec())
+        self.sharded = NamedSharding(self.mesh, PartitionSpec(AXIS))
+        self.share = slice(host * self.shards // hosts, (host + 1) * self.shards // hosts)
+
+    def replicate(self, tree: Any) -> Any:
+        return jax.tree.map(
+            lambda leaf: jax.make_array_from_process_local_data(self.replicated, np.asarray(leaf)), tree
+        )
+
+    def distribute(self, packs: Any) -> Any:
+        """Place this host's share of a step's packs."""
+        if jax.process_count() == 1:
+            return packs  # `jit` places NumPy arguments faster than `device_put` does
+        return jax.make_array_from_process_local_data(self.sharded, packs)
+
+    def sum_over_packs(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Turn `function(shared, pack)` into a function of all the packs, which adds up its results."""
+
+        def local(shared: Any, packs: Any) -> Any:
+            flat, restore = ravel_pytree(
+                jax.tree.map(lambda leaf: leaf.sum(0), _each(function, shared, packs))
+            )
+            return restore(jax.lax.psum(flat, AXIS))
+
+        return self._spread(local)
+
+    def map_over_packs(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Likewise, but stack the results, which must be floats, on every device."""
+
+        def local(shared: Any, packs: Any) -> Any:
+            flat, restore = ravel_pytree(_each(function, shared, packs))
+            by_device = jax.vmap(restore)(jax.lax.all_gather(flat, AXIS))
+            return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), by_device)
+
+        return self._spread(local)
+
+    def _spread(self, local: Callable[..., Any]) -> Callable[..., Any]:
+        # Each `local` exchanges one array: on CPU devices, two exchanges at once can deadlock.
+        specs = PartitionSpec(), PartitionSpec(AXIS)
+        return jax.shard_map(
+            local, mesh=self.mesh, in_specs=specs, out_specs=PartitionSpec(), check_vma=False
+        )
+
+
+def _each(function: Callable[..., Any], shared: Any, packs: Any) -> Any:
+    if len(jax.tree.leaves(packs)[0]) > 1:
+        return jax.lax.map(lambda pack: function(shared, pack), packs)
+    return jax.tree.map(lambda leaf: leaf[None], function(shared, jax.tree.map(lambda leaf: leaf[0], packs)))
+
+
+def is_first_host() -> bool:
+    """Only the first host writes logs and results."""
+    return jax.process_index() == 0
+
+
+def on_any_host(*flags: bool) -> list[bool]:
+    """Agree on decisions, which every host must then act on at the same step."""
+    if jax.process_count() == 1:
+        return list(flags)
+    return [bool(flag.any()) for flag in multihost_utils.process_allgather(np.array(flags)).T]

@@ -1,0 +1,1 @@
+"""The decoders, one in each file."""

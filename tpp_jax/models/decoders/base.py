@@ -1,0 +1,81 @@
+"""What every decoder is given, and what it adds to a `PointProcess`."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from tpp_jax.config import ModelConfig
+from tpp_jax.data.slots import Slots
+from tpp_jax.models.scales import Scales
+from tpp_jax.process.base import PointProcess, State
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """The sizes and training statistics from which a network is built."""
+
+    config: ModelConfig
+    scales: Scales
+    mark_shares: Float[Array, " marks"]
+
+    @property
+    def num_marks(self) -> int:
+        return len(self.mark_shares)
+
+    @property
+    def latent_size(self) -> int:
+        return 0 if self.config.encoder == "none" else self.config.latent_size
+
+    @property
+    def mark_rates(self) -> Float[Array, " marks"]:
+        """The rates of the best Poisson process, from which decoders start."""
+        return self.mark_shares / self.scales.mean
+
+
+class References(NamedTuple):
+    """Rows that hold `total` sequences, and for each target those among them that it refers to."""
+
+    slots: Slots
+    chosen: Int[Array, "targets references"]  # newest last, padded in front with -1
+    total: int
+
+
+class Decoder(nnx.Module, PointProcess):
+    """A point process whose initial state depends on z, which is empty when there is no encoder.
+
+    A subclass is built as `Subclass(blueprint, rngs)`. If it has an `nnx.Embed` called `embedding`, the
+    encoder shares it.
+    """
+
+    def __init__(self, blueprint: Blueprint, rngs: nnx.Rngs) -> None:
+        self.num_marks = blueprint.num_marks
+        self.scales = blueprint.scales
+
+    def initial_state(self, z: Float[Array, " latent"]) -> State:
+        raise NotImplementedError
+
+    def recall(self, states: State, references: References) -> State:
+        """Add to a batch of initial states whatever the decoder takes straight from the references."""
+        return states
+
+
+class FromLatent(nnx.Module):
+    """An affine map of z; without an encoder, a learned constant."""
+
+    def __init__(self, blueprint: Blueprint, size: int, rngs: nnx.Rngs) -> None:
+        self.bias = nnx.Param(0.1 * jax.random.normal(rngs.params(), (size,)))
+        latent = blueprint.latent_size
+        self.linear = nnx.Linear(latent, size, use_bias=False, rngs=rngs) if latent else None
+
+    def __call__(self, z: Float[Array, "*batch latent"]) -> Float[Array, "*batch size"]:
+        bias = jnp.broadcast_to(self.bias[...], (*z.shape[:-1], *self.bias.shape))
+        return bias if self.linear is None else bias + self.linear(z)
+
+
+def mark_embedding(blueprint: Blueprint, rngs: nnx.Rngs) -> nnx.Embed:
+    start = nnx.initializers.normal(0.5)
+    return nnx.Embed(blueprint.num_marks, blueprint.config.mark_size, embedding_init=start, rngs=rngs)

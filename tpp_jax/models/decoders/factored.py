@@ -1,0 +1,160 @@
+"""Decoders of the form λₖ(s) = λ(s) p(k | s), whose cost in time does not depend on the number of marks.
+
+With c a set of faded counts of the user's past marks, and gates g that depend on the state and on s,
+
+    p(k | s) = (g₀ softmax(logits)ₖ + Σ g_c count_c(k)) / (g₀ + Σ g_c mass_c),
+
+which starts out as Dirichlet smoothing of the plain counts. A subclass supplies λ(s).
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from tpp_jax.data.slots import Slots
+from tpp_jax.models.decoders.base import Blueprint, Decoder, FromLatent, References, mark_embedding
+from tpp_jax.models.layers import copying
+from tpp_jax.models.layers.embeddings import time_embedding
+from tpp_jax.models.layers.recurrence import CELLS, Vector
+from tpp_jax.process.base import Mark, Scalar, take
+
+TIME_BUMPS = np.linspace(-1, 1, 10)  # where the marks' smooth view of the log gap is centred
+
+
+class FactoredState(NamedTuple):
+    """In the states that `scan` gives, the counts have one column: that of the slot's own mark."""
+
+    memory: Float[Array, "... memory"]
+    z: Float[Array, "... latent"]
+    counts: Float[Array, "... fades marks"]
+    mass: Float[Array, "... fades"]
+    recalled: Float[Array, "... reference_fades marks"]
+    recalled_mass: Float[Array, "... reference_fades"]
+    observed: Float[Array, "..."]  # the time that the references and the sequence so far cover
+
+
+class FactoredDecoder(Decoder):
+    def __init__(self, blueprint: Blueprint, rngs: nnx.Rngs) -> None:
+        super().__init__(blueprint, rngs)
+        config, size, zeros = blueprint.config, blueprint.config.hidden_size, nnx.initializers.zeros
+        self.copies = config.copy
+        fades = np.append(copying.SEQUENCE_FADES, copying.REFERENCE_FADES)
+        known = blueprint.latent_size + len(fades)
+        self.embedding = mark_embedding(blueprint, rngs)
+        self.time = time_embedding(blueprint, rngs, default="soft_one_hot")
+        self.cell = CELLS[config.cell](self.time.size + known, size, rngs)
+        self.start = FromLatent(blueprint, self.cell.memory_size, rngs)
+        self.time_hidden = nnx.Linear(size + known + 2, size, rngs=rngs)
+        self.mark_hidden = nnx.Linear(size + known, size, rngs=rngs)
+        self.mark_time = nnx.Linear(len(TIME_BUMPS), size, use_bias=False, rngs=rngs)
+        self.logits = nnx.Linear(size, self.num_marks, kernel_init=zeros, rngs=rngs)
+        self.logits.bias = nnx.Param(jnp.log(blueprint.mark_shares))
+        if self.copies:
+            self.gates = nnx.Linear(size, len(fades), kernel_init=zeros, rngs=rngs)
+            self.gates.bias = nnx.Param(jnp.where(fades == 1, 0.0, -3.0) - np.log(self.scales.smoothing))
+
+    def log_rate(self, state: FactoredState, elapsed: Scalar) -> Scalar:
+        """log λ(s), the total over marks."""
+        raise NotImplementedError
+
+    def summary(self, state: FactoredState) -> Float[Array, " size"]:
+        """The features from which a subclass computes λ(s)."""
+        counted = jnp.stack([self.pace(state), jnp.log1p(state.observed / self.scales.mean) / 2])
+        return jax.nn.gelu(self.time_hidden(jnp.append(self._features(state), counted)))
+
+    def pace(self, state: FactoredState) -> Scalar:
+        """The log of the user's Gamma-Poisson rate, relative to everyone's."""
+        return jnp.log1p(state.mass[0] + state.recalled_mass[0]) - jnp.log1p(
+            state.observed / self.scales.mean
+        )
+
+    def _features(self, state: FactoredState) -> Vector:
+        mass = jnp.log1p(jnp.concatenate([state.mass, state.recalled_mass]))
+        return jnp.concatenate([self.cell.read(state.memory), state.z, mass / 2])
+
+    def _inputs(
+        self, gap: Array, mark: Int[Array, "*batch"], z: Vector, own: Vector, recalled: Vector
+    ) -> Vector:
+        # The cell sees how familiar each mark was, and so learns how much this user repeats.
+        familiar = jnp.log1p(jnp.concatenate([own, recalled], -1)) * self.copies
+        return jnp.concatenate([self.time(gap, self.embedding(mark)), z, familiar], -1)
+
+    def initial_state(self, z: Float[Array, " latent"]) -> FactoredState:
+        counts = jnp.zeros((len(copying.SEQUENCE_FADES), self.num_marks))
+        recalled = jnp.zeros((len(copying.REFERENCE_FADES), self.num_marks))
+        memory = jnp.tanh(self.start(z))
+        return FactoredState(memory, z, counts, counts[:, 0], recalled, recalled[:, 0], jnp.zeros(()))
+
+    def recall(self, states: FactoredState, references: References) -> FactoredState:
+        recalled, mass = copying.count_references(references, self.num_marks)
+        slots, chosen, total = references
+        lengths = jax.ops.segment_sum(slots.gap.ravel(), slots.sequence.ravel(), total)
+        observed = jnp.where(chosen >= 0, lengths[chosen], 0).sum(1)
+        return states._replace(recalled=recalled, recalled_mass=mass, observed=observed)
+
+    def update(self, state: FactoredState, gap: Scalar, mark: Mark) -> FactoredState:
+        inputs = self._inputs(gap, mark, state.z, state.counts[:, mark], state.recalled[:, mark])
+        return state._replace(
+            memory=self.cell.step(state.memory, inputs),
+            counts=copying.add_mark(state.counts, mark),
+            mass=state.mass * copying.SEQUENCE_FADES + 1,
+            observed=state.observed + gap,
+        )
+
+    def scan(
+        self, carry: FactoredState, initial: FactoredState, slots: Slots
+    ) -> tuple[FactoredState, FactoredState]:
+        owner = slots.sequence
+        counts, own, mass = copying.scan_counts(carry.counts, slots)
+        z, recalled = initial.z[owner], initial.recalled[owner, :, slots.mark]
+        inputs = self._inputs(slots.gap, slots.mark, z, own, recalled)
+        last_memory, memory = self.cell.scan(carry.memory, initial.memory[owner], slots.first, inputs)
+
+        def add_gap(observed: Array, slot: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+            first, fresh, gap = slot
+            observed = jnp.where(first, fresh, observed)
+            return observed + gap, observed
+
+        steps = slots.first, initial.observed[owner], slots.gap
+        last_observed, observed = jax.lax.scan(add_gap, carry.observed, steps)
+        last = take(initial, owner[-1])._replace(
+            memory=last_memory, counts=counts, mass=counts.sum(-1), observed=last_observed
+        )
+        own, recalled = own[..., None], recalled[..., None]
+        return last, FactoredState(memory, z, own, mass, recalled, initial.recalled_mass[owner], observed)
+
+    def _log_marks(self, state: FactoredState, elapsed: Scalar, mark: Mark | None) -> Float[Array, "..."]:
+        """log p(k | s) for one mark, or for all."""
+        distance = (self.scales.log_gap(elapsed) - TIME_BUMPS) / (TIME_BUMPS[1] - TIME_BUMPS[0])
+        bumps = self.mark_time(jnp.exp(-(distance**2) / 2))
+        hidden = jax.nn.gelu(self.mark_hidden(self._features(state)) + bumps)
+        logits, counts = self.logits(hidden), jnp.concatenate([state.counts, state.recalled])
+        if mark is None:
+            log_fresh = jax.nn.log_softmax(logits)
+        else:
+            own = jnp.where(jnp.arange(self.num_marks) == mark, logits, 0).sum()
+            log_fresh = own - jax.nn.logsumexp(logits)
+            counts = counts[:, 0 if counts.shape[1] == 1 else mark]
+        if not self.copies:
+            return log_fresh
+        gates = jnp.exp(jnp.minimum(self.gates(hidden), 30))
+        copied = gates @ counts
+        log_copied = jnp.where(copied > 1e-30, jnp.log(jnp.maximum(copied, 1e-30)), -1e30)
+        mass = gates @ jnp.append(state.mass, state.recalled_mass)
+        return jnp.logaddexp(log_fresh, log_copied) - jnp.log1p(mass)
+
+    def log_intensities(self, state: FactoredState, elapsed: Scalar) -> Float[Array, " marks"]:
+        return self.log_rate(state, elapsed) + self._log_marks(state, elapsed, None)
+
+    def log_intensity(self, state: FactoredState, elapsed: Scalar, mark: Mark) -> Scalar:
+        return self.log_rate(state, elapsed) + self._log_marks(state, elapsed, mark)
+
+    def total_intensity(self, state: FactoredState, elapsed: Scalar) -> Scalar:
+        return jnp.exp(self.log_rate(state, elapsed))
+
+    def time_scale(self, state: FactoredState) -> Scalar:
+        return jnp.asarray(self.scales.smallest)

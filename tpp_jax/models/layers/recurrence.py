@@ -1,0 +1,126 @@
+"""Recurrent cells, and a scan over packed rows that keeps all but one matrix product out of its loop."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Bool, Float
+
+from tpp_jax.models.layers.activations import sigmoid
+from tpp_jax.process.base import select
+
+Vector = Float[Array, "*#batch _"]
+
+
+def times(vectors: Vector, matrix: Float[Array, "_ _"]) -> Vector:
+    """`vectors @ matrix` over one batch axis: with more, XLA copies the gradient to transpose it."""
+    return (vectors.reshape(-1, len(matrix)) @ matrix).reshape(*vectors.shape[:-1], matrix.shape[1])
+
+
+class Cell(nnx.Module):
+    """One step is `write(memory, side, drive + read(memory, side) @ recurrent)`.
+
+    `read` and `write` hold no parameters. The memory is `PARTS` vectors side by side.
+    """
+
+    GATES: int
+    PARTS = 1
+
+    def __init__(self, input_size: int, size: int, rngs: nnx.Rngs) -> None:
+        self.memory_size = self.PARTS * size
+        self.project = nnx.Linear(input_size, self.GATES * size, rngs=rngs)
+        self.recurrent = nnx.Param(
+            jax.random.normal(rngs.params(), (size, self.GATES * size)) * (2 * size) ** -0.5
+        )
+
+    def drive(self, inputs: Any, side: Any) -> tuple[Vector, Any]:
+        return times(inputs, self.project.kernel[...]) + self.project.bias[...], side  # type: ignore[index]
+
+    @staticmethod
+    def read(memory: Vector, side: Any = None) -> Vector:
+        return memory
+
+    @staticmethod
+    def write(memory: Vector, side: Any, gates: Vector) -> Vector:
+        raise NotImplementedError
+
+    def step(self, memory: Vector, inputs: Any, side: Any = None) -> Vector:
+        drive, side = self.drive(inputs, side)
+        return self.write(memory, side, drive + self.read(memory, side) @ self.recurrent[...])
+
+    def scan(
+        self,
+        carry: Float[Array, "rows memory"],
+        fresh: Float[Array, "length rows memory"],
+        reset: Bool[Array, "length rows"],
+        inputs: Any,
+        side: Any = None,
+    ) -> tuple[Float[Array, "rows memory"], Float[Array, "length rows memory"]]:
+        """The last memory, and the memory before each step, which is `fresh` wherever `reset` is set."""
+        return _scan(type(self), self.recurrent[...], reset, carry, fresh, *self.drive(inputs, side))
+
+
+def _loop(cell: type[Cell], recurrent: Array, reset: Array, carry: Array, *steps: Any) -> tuple[Array, Array]:
+    def step(memory: Array, inputs: tuple) -> tuple[Array, Array]:
+        reset, fresh, drive, side = inputs
+        memory = select(reset, fresh, memory)
+        return cell.write(memory, side, drive + cell.read(memory, side) @ recurrent), memory
+
+    return jax.lax.scan(step, carry, (reset, *steps))
+
+
+_scan = jax.custom_jvp(_loop, nondiff_argnums=(0,))
+
+
+@_scan.defjvp
+def _scan_jvp(cell: type[Cell], primals: tuple, tangents: tuple) -> tuple[Any, Any]:
+    # A change in the matrix acts like a change in the drive. Saying so turns its gradient into one large
+    # product after the loop, in place of a small one and an accumulation at every step.
+    recurrent, reset, *rest = primals
+    d_recurrent, _, d_carry, d_fresh, d_drive, d_side = tangents
+    outputs, linear = jax.linearize(partial(_loop, cell, recurrent, reset), *rest)
+    return outputs, linear(
+        d_carry, d_fresh, d_drive + times(cell.read(outputs[1], rest[-1]), d_recurrent), d_side
+    )
+
+
+class Plain(Cell):
+    GATES = 1
+
+    @staticmethod
+    def write(memory: Vector, side: Any, gates: Vector) -> Vector:
+        return jnp.tanh(gates)
+
+
+class GRU(Cell):
+    GATES = 3
+
+    def drive(self, inputs: Vector, side: Any) -> tuple[Vector, Any]:
+        # The candidate's input goes around the reset gate.
+        drive, size = super().drive(inputs, side)[0], self.memory_size
+        return drive * (jnp.arange(3 * size) < 2 * size), drive[..., 2 * size :]
+
+    @staticmethod
+    def write(memory: Vector, side: Any, gates: Vector) -> Vector:
+        reset, keep, candidate = jnp.split(gates, 3, -1)
+        candidate = jnp.tanh(side + sigmoid(reset) * candidate)
+        return candidate + sigmoid(keep) * (memory - candidate)
+
+
+class LSTM(Cell):
+    GATES, PARTS = 4, 2
+
+    @staticmethod
+    def read(memory: Vector, side: Any = None) -> Vector:
+        return jnp.split(memory, 2, -1)[0]
+
+    @staticmethod
+    def write(memory: Vector, side: Any, gates: Vector) -> Vector:
+        admit, keep, output, candidate = jnp.split(gates, 4, -1)
+        cell = sigmoid(keep) * jnp.split(memory, 2, -1)[1] + sigmoid(admit) * jnp.tanh(candidate)
+        return jnp.concatenate([sigmoid(output) * jnp.tanh(cell), cell], -1)
+
+
+CELLS = {"plain": Plain, "gru": GRU, "lstm": LSTM}

@@ -1,0 +1,1 @@
+"""A trained run, its folder, and the states of its users."""
