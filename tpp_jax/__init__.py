@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     from tpp_jax.models.model import Model
     from tpp_jax.runs.fitting import fit
     from tpp_jax.runs.run import Run, load
+    from tpp_jax.runs.states import States
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Config",
     "DataConfig",
@@ -27,6 +28,7 @@ __all__ = [
     "ModelConfig",
     "NumericalError",
     "Run",
+    "States",
     "TrainConfig",
     "evaluate",
     "extend",
@@ -44,6 +46,7 @@ _HOMES = {
     "Model": "models.model",
     "Run": "runs.run",
     "load": "runs.run",
+    "States": "runs.states",
 }
 
 

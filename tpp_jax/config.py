@@ -1,7 +1,7 @@
 """Every setting. Each is a key of the YAML config and a flag of the same name."""
 
 import difflib
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, get_args, get_origin
 
 from tpp_jax.data.config import DataConfig
@@ -15,26 +15,27 @@ class ModelConfig:
     """The network.
 
     Args:
-        decoder: hazard, nhp, rmtpp, lognormal, ssm, hawkes, or `module:Class` for your own.
-        encoder: How a user's references are read. `mixture` is the paper's.
+        decoder: auto, stream, hazard, nhp, rmtpp, lognormal, ssm, hawkes, or `module:Class` for your own.
+        encoder: How a windowed decoder reads references. `auto` is pooled, and `mixture` is the paper's.
         hidden_size: Width of the decoder.
         mark_size: Width of the mark embedding.
         time_size: Width of the time embedding.
         encoder_size: Width of the encoder.
-        latent_size: Width of z.
+        latent_size: Width of z, or of a stream's user vector.
         time_embedding: By default sinusoidal in the paper's models and soft_one_hot in the others.
         time_join: How a time embedding joins the mark embedding.
         log_gap: The soft_one_hot and scalar embeddings read the logarithm of the gap.
         cell: The recurrent cell of rmtpp, hazard and lognormal.
-        copy: The hazard and lognormal decoders copy marks from the user's past.
+        copy: The stream, hazard and lognormal decoders copy marks from the user's past.
         components: Components of the log-normal mixture.
-        knots: Knots of the hazard decoder.
-        layers: Layers of the state-space decoder.
+        knots: Knots of the stream and hazard decoders.
+        layers: Layers of the stream and state-space decoders.
         state_size: Complex modes in each state-space layer.
+        calendar: The stream decoder sees the time of day and the weekday, where the log has a clock.
     """
 
-    decoder: str = "hazard"
-    encoder: Literal["none", "mixture", "pooled"] = "pooled"
+    decoder: str = "auto"
+    encoder: Literal["auto", "none", "mixture", "pooled"] = "auto"
     hidden_size: int = 64
     mark_size: int = 32
     time_size: int = 64
@@ -49,9 +50,24 @@ class ModelConfig:
     knots: int = 64
     layers: int = 2
     state_size: int = 16
+    calendar: bool = True
 
     def __post_init__(self) -> None:
         _check(self, "model", at_least={"knots": 4, "time_size": 2})
+        if self.decoder == "stream" and self.encoder not in ("auto", "none"):
+            raise InputError(
+                f"model.encoder is {self.encoder}, but the stream decoder reads a user's whole past itself: "
+                "leave the encoder out, or choose another decoder."
+            )
+
+    def resolved(self, flat_log: bool = False) -> "ModelConfig":
+        """Without `auto`: stream for a flat log unless an encoder is named, and otherwise hazard and pooled."""
+        decoder, encoder = self.decoder, self.encoder
+        if decoder == "auto":
+            decoder = "stream" if flat_log and encoder == "auto" else "hazard"
+        if encoder == "auto":
+            encoder = "none" if decoder == "stream" else "pooled"
+        return replace(self, decoder=decoder, encoder=encoder)
 
 
 @dataclass(frozen=True)
@@ -63,7 +79,7 @@ class TrainConfig:
         patience: Stop after this many epochs without a better validation score.
         tolerance: Gains below this many nats an event in 1,000 steps do not renew the patience.
         seed: Seeds the parameters, the batches and the random integrals.
-        batch_size: Sequences in a step, on average.
+        batch_size: Sequences in a step, on average. For stream, a step has 16 times as many events at most.
         learning_rate: Adam's rate after the warm-up.
         warmup_steps: Steps over which the rate rises from zero.
         schedule: Whether the rate then stays, or falls to zero by the last epoch.
@@ -77,7 +93,7 @@ class TrainConfig:
         integrator: `auto` is the closed form where the decoder has one, and otherwise stratified.
         points: Points a gap; for `uniform`, points a sequence.
         warp: Spread the points evenly in warped time.
-        max_length: Longer sequences are trained on in pieces of this many events.
+        max_length: A windowed decoder trains on longer sequences in pieces of this many events.
         precision: Precision of matrix products in training, on accelerators.
         shards: Packs in a step, shared among the devices; or among the cores of a CPU.
         checkpoint_seconds: The time between checkpoints.

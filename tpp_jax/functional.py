@@ -1,39 +1,74 @@
-"""A model as pure functions of one sequence, for use under `jax.jit`, `jax.vmap` and `jax.grad`.
+"""A model as pure functions, for use under `jax.jit`, `jax.vmap` and `jax.grad`.
 
-Each takes `(model, params, example, key)`. Times, rates and likelihoods are in the user's unit.
+`init`, `update` and `intensity` keep one user's state. The others take `(model, params, example, key)` for
+one sequence. Times, rates and likelihoods are in the user's unit.
 """
-
-import functools
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from tpp_jax.data.slots import Example
+from tpp_jax.data.slots import Event, Example, Instant
 from tpp_jax.errors import InputError
-from tpp_jax.models.decoders.base import Decoder, References
+from tpp_jax.inference.belief import Belief, Duration, predict_from
+from tpp_jax.models.decoders.base import References
 from tpp_jax.models.encoders.posterior import Posterior
 from tpp_jax.models.model import Model, Params, full_precision
 from tpp_jax.process import likelihood, sampling
-from tpp_jax.process import next_event as prediction
 from tpp_jax.process.base import Scalar, State, take
 from tpp_jax.process.likelihood import AnyIntegrator
 from tpp_jax.process.next_event import NextEvent
 from tpp_jax.process.sampling import Path
 
-__all__ = ["encode", "log_likelihood", "next_event", "sample"]
-
-Duration = Float[ArrayLike, ""] | float
+__all__ = ["encode", "init", "intensity", "log_likelihood", "next_event", "sample", "update"]
 
 
-class Belief(NamedTuple):
-    """What is known at the end of a sequence, for each draw of z, in the network's unit of time."""
+@full_precision
+def init(model: Model, params: Params, *, clock: Instant | None = None) -> State:
+    """The state of a user of whom nothing has been seen.
 
-    states: State
-    log_weights: Float[Array, "... draws"]  # the log-likelihood of the sequence, or 0 for a lone draw
-    elapsed: Float[Array, "..."]  # since the last event
+    Args:
+        clock: The instant from which they are watched, from `run.instant`. Without one, a model with a
+            calendar does without it until an event brings one.
+    """
+    network = model.bind(params)
+    state = network.fresh_state()
+    return state if clock is None else network.decoder.at_instant(state, jax.tree.map(jnp.asarray, clock))
+
+
+@full_precision
+def update(
+    model: Model,
+    params: Params,
+    state: State,
+    gap: Duration,
+    mark: Int[ArrayLike, ""],
+    *,
+    clock: Instant | None = None,
+) -> State:
+    """The state just after an event that came `gap` after the last, or after `init`.
+
+    Args:
+        mark: Its position in `run.marks`.
+        clock: Its instant. By default the state's own clock moves on by the gap.
+
+    A stream that opens with a gap of 0 is that of a user who is watched from their first event. A windowed
+    model stays within one window.
+    """
+    event = Event(
+        jnp.asarray(gap, float) / model.scales.unit, jnp.asarray(mark), jax.tree.map(jnp.asarray, clock)
+    )
+    return model.bind(params).decoder.observe(state, event)
+
+
+@full_precision
+def intensity(model: Model, params: Params, state: State, elapsed: Duration) -> Float[Array, " marks"]:
+    """λₖ for every mark k, `elapsed` after the state's last event, given no event since."""
+    unit = model.scales.unit
+    return (
+        jnp.exp(model.bind(params).decoder.log_intensities(state, jnp.asarray(elapsed, float) / unit)) / unit
+    )
 
 
 def references_in(model: Model, example: Example) -> References:
@@ -88,8 +123,16 @@ def log_likelihood(
 
 @full_precision
 def encode(model: Model, params: Params, example: Example, key: PRNGKeyArray | None = None) -> Posterior:
-    """q(z | references), with `.mean` and `.sample(key)`. Without an encoder, z is empty."""
-    return take(model.bind(params).posterior(references_in(model, example)), 0)
+    """q(z | references), with `.mean` and `.sample(key)`. Without an encoder, z is empty.
+
+    For a stream it is certain of one value: the summary of the state after the references.
+    """
+    network, references = model.bind(params), references_in(model, example)
+    posterior = network.posterior(references)
+    if model.windowed:
+        return take(posterior, 0)
+    summary = network.decoder.summary(take(network.initial_states(posterior.mean, references), 0))[None]
+    return Posterior(summary, jnp.full_like(summary, -jnp.inf), jnp.ones(1, bool))
 
 
 @full_precision
@@ -114,23 +157,6 @@ def next_event(
     predicted = predict_from(model, model.bind(params).decoder, belief, horizon, sample_key, samples)
     end = jnp.where(example.slots.sequence >= 0, example.slots.gap, 0).sum()
     return predicted._replace(mean_time=predicted.mean_time + end, origin=end)
-
-
-def predict_from(
-    model: Model, decoder: Decoder, belief: Belief, horizon: Duration, key: PRNGKeyArray, samples: int | None
-) -> NextEvent:
-    """The next event, with times counted from the belief's present."""
-    unit = model.scales.unit
-    method = (
-        functools.partial(prediction.next_event_from_samples, key=key, samples=samples) if samples else None
-    )
-
-    def predict(state: State) -> NextEvent:
-        return (method or prediction.next_event)(decoder, state, belief.elapsed, jnp.asarray(horizon / unit))
-
-    mixed = prediction.mix(jax.vmap(predict)(belief.states), belief.log_weights)
-    survival = mixed.survival._replace(scale=mixed.survival.scale * unit)
-    return mixed._replace(mean_time=mixed.mean_time * unit, survival=survival)
 
 
 @full_precision

@@ -164,7 +164,7 @@ def test_a_tiny_log_has_nothing_to_measure_in_some_tasks(tmp_path):
         f"{user},{time},{mark}" for user in "xyz" for time, mark in zip((0.5, 1, 2.5), LABELS, strict=True)
     ]
     (tmp_path / "log.csv").write_text("\n".join(["user,time,mark", *rows]))
-    data = tpp_jax.load_events(tmp_path / "log.csv", window=3, start=0, end=3)
+    data = tpp_jax.load_events(tmp_path / "log.csv", window=3, start=0, end=3, entry="window")
     folder = save(known_run(data), tmp_path / "tiny")
     command(folder, "--tasks", "all")
     metrics = metrics_in(folder)

@@ -29,6 +29,7 @@ from tpp_jax.evaluation.sample import SequenceSample
 from tpp_jax.evaluation.tasks import continuations, identification, predictions, sampling
 from tpp_jax.evaluation.tasks.continuations import Future
 from tpp_jax.inference.baselines import CountPosterior
+from tpp_jax.inference.sampling import SHORT_BUFFER
 
 
 def load(folder, scale=1.0):
@@ -264,7 +265,7 @@ def test_sampled_futures_follow_the_process_from_their_history(sample, data):
             clock += ends[-1]
         return stats.kstest(np.diff(rescaled), "expon").pvalue
 
-    assert max(len(future.times) for future in futures) > 3 * continuations.BUFFER
+    assert max(len(future.times) for future in futures) > 3 * SHORT_BUFFER
     assert p_value(history=2) > 0.01 > 1e-6 > p_value(history=0)
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 import tpp_jax
 from tpp_jax import EventSequence
-from tpp_jax.runs.folder import FORMAT
+from tpp_jax.inference.trained import FORMAT
 
 HERE = Path(__file__).parent
 MODELS = {

@@ -15,7 +15,7 @@ def assert_scores_as_expected(run, folder):
         np.testing.assert_allclose(found[name], expected, rtol=1e-4)
 
 
-@pytest.mark.parametrize("decoder", DECODERS)
+@pytest.mark.parametrize("decoder", [name for name in DECODERS if name != "stream"])
 def test_format_1_opens_whole_and_scores_as_it_did(decoder):
     run = tpp_jax.load(HERE / "1" / decoder)
     assert (run.config.model.decoder, run.marks, len(run.history)) == (decoder, ["a", "b", "c", "<other>"], 3)

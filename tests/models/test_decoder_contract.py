@@ -22,7 +22,8 @@ from tpp_jax import EventSequence
 from tpp_jax.data.batching.batches import Batcher
 from tpp_jax.data.slots import Slots
 from tpp_jax.extend import Status
-from tpp_jax.inference.queries import Histories, for_each, initial_state
+from tpp_jax.inference.histories import Histories
+from tpp_jax.inference.tracking import MEAN, opening_states
 from tpp_jax.models.decoders.base import References
 from tpp_jax.process import blocks, sampling
 from tpp_jax.process.base import take, unroll
@@ -36,10 +37,8 @@ PATHS, BUFFER, ELAPSED, HORIZON = 300, 13, 0.4, 12.0
 
 def initial_states(run):
     """For a user with all the references, one with a few and one with none."""
-    users = [Histories.of([THREE], [references]) for references in (REFERENCES, REFERENCES[:1], [])]
-    return jax.tree.map(
-        lambda *leaves: np.concatenate(leaves), *(for_each(initial_state, run, u) for u in users)
-    )
+    users = Histories.of([THREE] * STARTS, [REFERENCES, REFERENCES[:1], []])
+    return take(opening_states(run, users, np.arange(STARTS), MEAN), (slice(None), 0))
 
 
 def as_rows(gap, skip, mark, event, first, owner):
@@ -104,12 +103,12 @@ def test_packed_rows_scanned_in_chunks_equal_one_update_at_a_time(decoder):
 @every_decoder
 def test_the_default_integral_agrees_with_fine_quadrature(decoder):
     found = on_random_slots(decoder)
-    # Quadrature converges slowly across the hazard decoder's kinks.
-    tolerance = 1e-2 if decoder == "hazard" else 1e-3
+    # Quadrature converges slowly across kinks and steps.
+    tolerance = 1e-2 if decoder in ("hazard", "stream") else 1e-3
     np.testing.assert_allclose(found["integral"], found["quadrature"], rtol=tolerance, atol=1e-5)
 
 
-@over("hazard", "nhp", "rmtpp", "hawkes")
+@over("stream", "hazard", "nhp", "rmtpp", "hawkes")
 def test_the_bound_is_never_below_the_intensity(decoder):
     assert on_random_slots(decoder)["headroom"].min() > 1 - 1e-4
 
@@ -142,7 +141,7 @@ def test_a_packed_batch_with_shared_references_equals_padded_examples(decoder):
     )
 
 
-@over("hazard", "lognormal")
+@over("stream", "hazard", "lognormal")
 def test_a_mark_is_copied_from_the_past_and_never_from_itself(decoder):
     run = perturbed(decoder)
     endings = [EventSequence([0.3, 0.45, 1.7], ["0", "1", mark], 1.7) for mark in run.marks]
@@ -204,6 +203,6 @@ def test_a_trained_model_s_best_sampler_passes_the_tests_of_times_and_marks(deco
         assert paths.proposals.sum() <= 2 * paths.count.sum()
 
 
-@over("hazard", "nhp")
+@over("stream", "hazard", "nhp")
 def test_a_trained_model_s_checked_sampler_passes_them_too(decoder):
     assert (check_sampler(decoder, "checked").redraws > 0).mean() < 0.02

@@ -138,6 +138,7 @@ def test_the_training_step_lowers_for_cuda_and_tpu(decoder):
     [
         pytest.param(decoder, method, marks=pytest.mark.xdist_group(decoder))
         for decoder, method in [
+            ("stream", "direct"),
             ("hazard", "bound"),
             ("nhp", "bound"),
             ("lognormal", "direct"),

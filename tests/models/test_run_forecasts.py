@@ -9,8 +9,8 @@ from textbook import SIGNIFICANCE, rescaling_p_value
 from zoo import REFERENCES, THREE, dense_grid, every_decoder, over, perturbed, trained
 
 from tpp_jax import EventSequence, InputError, NumericalError
-from tpp_jax.inference import sampling as futures
-from tpp_jax.inference.queries import Histories
+from tpp_jax.inference import sampling
+from tpp_jax.inference.histories import Histories
 
 NOTHING, ONE = EventSequence([], [], 0.0), EventSequence([0.5], ["1"], 0.5)
 
@@ -70,7 +70,7 @@ def with_hawkes_parameters(background, offspring):
 def test_paths_go_on_past_full_buffers_with_their_state(decoder):
     run = with_hawkes_parameters(background=0.5, offspring=0.25)
     samples = run.sample(THREE, THREE.end + 40 * run.model.scales.unit, num_samples=100)
-    assert min(map(len, samples)) > 2 * futures.BUFFER
+    assert min(map(len, samples)) > 2 * sampling.BUFFER
     # With this run's decay rates and offspring, each event adds 0.25 (1 − exp(−βₖ s)) for each mark.
     decay = np.exp(np.asarray(run.params["decoder.log_decay"], np.float64)) / run.model.scales.unit
     integrals = []
@@ -85,7 +85,7 @@ def test_paths_go_on_past_full_buffers_with_their_state(decoder):
 
 @over("hawkes")
 def test_very_long_paths_are_whole(decoder):
-    run, expected = with_hawkes_parameters(background=1.0, offspring=1e-9), 1.5 * futures.LONG_PATH
+    run, expected = with_hawkes_parameters(background=1.0, offspring=1e-9), 1.5 * sampling.LONG_PATH
     counts = np.array([len(s) for s in run.sample(NOTHING, expected / 3 * run.model.scales.unit)])
     assert np.abs(counts - expected).max() < 5 * np.sqrt(expected)
     assert len(set(counts)) > 30
@@ -102,9 +102,10 @@ def test_an_explosion_and_a_broken_model_are_errors(decoder):
 @over("hawkes")
 def test_futures_of_many_histories_can_stop_after_some_events(decoder):
     run, horizons = with_hawkes_parameters(background=1.0, offspring=0.1), np.array([1e4, 0.0, 1e4])
-    [found] = futures.sample_futures(run, Histories.of([THREE, ONE, NOTHING]), horizons, 50, stop_after=40)
-    counts = np.bincount(found.history * 50 + found.sample, minlength=150).reshape(3, 50)
-    assert (counts == [[40], [0], [40]]).all()
+    sampler = sampling.Sampler(run, np.random.default_rng(0), stop_after=40)
+    [found] = sampler.after(Histories.of([THREE, ONE, NOTHING]), horizons, 50, seed=0)
+    assert (np.bincount(found.events.path, minlength=150).reshape(3, 50) == [[40], [0], [40]]).all()
+    assert (found.cut_short.reshape(3, 50) == [[True], [False], [True]]).all()
 
 
 @over("hawkes")

@@ -18,6 +18,7 @@ from tpp_jax import EventSequence, functional
 from tpp_jax.data.batching.references import references_of
 
 ENCODER_OF = {
+    "stream": "none",
     "hazard": "pooled",
     "nhp": "mixture",
     "rmtpp": "none",

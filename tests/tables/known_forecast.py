@@ -54,12 +54,18 @@ class Known(Decoder):
 
 
 @functools.cache
-def known_run(encoder="pooled"):
+def known_run(encoder="pooled", entry="window"):
     """As if trained on a log of dates that began on `DAY_ZERO`, with the marks a and b."""
     sizes = dict.fromkeys(("mark_size", "time_size", "encoder_size", "latent_size"), 2)
     config = tpp_jax.Config(
         data=tpp_jax.DataConfig(
-            user="user", time="time", mark="mark", window="10d", tick=0, max_references=MAX_REFERENCES
+            user="user",
+            time="time",
+            mark="mark",
+            window="10d",
+            tick=0,
+            max_references=MAX_REFERENCES,
+            entry=entry,
         ),
         model=tpp_jax.ModelConfig(decoder=f"{__name__}:Known", encoder=encoder, **sizes),
     )

@@ -9,8 +9,7 @@ from known_forecast import date, days, known_run, log_of, on_numbers
 
 import tpp_jax
 from tpp_jax import InputError, tables
-from tpp_jax.runs.reading import read
-from tpp_jax.tables.present import Outlook
+from tpp_jax.runs import reading
 
 LOG = log_of({"007": [13, 14, 27.5], "7": [24]})
 
@@ -18,6 +17,16 @@ LOG = log_of({"007": [13, 14, 27.5], "7": [24]})
 def trained_with(**settings):
     run = known_run()
     return replace(run, config=replace(run.config, data=replace(run.config.data, **settings)))
+
+
+def read(run, source, settings, now=None):
+    """The windows that a table sees."""
+    return reading.read(run, source, settings, now).windows()
+
+
+def assert_same_windows(data, other):
+    for name, array in data.arrays().items():
+        np.testing.assert_array_equal(array, other.arrays()[name], name)
 
 
 def starts(data):
@@ -44,8 +53,8 @@ def test_the_training_files_filters_and_splits_do_not_apply():
     run = trained_with(
         start="2024-01-15", end="2024-01-16", min_events=5, test_path="gone.csv", references="other"
     )
-    data = read(run, LOG, {})
-    assert len(data.stamps) == 4 and not data.report.dropped
+    events = reading.read(run, LOG, {})
+    assert len(events.stamp) == 4 and not events.report.dropped
     assert tables.score(run, LOG)["events"].tolist() == [2, 1, 1]
 
 
@@ -54,7 +63,7 @@ def test_the_training_log_gives_its_training_sequences_whatever_else_is_in_the_f
     log = log_of({user: rng.integers(0, 40, 30) for user in "uvw"})
     trained = tpp_jax.load_events(log, window="10d")
     run = replace(trained_with(tick=trained.config.tick), origin=trained.report.start)
-    assert read(run, log, {}).fingerprint == trained.fingerprint
+    assert_same_windows(read(run, log, {}), trained)
     alone = read(run, log[log["user"] == "w"], {}, now=date(40))
     np.testing.assert_array_equal(alone.sequences.gaps, trained.sequences.gaps[-30:])
 
@@ -63,7 +72,8 @@ def test_a_path_a_frame_and_prepared_data_agree(tmp_path):
     LOG.to_csv(tmp_path / "log.csv", index=False)
     prepared = tpp_jax.load_events(LOG, window="3d")
     found = [read(known_run(), source, {}, date(33)) for source in (LOG, tmp_path / "log.csv", prepared)]
-    assert len({data.fingerprint for data in found}) == 1
+    for data in found[1:]:
+        assert_same_windows(data, found[0])
     assert prepared.window == 3 and not prepared.report.dropped
 
 
@@ -82,8 +92,7 @@ def test_now_is_by_default_one_tick_after_the_last_event():
     ("now", "horizon", "legs"), [(28, 1, [1]), (28, 2, [2]), (28, 15, [2, 10, 3]), (30, 10, [0, 10])]
 )
 def test_a_horizon_is_cut_at_the_boundaries(now, horizon, legs):
-    data = read(known_run(), LOG, {}, date(now))
-    np.testing.assert_allclose(Outlook.of(known_run(), data, f"{horizon}d").legs, legs)
+    np.testing.assert_allclose(known_run().track(LOG, date(now)).legs(f"{horizon}d"), legs)
 
 
 def test_one_user_with_one_event_is_enough():

@@ -22,9 +22,9 @@ from known_forecast import (
 )
 
 from tpp_jax import EventSequence, tables
-from tpp_jax.data.loading import load_events
-from tpp_jax.tables import forecasts, predictions, simulation
-from tpp_jax.tables.present import Present
+from tpp_jax.inference import simulation
+from tpp_jax.inference.sampling import Events
+from tpp_jax.tables import forecasts, predictions
 
 USERS = {
     "busy": [1, 2, 3, 12, 21, 22, 23, 24, 25, 26, 27, 28, 31, 33, 34, 35, 35.5, 38, 41, 47],
@@ -84,13 +84,12 @@ def test_a_forecast_that_ignored_the_boundary_would_fail():
 
 
 def test_a_finished_window_holds_the_real_events_then_the_sampled_ones():
-    data = load_events(log_of({"u": [1, 3]}), window="10d", tick=0, start=date(0), end=date(4))
-    leg = simulation.Events(path=np.array([1, 1]), wait=np.array([2.0, 4.5]), mark=np.array([1, 0]))
-    present = Present.of(known_run(), data, np.array([0]))
-    windows = simulation._finished_windows(present, leg, 6.0, 2, is_current=True)
+    histories, _ = known_run().track(log_of({"u": [1, 3]}), date(4)).histories(np.array([0]))
+    leg = Events(path=np.array([1, 1]), wait=np.array([2.0, 4.5]), mark=np.array([1, 0]))
+    windows = simulation._finished_windows(histories, leg, 6.0, 2, is_current=True)
     assert [list(windows[path].times) for path in (0, 1)] == [[1, 3], [1, 3, 6, 8.5]]
     assert windows[1].marks == ["a", "a", "b", "a"] and windows[0].end == windows[1].end == 10
-    later = simulation._finished_windows(present, leg, 10.0, 2, is_current=False)
+    later = simulation._finished_windows(histories, leg, 10.0, 2, is_current=False)
     assert [list(later[path].times) for path in (0, 1)] == [[], [2, 4.5]]
     assert later[0].end == later[1].end == 10
 
@@ -114,7 +113,7 @@ def test_summaries_count_the_samples_that_have_no_event():
 def test_blocks_of_users_each_get_their_own_answer(monkeypatch):
     arguments = known_run(), LOG, "12d", date(36)
     whole = tables.predict(*arguments)
-    monkeypatch.setattr(simulation, "BLOCK_EVENTS", 1)
+    monkeypatch.setattr(forecasts, "BLOCK_EVENTS", 1)
     monkeypatch.setattr(predictions, "BLOCK_ROWS", 1)
     np.testing.assert_allclose(tables.predict(*arguments)["event_prob"], whole["event_prob"], rtol=1e-5)
     counts = counts_in(tables.sample(*arguments, samples=SAMPLES))

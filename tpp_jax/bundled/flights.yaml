@@ -4,3 +4,4 @@ data:
   time: departure
   mark: destination
   window: 28d
+  timezone: America/New_York

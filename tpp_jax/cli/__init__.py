@@ -20,6 +20,7 @@ COMMANDS = {
     "inspect": ("training:inspect", "Show what is read from a file, and what is dropped."),
     "train": ("training:train", "Train a model, or resume it, and score it on held-out data."),
     "eval": ("evaluation:evaluate", "Score a run beside the baselines, or compare several."),
+    "track": ("tables:track", "Save every user's state, or bring saved states up to date."),
     "score": ("tables:score", "How likely each window is, and how surprising each event."),
     "predict": ("tables:predict", "Each user's next time and likeliest marks."),
     "forecast": ("tables:forecast", "How many events each user will have."),

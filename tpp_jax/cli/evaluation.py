@@ -1,6 +1,7 @@
 """`eval`, and the held-out figures that `train` ends with."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from glob import glob
 from pathlib import Path
@@ -89,9 +90,11 @@ def _evaluations(flags: Any) -> dict[str, HeldOut]:
         for section in ("data", "eval")
     )
     evaluations: dict[str, HeldOut] = {}
-    for folder, name in zip(folders, names, strict=True):
-        run = load(folder)
-        data, config = data_of(run, paths, flags.split), replace(run.config.eval, **settings)
+    for folder, name, run in zip(folders, names, _under_one_entry(list(map(load, folders))), strict=True):
+        data, config = (
+            data_of(replace(run, folder=folder), paths, flags.split),
+            replace(run.config.eval, **settings),
+        )
         held_out = HeldOut(run, data, flags.split, config, flags.effort)
         if evaluations and not held_out.compares_with(next(iter(evaluations.values()))):
             raise InputError(
@@ -100,6 +103,21 @@ def _evaluations(flags: Any) -> dict[str, HeldOut]:
             )
         evaluations[name if names.count(name) == 1 else str(folder)] = held_out
     return evaluations
+
+
+def _under_one_entry(runs: Sequence[Trained]) -> Sequence[Trained]:
+    """Runs compare only on the same events. Figures under a rule that is not a run's own are not stored."""
+    if len({run.config.data.entry for run in runs}) == 1:
+        return runs
+    print("These runs differ in data.entry, so all are scored from each user's first event.", file=sys.stderr)
+    return [
+        run
+        if run.config.data.entry == "first_event"
+        else replace(
+            run, folder=None, config=replace(run.config, data=replace(run.config.data, entry="first_event"))
+        )
+        for run in runs
+    ]
 
 
 def data_of(run: Trained, given: dict[str, str], split: str) -> EventData:

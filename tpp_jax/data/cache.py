@@ -27,7 +27,10 @@ VERSION = 1  # Raise it whenever the same file and settings would give other arr
 SMALLEST_CACHED = 8_000_000  # bytes of input
 
 _INFERRED = ("user", "time", "mark", "window", "tick", "time_format")
-_APPLIED_LATER = ("split", "validation_share", "test_share", "max_marks", "references", "max_references")
+_APPLIED_LATER = (
+    *("split", "validation_share", "test_share", "entry"),
+    *("max_marks", "references", "max_references"),
+)
 _PLACES = ("path", "validation_path", "test_path", "cache", "use_cache")
 _FACTS = ("end", "kind", "window", "fingerprint")
 
@@ -42,6 +45,8 @@ def cached(config: DataConfig, files: list[list[str]], build: Callable[[], Event
     # The change time also catches an edit that keeps the size and restores the modification time.
     state = [VERSION, *([stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns] for stat in stats)]
     settings = {key: value for key, value in asdict(config).items() if key not in _APPLIED_LATER + _PLACES}
+    if config.timezone == "UTC":
+        del settings["timezone"]  # entries from before that setting keep their names
     paths = [[os.path.realpath(file) for file in group] for group in files]
     entry = _folder(config) / hashlib.sha256(json.dumps([paths, settings]).encode()).hexdigest()[:32]
     data = None
@@ -109,12 +114,14 @@ def _open(entry: Path, config: DataConfig) -> EventData:
         return {name: np.asarray(np.load(entry / f"{name}.npy", mmap_mode="r")) for name in names}
 
     facts = json.loads((entry / "facts.json").read_bytes())
+    clock, arrays = Clock(**facts["clock"]), mapped(DATA_ARRAYS)
+    origin = arrays["origin"] if clock.dated else None
     return EventData(
-        sequences=Sequences(**mapped(SEQUENCE_ARRAYS), labels=tuple(facts["labels"])),
+        sequences=Sequences(**mapped(SEQUENCE_ARRAYS), labels=tuple(facts["labels"]), origin=origin),
         user_ids=tuple(facts["user_ids"]),
-        clock=Clock(**facts["clock"]),
+        clock=clock,
         config=replace(config, **facts["inferred"]),
         report=Report(**facts["report"]),
-        **mapped(DATA_ARRAYS),
+        **arrays,
         **{name: facts[name] for name in _FACTS},
     )

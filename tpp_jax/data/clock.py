@@ -2,12 +2,13 @@
 
 import re
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, datetime, timedelta
 from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Float, Shaped
 
+from tpp_jax.data.zones import EPOCH, zone_named
 from tpp_jax.errors import InputError
 
 DAY = 86_400_000_000
@@ -20,7 +21,6 @@ _SPELLINGS = {
     **dict.fromkeys(("m", "minute", "minutes"), MICROSECONDS["min"]),
     **dict.fromkeys(("sec", "second", "seconds"), MICROSECONDS["s"]),
 }
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def parse_duration(value: Any, name: str) -> tuple[float, float | None]:
@@ -41,11 +41,17 @@ def parse_duration(value: Any, name: str) -> tuple[float, float | None]:
 class Clock:
     """How a file tells time. `Clock(**dataclasses.asdict(clock))` is the same clock.
 
-    Dates and Unix times become days since 1970, in UTC. Plain numbers stay as they are.
+    Dates and Unix times become days since 1970, in UTC. Plain numbers stay as they are. A date without
+    an offset is in `timezone`.
     """
 
     form: Literal["dates", "epoch", "numbers"] = "numbers"
     epoch_unit: str | None = None
+    timezone: str = "UTC"
+
+    @property
+    def dated(self) -> bool:
+        return self.form != "numbers"
 
     @property
     def unit(self) -> str:
@@ -84,8 +90,11 @@ class Clock:
             raise InputError(
                 f"{name} is {text!r}: write a date such as 2024-01-31 or 2024-01-31T09:30Z."
             ) from None
-        moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-        return (moment - _EPOCH) // timedelta(microseconds=1) / DAY
+        # At a change of clocks a local time has two readings. Files are read with the later one too.
+        zone = moment.tzinfo or zone_named(self.timezone)
+        folds = (moment.fold,) if moment.tzinfo else (0, 1)
+        since = max(moment.replace(tzinfo=zone, fold=fold) - EPOCH for fold in folds)
+        return since // timedelta(microseconds=1) / DAY
 
     def output(self, times: Float[np.ndarray, "*shape"] | float) -> Shaped[np.ndarray, "*shape"]:
         """Instants in the file's own form: datetime64 in UTC, Unix numbers or plain numbers."""
@@ -99,11 +108,19 @@ class Clock:
         dates = np.where(known, microseconds, 0).astype(np.int64).astype("datetime64[us]")
         return np.where(known, dates, np.datetime64("NaT", "us"))
 
+    def column(self, times: Float[np.ndarray, " rows"]) -> Any:
+        """`output` as an Arrow array. Its dates are in the zone, if one other than UTC is set."""
+        import pyarrow
+
+        values = pyarrow.array(self.output(times))
+        zoned = self.form == "dates" and self.timezone != "UTC"
+        return values.cast(pyarrow.timestamp("us", self.timezone)) if zoned else values
+
     def spell_instant(self, time: float) -> float | str:
         """An instant as a setting would give it."""
         if self.form == "numbers":
             return float(time)
-        return f"{(_EPOCH + timedelta(microseconds=round(time * DAY))).replace(tzinfo=None).isoformat()}Z"
+        return f"{(EPOCH + timedelta(microseconds=round(time * DAY))).replace(tzinfo=None).isoformat()}Z"
 
     def spell_duration(self, duration: float) -> float | str:
         """A duration as a setting would give it, in the largest unit that divides it."""

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from tpp_jax.data.clock import parse_duration
+from tpp_jax.data.zones import zone_named
 from tpp_jax.errors import InputError
+
+Entry = Literal["first_event", "start", "window"]
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class DataConfig:
         user: The column of user ids. By default `user`, if there is one.
         time: The column of times. By default `time`.
         mark: The column of marks. By default `mark`, if there is one.
-        window: The length of a sequence: 7d, 12h, or a number in the file's own unit.
+        window: The default horizon and the length of a scored period: 7d, 12h, or a number in the file's unit.
         start: Where the first window begins. By default the first event.
         end: Where the last window ends. By default one tick after the last event.
         epoch_unit: The times are Unix time in this unit.
@@ -43,6 +46,8 @@ class DataConfig:
         incomplete_rows: What to do with a row that lacks its user, time or mark.
         cache: The folder for prepared arrays. By default tpp-jax in the user's cache folder.
         use_cache: Whether to keep the prepared arrays of large files.
+        timezone: An IANA name. It sets the calendar, and the zone of times that are written without one.
+        entry: Watch a user from their first event, from the log's start, or from their first event's window.
     """
 
     path: str | None = None
@@ -80,6 +85,9 @@ class DataConfig:
     cache: str | None = None
     use_cache: bool = True
 
+    timezone: str = "UTC"
+    entry: Entry = "first_event"
+
     def __post_init__(self) -> None:
         for key, hint in get_type_hints(DataConfig).items():
             if not _fits(getattr(self, key), hint):
@@ -96,6 +104,7 @@ class DataConfig:
             )
         if self.window is not None and parse_duration(self.window, "data.window")[0] == 0:
             self._refuse("window", "longer than 0")
+        zone_named(self.timezone)
         if self.tick is not None:
             parse_duration(self.tick, "data.tick")
         if self.separator not in (None, "\\t") and not re.fullmatch(r"[^\r\n]", self.separator or ""):

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -29,13 +29,15 @@ class EventData:
     """The sequences of all splits, sorted by user and then by time. Arrays may be memory-mapped.
 
     `origin`, `stamps` and `end` are on the log's clock, and `clock.output` gives them in the file's form.
+    A flat log comes as whole windows, from that of each user's first event; `entry.watched` applies the rule
+    of entry.
     """
 
     sequences: Sequences
     user: Int[np.ndarray, " sequences"]  # positions in `user_ids`
     user_ids: tuple[str, ...]
     file: Int[np.ndarray, " sequences"]  # 0 from `path`, 1 from `validation_path`, 2 from `test_path`
-    origin: Float[np.ndarray, " sequences"]  # each sequence's time 0
+    origin: Float[np.ndarray, " sequences"]  # where each window opens
     stamps: Float[np.ndarray, " events"]  # as written in the file, before ties were spread
     end: float | None  # of a flat log
     kind: Literal["log", "sequences", "easytpp"]
@@ -83,6 +85,16 @@ class EventData:
             counts += np.bincount(marks[first:last][kept], minlength=len(counts))
         return counts
 
+    def take(self, index: Int[np.ndarray, " chosen"]) -> "EventData":
+        """Only the sequences at `index`. Users keep their numbers."""
+        arrays: dict[str, Any] = {name: getattr(self, name)[index] for name in ("user", "file", "origin")}
+        stamps = self.stamps[self.sequences.event_index(index)]
+        return replace(self, sequences=self.sequences.take(index), stamps=stamps, **arrays)
+
+    def earliest(self, index: Int[np.ndarray, " chosen"]) -> Int[np.ndarray, " chosen"]:
+        """For each sequence, the first one of its user."""
+        return np.searchsorted(self.user, self.user[index])
+
     def arrays(self) -> dict[str, np.ndarray]:
         own = {name: getattr(self, name) for name in DATA_ARRAYS}
         return own | {name: getattr(self.sequences, name) for name in SEQUENCE_ARRAYS}
@@ -111,6 +123,7 @@ class EventData:
             "columns": dict(report.columns),
             "time_format": report.time_format,
             "unit": clock.unit,
+            "timezone": clock.timezone if clock.dated else None,
             "start": None if report.start is None else clock.spell_instant(report.start),
             "end": None if self.end is None else clock.spell_instant(self.end),
             "window": clock.spell_duration(self.window),
@@ -150,7 +163,8 @@ def assemble(data: EventData) -> EventData:
             f"{lengths.max():,} events, above the limit of {limits.MAX_EVENTS_IN_SEQUENCE:,}. "
             + ("Use a shorter data.window." if data.kind == "log" else "Cut it into shorter ones.")
         )
-    facts = [data.kind, data.end, data.window, asdict(data.clock), data.user_ids, data.sequences.labels]
+    clock = {"form": data.clock.form, "epoch_unit": data.clock.epoch_unit}
+    facts = [data.kind, data.end, data.window, clock, data.user_ids, data.sequences.labels]
     digest = hashlib.sha256(json.dumps(facts).encode())
     for array in data.arrays().values():
         digest.update(np.ascontiguousarray(array).data)
@@ -158,7 +172,7 @@ def assemble(data: EventData) -> EventData:
 
 
 def _without_short_sequences(data: EventData) -> EventData:
-    old, lengths = data.sequences, np.diff(data.sequences.offsets)
+    lengths = np.diff(data.sequences.offsets)
     kept = lengths >= data.config.min_events
     if kept.all():
         return data
@@ -169,25 +183,7 @@ def _without_short_sequences(data: EventData) -> EventData:
         )
     data.report.drop("sequences with fewer than data.min_events", (~kept).sum())
     data.report.drop("events in those sequences", lengths[~kept].sum())
-    events = np.repeat(kept, lengths)
-    offsets = np.concatenate([[0], np.cumsum(lengths[kept])])
-    sequences = Sequences(
-        offsets,
-        old.gaps[events],
-        old.marks[events],
-        old.tail[kept],
-        old.given[kept],
-        old.wait[kept],
-        old.labels,
-    )
-    return replace(
-        data,
-        sequences=sequences,
-        user=data.user[kept],
-        file=data.file[kept],
-        origin=data.origin[kept],
-        stamps=data.stamps[events],
-    )
+    return data.take(np.flatnonzero(kept))
 
 
 def _without_unused_names(data: EventData) -> EventData:

@@ -1,5 +1,6 @@
 """The text of `tpp-jax inspect`."""
 
+from tpp_jax.data.entry import watched
 from tpp_jax.data.events import KINDS, EventData
 from tpp_jax.data.splits import SPLITS
 from tpp_jax.errors import InputError
@@ -24,6 +25,7 @@ def describe(data: EventData) -> str:
     if data.kind == "log":
         rows += [
             ("Span", f"{summary['start']} to {summary['end']}"),
+            *[("Time zone", summary["timezone"])] * data.clock.dated,
             ("Window", f"{summary['window']} (suggested: {summary['suggested_window']})"),
         ]
         ties = f"events are spread over a tick of {summary['tick']}"
@@ -49,6 +51,7 @@ def describe(data: EventData) -> str:
 
 def _split(data: EventData) -> str:
     try:
+        data = watched(data, data.config.entry)
         return ", ".join(f"{len(data.indices(split)):,} {split}" for split in SPLITS) + " sequences"
     except InputError as error:
         return f"none. {error}"

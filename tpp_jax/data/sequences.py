@@ -1,12 +1,13 @@
 """Event sequences: one in the user's labels, and many in flat arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
 
+from tpp_jax.data.clock import Clock
 from tpp_jax.errors import InputError
 
 
@@ -14,15 +15,17 @@ from tpp_jax.errors import InputError
 class EventSequence:
     """Events seen on [0, `end`]. Those before `start` are conditioned on and not scored.
 
-    Marks are kept as text, so `7` and `"7"` are one mark.
+    Marks are kept as text, so `7` and `"7"` are one mark. `origin` is the instant of time 0, such as
+    `"2013-10-08T00:00:00Z"`, from which a model with a calendar knows the time of day and the weekday.
     """
 
     times: Float[np.ndarray, " events"]
     marks: list[str]
     end: float
     start: float
+    origin: Any
 
-    def __init__(self, times: Any, marks: Any, end: Any, start: Any = 0.0) -> None:
+    def __init__(self, times: Any, marks: Any, end: Any, start: Any = 0.0, origin: Any = None) -> None:
         times, end, start = np.array(times, np.float64), float(end), float(start)
         marks = [str(mark) for mark in (marks.tolist() if hasattr(marks, "tolist") else marks)]
         if times.shape != (len(marks),):
@@ -34,7 +37,9 @@ class EventSequence:
             raise InputError(f"Time {outside[0]} is outside the window [0, {end}]: fix it, or move `end`.")
         if (np.diff(times) < 0).any():
             raise InputError("Times decrease: sort the events by time.")
-        self.__dict__.update(times=times, marks=marks, end=end, start=start)
+        if origin is not None:
+            Clock("epoch", "s").instant(origin, "`origin`")  # only a run knows the zone, but not its spelling
+        self.__dict__.update(times=times, marks=marks, end=end, start=start, origin=origin)
 
     def __len__(self) -> int:
         return len(self.marks)
@@ -54,6 +59,7 @@ class Sequences:
     given: Int[np.ndarray, " sequences"]  # leading events that are conditioned on and not scored
     wait: Float[np.ndarray, " sequences"]  # unscored time after the last given event, or after time 0
     labels: tuple[str, ...]
+    origin: Float[np.ndarray, " sequences"] | None = None  # time 0 in days since 1970, or NaN if unknown
 
     def __len__(self) -> int:
         return len(self.tail)
@@ -66,6 +72,44 @@ class Sequences:
         """Positions in `gaps` and `marks` of the given sequences' events, in order."""
         return ranges(self.offsets[index], self.lengths(index))
 
+    def durations(self, index: Int[np.ndarray, " chosen"]) -> Float[np.ndarray, " chosen"]:
+        owner = np.repeat(np.arange(len(index)), self.lengths(index))
+        return self.tail[index] + np.bincount(owner, self.gaps[self.event_index(index)], len(index))
+
+    def take(self, index: Int[np.ndarray, " chosen"]) -> "Sequences":
+        events = self.event_index(index)
+        return Sequences(
+            np.append(0, np.cumsum(self.lengths(index))),
+            self.gaps[events],
+            self.marks[events],
+            self.tail[index],
+            self.given[index],
+            self.wait[index],
+            self.labels,
+            None if self.origin is None else self.origin[index],
+        )
+
+    def followed_by(self, other: "Sequences") -> "Sequences":
+        """These sequences and then others with the same labels. They have origins only if both sets do."""
+        arrays: dict[str, Any] = {
+            name: np.concatenate([getattr(self, name), getattr(other, name)])
+            for name in ("gaps", "marks", "tail", "given", "wait")
+        }
+        origin = None if self.origin is None or other.origin is None else np.append(self.origin, other.origin)
+        offsets = np.append(self.offsets, self.offsets[-1] + other.offsets[1:])
+        return Sequences(offsets, **arrays, labels=self.labels, origin=origin)
+
+    def opened_earlier(
+        self, index: Int[np.ndarray, " chosen"], lead: Float[np.ndarray, " chosen"]
+    ) -> "Sequences":
+        """Move the time 0 of some sequences back by `lead`, or forward as far as their first event."""
+        gaps, tail, filled = np.array(self.gaps), np.array(self.tail), self.lengths(index) > 0
+        heads = self.offsets[index[filled]]
+        gaps[heads] = np.maximum(gaps[heads] + lead[filled], 0)
+        tail[index[~filled]] = np.maximum(tail[index[~filled]] + lead[~filled], 0)
+        origin = None if self.origin is None else self.origin - np.bincount(index, lead, len(self))
+        return replace(self, gaps=gaps, tail=tail, origin=origin)
+
     def __getitem__(self, index: int | np.integer) -> EventSequence:
         events = slice(self.offsets[index], self.offsets[index + 1])
         clock = np.concatenate([[0.0], np.cumsum(self.gaps[events])])
@@ -74,7 +118,17 @@ class Sequences:
         start = clock[self.given[index]] + self.wait[index]
         if self.given[index] and start == clock[self.given[index]]:
             start = min(np.nextafter(start, np.inf), end)
-        return EventSequence(clock[1:], [self.labels[mark] for mark in self.marks[events]], end, start)
+        days = np.nan if self.origin is None else self.origin[index]
+        origin = None if np.isnan(days) else Clock("dates").spell_instant(days)
+        return EventSequence(
+            clock[1:], [self.labels[mark] for mark in self.marks[events]], end, start, origin
+        )
+
+    @classmethod
+    def quiet(cls, lengths: Float[np.ndarray, " sequences"], labels: tuple[str, ...]) -> "Sequences":
+        """Sequences with no events."""
+        none = np.zeros(len(lengths) + 1, np.int32)
+        return cls(none, np.zeros(0), none[:0], lengths, none[1:], np.zeros(len(lengths)), labels)
 
     @classmethod
     def from_list(cls, sequences: Sequence[EventSequence]) -> "Sequences":

@@ -4,14 +4,47 @@ A sequence of n events fills n + 1 consecutive slots: one for the gap that leads
 for the quiet time after the last. Several sequences may share a row.
 """
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 from jaxtyping import Bool, Float, Int
+
+from tpp_jax.data.zones import MINUTES_A_DAY
 
 if TYPE_CHECKING:
     AnyArray = Any  # NumPy on the host, JAX on the device
 else:
     from jaxtyping import ArrayLike as AnyArray
+
+
+class Instant(NamedTuple):
+    """A point in real time, in two parts, since float32 alone would place it only to minutes."""
+
+    minute: Int[AnyArray, "..."]  # since 1970, in UTC
+    fraction: Float[AnyArray, "..."]  # of the next minute, or -1 where the instant is unknown
+
+    @classmethod
+    def of(cls, days: Float[np.ndarray, "..."] | float) -> "Instant":
+        """From days since 1970, or NaN."""
+        minute, fraction = np.divmod(np.nan_to_num(np.multiply(days, MINUTES_A_DAY)), 1)
+        return cls(np.asarray(minute, np.int32), np.where(np.isnan(days), -1, fraction).astype(np.float32))
+
+    @property
+    def known(self) -> Bool[AnyArray, "..."]:
+        return self.fraction >= 0
+
+    @property
+    def days(self) -> Float[np.ndarray, "..."]:
+        return np.where(self.known, (self.minute + np.asarray(self.fraction, float)) / MINUTES_A_DAY, np.nan)
+
+
+class Event(NamedTuple):
+    """All that a model is told of one event. What is optional is `None` where it is not given."""
+
+    gap: Float[AnyArray, "..."]
+    mark: Int[AnyArray, "..."]
+    clock: Instant | None = None  # when it happened
 
 
 class Slots(NamedTuple):
@@ -24,6 +57,13 @@ class Slots(NamedTuple):
     scored: Bool[AnyArray, "..."]  # ... and that event is scored
     first: Bool[AnyArray, "..."]  # a sequence starts here
     sequence: Int[AnyArray, "..."]  # the sequence that owns the slot, or -1 for padding
+    clock: Instant | None = None  # when the gap opens; only for a model with a calendar
+
+
+def map_slots(function: Callable[[Any], Any], slots: Slots) -> Slots:
+    """`jax.tree.map` for code that runs without JAX."""
+    *fields, clock = slots
+    return Slots(*map(function, fields), None if clock is None else Instant(*map(function, clock)))  # type: ignore[call-arg]
 
 
 class Batch(NamedTuple):

@@ -68,12 +68,10 @@ def _by_user(data: EventData, pool: Int[np.ndarray, " n"], shares: dict[int, flo
 def _by_window(
     data: EventData, pool: Int[np.ndarray, " n"], shares: dict[int, float]
 ) -> Int[np.ndarray, " n"]:
-    origin, sequences = data.origin[pool], data.sequences
+    origin = data.origin[pool]
     window = np.rint((origin - origin.min()) / data.window).astype(np.int64)
-    last = pool[window.argmax()]
-    length = (
-        sequences.gaps[sequences.offsets[last] : sequences.offsets[last + 1]].sum() + sequences.tail[last]
-    )
+    # A window that starts at its user's entry is shorter than the others there.
+    length = data.sequences.durations(pool[window == window.max()]).max()
     whole = int(window.max()) + int(length > data.window * (1 - 1e-9))
     if whole <= len(shares):
         raise InputError(

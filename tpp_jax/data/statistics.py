@@ -1,16 +1,29 @@
 """One pass over the training split, for all that is fitted before training."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from tpp_jax.data.batching.pieces import flat_slots, in_chunks
+from tpp_jax.data.batching.pieces import flat_slots, in_chunks, sum_before
+from tpp_jax.data.batching.streams import Streams
 from tpp_jax.data.events import EventData
+from tpp_jax.data.slots import Slots
 from tpp_jax.errors import InputError
 
 SAMPLED_GAPS = 1_000_000
 HIDDEN_SHARE = 0.5
+
+
+class Gaps(NamedTuple):
+    """An even sample of the training gaps, which includes the largest."""
+
+    length: Float[np.ndarray, " sampled"]
+    ended: Bool[np.ndarray, " sampled"]  # whether it ended in an event
+    repeats: Float[np.ndarray, " sampled"]  # the scored events before it in its sequence or stream
+    age: Float[np.ndarray, " sampled"]  # the time before it there
+    opens: Float[np.ndarray, " sampled"]  # in days since 1970, or NaN
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,17 +32,17 @@ class TrainingStatistics:
     counts: Int[np.ndarray, " marks"]  # of scored events
     rare: Bool[np.ndarray, " marks"]  # seen with only one user, or under a split by time in one sequence
     exposure: float  # the scored time
-    gaps: Float[np.ndarray, " sampled"]  # an even sample that includes the largest
-    ended: Bool[np.ndarray, " sampled"]  # whether each ended in an event
+    gaps: Gaps
 
     @classmethod
-    def of(cls, data: EventData) -> "TrainingStatistics":
+    def of(cls, data: EventData, windowed: bool = True) -> "TrainingStatistics":
+        """Unless `windowed`, a gap runs on from one of a user's sequences into the next."""
         sequences, index, marks = data.sequences, data.indices("train"), len(data.vocabulary)
         columns = data.vocabulary.columns(sequences.labels)
         by_user = not np.isin(data.user[data.indices("test")], data.user[index]).any()
         counts, lowest, highest = np.zeros(marks, int), np.full(marks, len(sequences)), np.full(marks, -1)
-        stride = 1 + (sequences.lengths(index) + 1).sum() // SAMPLED_GAPS
-        exposure, gaps, ended = 0.0, [], []
+        stride = 1 + (sequences.lengths(index) + windowed).sum() // SAMPLED_GAPS
+        exposure, samples = 0.0, []
         for chunk in in_chunks(sequences, index):
             slots = flat_slots(sequences, columns, chunk)
             counts += np.bincount(slots.mark[slots.scored], minlength=marks)
@@ -37,18 +50,16 @@ class TrainingStatistics:
             source = (data.user[chunk].astype(int) if by_user else chunk)[slots.sequence[slots.event]]
             np.minimum.at(lowest, slots.mark[slots.event], source)
             np.maximum.at(highest, slots.mark[slots.event], source)
-            seen = np.flatnonzero(slots.scored | (slots.gap > slots.skip))
-            kept = np.union1d(seen[::stride], seen[np.argsort(slots.gap[seen])[-1:]])
-            gaps.append(slots.gap[kept])
-            ended.append(slots.scored[kept])
-        statistics = cls(
-            columns, counts, lowest == highest, exposure, np.concatenate(gaps), np.concatenate(ended)
-        )
-        if not (statistics.gaps[statistics.ended] > 0).any():
+            samples += [_sample(slots, stride)] if windowed else []
+        if not windowed:
+            streams = Streams(data, index)
+            samples = [_sample(streams.slots(columns, part, True), stride) for part in streams.in_parts()]
+        gaps = Gaps(*map(np.concatenate, zip(*samples, strict=True)))
+        if not (gaps.length[gaps.ended] > 0).any():
             raise InputError(
                 "No time passes between the training events: check data.time, or give more data."
             )
-        return statistics
+        return cls(columns, counts, lowest == highest, exposure, gaps)
 
     @property
     def mark_shares(self) -> Float[np.ndarray, " marks"]:
@@ -61,3 +72,11 @@ class TrainingStatistics:
         """`columns` for one epoch, with some rare marks reserved, so that the model learns of unseen ones."""
         hidden = self.rare & (rng.random(len(self.rare)) < HIDDEN_SHARE)
         return np.where(hidden[self.columns], len(self.rare) - 1, self.columns)
+
+
+def _sample(slots: Slots, stride: int) -> Gaps:
+    seen = np.flatnonzero(slots.scored | (slots.gap > slots.skip))
+    kept = np.union1d(seen[::stride], seen[np.argsort(slots.gap[seen])[-1:]])
+    repeats, age = sum_before(np.stack([slots.scored, slots.gap]), slots.first)[:, kept]
+    opens = np.full(len(kept), np.nan) if slots.clock is None else slots.clock.days[kept]
+    return Gaps(slots.gap[kept], slots.scored[kept], repeats, age, opens)

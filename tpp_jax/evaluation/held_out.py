@@ -9,12 +9,13 @@ import numpy as np
 from jaxtyping import Int
 
 from tpp_jax.config import EvalConfig
+from tpp_jax.data.entry import watched
 from tpp_jax.data.events import EventData
 from tpp_jax.data.statistics import TrainingStatistics
 from tpp_jax.errors import InputError
 from tpp_jax.inference.baselines import Baseline, CountBaseline
 from tpp_jax.inference.gap_scores import GapScores
-from tpp_jax.inference.scoring import model_terms
+from tpp_jax.inference.scoring import gap_scores
 from tpp_jax.inference.trained import Trained
 
 KEPT_SLOTS = 4_000_000  # a larger split is scored again for each task, so that memory stays bounded
@@ -43,6 +44,7 @@ class HeldOut:
             )
         if not self.effort > 0:
             raise InputError(f"The effort is {self.effort}: give a number above 0.")
+        self.data = watched(self.data, self.run.config.data.entry)
         self.index: Int[np.ndarray, " chosen"] = self.data.indices(self.split)
         self.columns = self.run.vocabulary.columns(self.data.sequences.labels)
         self._shared: dict[Any, Any] = {}
@@ -96,9 +98,9 @@ class HeldOut:
         """The likelihood terms of the whole split, under the model or a baseline."""
         if source != "model":
             return self.baselines[source].terms(self.data, self.index)
-        return self._kept_terms or model_terms(self.run, self.data, self.index, self.config)
+        return self._kept_terms or gap_scores(self.run, self.data, self.index, self.config)
 
     @cached_property
     def _kept_terms(self) -> list[GapScores]:
         small = (self.data.sequences.lengths(self.index) + 1).sum() <= KEPT_SLOTS
-        return list(model_terms(self.run, self.data, self.index, self.config)) if small else []
+        return list(gap_scores(self.run, self.data, self.index, self.config)) if small else []

@@ -60,7 +60,13 @@ def _stamp_of(path: Path) -> Path:
 def _stamp(held_out: HeldOut, text: str) -> str:
     """A digest of the figures and of all that they depend on."""
     data, run = held_out.data, held_out.run
-    settings = asdict(held_out.config), held_out.effort, data.config.references, data.config.max_references
+    settings = (
+        asdict(held_out.config),
+        held_out.effort,
+        data.config.references,
+        data.config.max_references,
+        data.config.entry,
+    )
     digest = hashlib.sha256(repr((__version__, text, data.fingerprint, settings, run.model)).encode())
     for array in (data.split, *(run.params[name] for name in sorted(run.params))):
         digest.update(np.asarray(array).tobytes())

@@ -46,37 +46,41 @@ class Devices:
 
     def distribute(self, packs: Any) -> Any:
         """Place this host's share of a step's packs."""
-        if jax.process_count() == 1:
+        if jax.process_count() == 1 or packs is None:
             return packs  # `jit` places NumPy arguments faster than `device_put` does
         return jax.make_array_from_process_local_data(self.sharded, packs)
 
+    def collect(self, packs: Any) -> Any:
+        """Every host's share of something that `distribute` placed, on this host."""
+        return multihost_utils.process_allgather(packs, tiled=True) if jax.process_count() > 1 else packs
+
     def sum_over_packs(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Turn `function(shared, pack)` into a function of all the packs, which adds up its results."""
+        """Turn `function(shared, pack)` into a function of all the packs.
+
+        Of its two results, the first is added up and the second stays with its pack.
+        """
 
         def local(shared: Any, packs: Any) -> Any:
-            flat, restore = ravel_pytree(
-                jax.tree.map(lambda leaf: leaf.sum(0), _each(function, shared, packs))
-            )
-            return restore(jax.lax.psum(flat, AXIS))
+            terms, kept = _each(function, shared, packs)
+            flat, restore = ravel_pytree(jax.tree.map(lambda leaf: leaf.sum(0), terms))
+            return restore(jax.lax.psum(flat, AXIS)), kept
 
-        return self._spread(local)
+        return self._spread(local, (PartitionSpec(), PartitionSpec(AXIS)))
 
     def map_over_packs(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Likewise, but stack the results, which must be floats, on every device."""
+        """Stack the results of `function(shared, pack)`, which must be floats, on every device."""
 
         def local(shared: Any, packs: Any) -> Any:
             flat, restore = ravel_pytree(_each(function, shared, packs))
             by_device = jax.vmap(restore)(jax.lax.all_gather(flat, AXIS))
             return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), by_device)
 
-        return self._spread(local)
+        return self._spread(local, PartitionSpec())
 
-    def _spread(self, local: Callable[..., Any]) -> Callable[..., Any]:
+    def _spread(self, local: Callable[..., Any], results: Any) -> Callable[..., Any]:
         # Each `local` exchanges one array: on CPU devices, two exchanges at once can deadlock.
         specs = PartitionSpec(), PartitionSpec(AXIS)
-        return jax.shard_map(
-            local, mesh=self.mesh, in_specs=specs, out_specs=PartitionSpec(), check_vma=False
-        )
+        return jax.shard_map(local, mesh=self.mesh, in_specs=specs, out_specs=results, check_vma=False)
 
 
 def _each(function: Callable[..., Any], shared: Any, packs: Any) -> Any:

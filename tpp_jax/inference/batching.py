@@ -1,4 +1,4 @@
-"""A function of one row over any number of rows, in one compilation and on all of this host's devices."""
+"""The batching engine: a function of one row over any number of rows, on all of this host's devices."""
 
 import functools
 from collections.abc import Callable, Hashable
@@ -7,60 +7,100 @@ from typing import Any
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import ArrayLike, Int, PRNGKeyArray
 
 from tpp_jax.hardware.cores import map_on_cores
 from tpp_jax.inference.trained import Trained
 from tpp_jax.models.model import Model, Params, full_precision
 from tpp_jax.process.base import take
 
+FEW_ROWS, MANY_ROWS = 16, 128  # in a call; with so few sizes, most calls share a compilation
 CACHED_ELEMENTS = 2**20  # rows are computed together while their numbers stay within this
-
-
-def _power_of_two(size: float, smallest: int, largest: int) -> int:
-    return int(np.clip(2 ** np.floor(np.log2(size)), smallest, largest))
+HELD_ELEMENTS = 2**24  # the states that the host holds at once stay within this
 
 
 def concatenate(trees: list[Any]) -> Any:
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)
 
 
+def key_of(seed: Int[ArrayLike, ""], position: Int[ArrayLike, ""]) -> PRNGKeyArray:
+    """A row's key comes from its position in the call, not from its batch."""
+    return jax.random.fold_in(jax.random.key(seed), position)
+
+
+def rows_for(count: int) -> int:
+    return 1 if count == 1 else FEW_ROWS if count <= 2 * MANY_ROWS else MANY_ROWS
+
+
+def states_held(model: Model, draws: int = 1) -> int:
+    """For how many users the host may hold states. A state has about ten numbers for each mark."""
+    return _power_of_two(HELD_ELEMENTS / (max(draws, 1) * (10 * model.num_marks + 256)), 4096)
+
+
+def _power_of_two(size: float, largest: int) -> int:
+    return int(np.clip(2 ** np.floor(np.log2(size)), 1, largest))
+
+
 @functools.cache
 def _compiled(
-    function: Callable[..., Any], model: Model, options: tuple, together: int, mesh: Mesh
+    function: Callable[..., Any], model: Model, options: tuple, together: int, mesh: Mesh | None
 ) -> Callable[..., Any]:
     @full_precision
     def on_device(params: Params, columns: tuple) -> Any:
-        on_row = functools.partial(function, model, model.bind(params).decoder, **dict(options))
+        on_rows = jax.vmap(functools.partial(function, model, params, **dict(options)))
+        if len(jax.tree.leaves(columns)[0]) == together:
+            return on_rows(*columns)
         # The `batch_size` of `lax.map` fails on an empty z.
         parts = jax.tree.map(
             lambda leaf: leaf.reshape(len(leaf) // together, together, *leaf.shape[1:]), columns
         )
-        results = jax.lax.map(lambda part: jax.vmap(on_row)(*part), parts)
+        results = jax.lax.map(lambda part: on_rows(*part), parts)
         return jax.tree.map(lambda leaf: leaf.reshape(len(leaf) * together, *leaf.shape[2:]), results)
 
+    if mesh is None:
+        return jax.jit(on_device)
     shared, split = PartitionSpec(), PartitionSpec("rows")
     return jax.jit(
         jax.shard_map(on_device, mesh=mesh, in_specs=(shared, split), out_specs=split, check_vma=False)
     )
 
 
-class Rows:
-    """Runs `function(model, decoder, *row, **options)` on NumPy columns, `block` rows in each call."""
+class Batched:
+    """Runs `function(model, params, *row, **options)` on NumPy columns, `block` rows in each call.
 
-    def __init__(self, run: Trained) -> None:
-        self.model, self._mesh = run.model, Mesh(jax.local_devices(), ("rows",))
-        self._each = _power_of_two(2**14 / run.model.num_marks, 4, 128)
-        self.block = self._each * self._mesh.size
-        self._params = jax.device_put(jax.device_get(run.params), NamedSharding(self._mesh, PartitionSpec()))
+    Args:
+        rows: For each device in one call, or fewer if there are very many marks.
+        nodes: About how many times one row evaluates the intensities at once.
+    """
 
-    def __call__(self, function: Callable[..., Any], *columns: Any, nodes: int, **options: Hashable) -> Any:
-        """`nodes` is about how many times one row evaluates the intensities at once."""
-        together = _power_of_two(CACHED_ELEMENTS / (nodes * max(self.model.num_marks, 128)), 1, self._each)
-        compiled = _compiled(function, self.model, tuple(options.items()), together, self._mesh)
-        count = len(jax.tree.leaves(columns)[0])
-        columns = jax.tree.map(lambda leaf: leaf.astype(np.float32) if leaf.dtype == float else leaf, columns)
+    def __init__(
+        self, run: Trained, function: Callable[..., Any], rows: int, nodes: int, **options: Hashable
+    ) -> None:
+        model, devices = run.model, jax.local_devices()
+        rows = _power_of_two(max(2**16 / model.num_marks, 4), rows)
+        together = _power_of_two(CACHED_ELEMENTS / (nodes * max(model.num_marks, 128)), rows)
+        mesh = Mesh(devices, ("rows",)) if len(devices) > 1 and rows > 1 else None
+        self.block, self._params = rows, run.params
+        if mesh is not None:
+            self.block *= mesh.size
+            self._params = jax.device_put(jax.device_get(run.params), NamedSharding(mesh, PartitionSpec()))
+        self._compiled = _compiled(function, model, tuple(options.items()), together, mesh)
+
+    def __call__(self, *columns: Any) -> Any:
+        """A column that is one number stands for every row."""
+        count = next(len(leaf) for leaf in jax.tree.leaves(columns) if np.ndim(leaf))
+
+        def typed(leaf: Any) -> np.ndarray:
+            leaf = np.asarray(leaf) if np.ndim(leaf) else np.full(count, leaf)
+            return leaf.astype(
+                {"float64": np.float32, "int64": np.int32}.get(leaf.dtype.name, leaf.dtype), copy=False
+            )
+
+        columns = jax.tree.map(typed, columns)
         blocks = (
             np.arange(start, start + self.block).clip(max=count - 1) for start in range(0, count, self.block)
         )
-        results = list(map_on_cores(compiled, ((self._params, take(columns, block)) for block in blocks)))
+        results = list(
+            map_on_cores(self._compiled, ((self._params, take(columns, block)) for block in blocks))
+        )
         return take(concatenate(results), slice(count))

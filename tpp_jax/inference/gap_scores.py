@@ -1,12 +1,9 @@
-"""The log-likelihood of a model or a baseline, gap by gap, and the figures pooled from it."""
+"""The log-likelihood of a model or a baseline, gap by gap."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-
-from tpp_jax.evaluation.estimates import ratio
 
 Values = Float[np.ndarray, " slots"]
 
@@ -36,22 +33,3 @@ class GapScores(NamedTuple):
     @property
     def log_likelihood(self) -> Values:
         return self.log_mark + self.log_rate - self.integral
-
-
-def pool(parts: Iterable[GapScores], unit: Int[np.ndarray, " sequences"], reserved: int) -> dict[str, float]:
-    """The figures of supplement B.2, over all events or all time. `unit` groups the dependent sequences."""
-    by_unit, totals = np.zeros((6, unit.max() + 1)), np.zeros(3)
-    for terms in parts:
-        values = terms.scored, terms.gap - terms.skip, terms.log_likelihood, -terms.log_mark, -terms.log_rate
-        for sums, value in zip(by_unit, (*values, terms.integral), strict=True):
-            np.add.at(sums, unit[terms.sequence], value.astype(np.float64))
-        unseen = terms.scored & (terms.mark == reserved)
-        totals += terms.first.sum(), terms.mean_over_draws.sum(), unseen.sum()
-    events, time, *sums = by_unit
-    figures: dict[str, float] = {"events": int(events.sum()), "sequences": int(totals[0])}
-    names = "ll_per_event", "sce", "pp_plus", "pp_minus"
-    for name, above, below in zip(names, sums, (events, events, events, time), strict=True):
-        figures[name], figures[f"{name}_se"] = ratio(above, below)
-    figures["mean_ll_over_draws_per_event"] = float(totals[1] / events.sum())
-    figures["reserved_mark_share"] = float(totals[2] / events.sum())
-    return figures

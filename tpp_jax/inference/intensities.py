@@ -1,58 +1,55 @@
-"""The intensity of every mark along one sequence."""
-
-import functools
+"""The intensity of every mark at chosen times."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from tpp_jax.data.sequences import EventSequence
-from tpp_jax.data.slots import Slots
-from tpp_jax.errors import InputError
-from tpp_jax.inference.queries import STATE_ELEMENTS, Histories, for_each, initial_state
+from tpp_jax.data.ties import rank_in_run, run_starts
+from tpp_jax.inference.batching import FEW_ROWS, Batched
+from tpp_jax.inference.belief import Belief
+from tpp_jax.inference.histories import Histories
+from tpp_jax.inference.tracking import MEAN, Draws, track_moments
 from tpp_jax.inference.trained import Trained
-from tpp_jax.models.model import Model, Params, full_precision
-from tpp_jax.process.base import State, take, unroll
+from tpp_jax.models.model import Model, Params
+from tpp_jax.process.base import take
+from tpp_jax.process.likelihood import Likelihood
 
-SLOTS_AT_ONCE, TIMES_AT_ONCE = 64, 1024
-
-
-@functools.partial(jax.jit, static_argnums=0)
-@full_precision
-def _advance(model: Model, params: Params, carry: State, initial: State, slots: Slots) -> tuple[State, State]:
-    return unroll(
-        model.bind(params).decoder, carry, initial, model.rescale(slots), lambda states, _: take(states, 0)
-    )
-
-
-@functools.partial(jax.jit, static_argnums=0)
-@full_precision
-def _log_intensities(
-    model: Model, params: Params, states: State, slot: Int[Array, " times"], elapsed: Float[Array, " times"]
-) -> Float[Array, "times marks"]:
-    return jax.vmap(model.bind(params).decoder.log_intensities)(take(states, slot), elapsed)
+TIMES_A_ROW = 32  # they share the work that depends on the state alone
 
 
 def intensities(
-    run: Trained, sequence: EventSequence, at: Float[np.ndarray, " times"], histories: Histories
+    run: Trained,
+    histories: Histories,
+    history: int,
+    position: Int[np.ndarray, " times"],
+    elapsed: Float[np.ndarray, " times"],
+    draws: Draws = MEAN,
 ) -> Float[np.ndarray, "times marks"]:
-    """Left limits at the given times, with z at its posterior mean."""
-    if not (np.isfinite(at) & (at >= 0)).all():
-        raise InputError("`at` must hold finite times of 0 or more, on the sequence's own clock.")
-    model, unit = run.model, run.model.scales.unit
-    _, example = next(histories.batches(run))
-    events_before = np.searchsorted(sequence.times, at)
-    elapsed = ((at - np.append(0, sequence.times)[events_before]) / unit).astype(np.float32)
-    slot = events_before + example.slots.gap.shape[1] - len(sequence) - 1
+    """Along one history, `elapsed` into the slot at each `position`. Draws are weighted as the slot opens."""
+    order, unit = np.argsort(position, kind="stable"), run.model.scales.unit
+    column = rank_in_run(run_starts(position[order])) % TIMES_A_ROW
+    row = np.cumsum(column == 0) - 1
+    cells = np.full((np.count_nonzero(column == 0), TIMES_A_ROW), -1)
+    cells[row, column] = order
+    positions, moment = np.unique(position[cells[:, 0]], return_inverse=True)
 
-    carry = initial = for_each(initial_state, run, histories)
-    result = np.empty((len(at), model.num_marks))
-    at_once = int(np.clip(STATE_ELEMENTS // model.num_marks, 1, TIMES_AT_ONCE))
-    for start in range(0, slot.max(initial=-1) + 1, SLOTS_AT_ONCE):
-        chunk = Slots(*(field.T[start : start + SLOTS_AT_ONCE] for field in example.slots))
-        carry, states = _advance(model, run.params, carry, initial, chunk)
-        wanted = np.flatnonzero(slot // SLOTS_AT_ONCE == start // SLOTS_AT_ONCE)
-        for first in range(0, len(wanted), at_once):
-            rows = np.resize(wanted[first : first + at_once], at_once)
-            result[rows] = _log_intensities(model, run.params, states, slot[rows] - start, elapsed[rows])
+    result, count = np.empty((len(position), run.model.num_marks)), draws.of(run.model)
+    on_rows = Batched(run, _log_intensities, FEW_ROWS, TIMES_A_ROW * count)
+    measure = Likelihood() if count > 1 else None
+    for which, belief in track_moments(
+        run, histories, 0 * positions + history, positions, draws, measure=measure
+    ):
+        rows, by_moment = np.flatnonzero(np.isin(moment, which)), np.argsort(which)
+        own = by_moment[np.searchsorted(which, moment[rows], sorter=by_moment)]
+        found = on_rows(take(belief.relative(), own), elapsed[cells[rows]].astype(np.float32))
+        result[cells[rows][cells[rows] >= 0]] = found[cells[rows] >= 0]
     return np.exp(result) / unit
+
+
+def _log_intensities(
+    model: Model, params: Params, belief: Belief, elapsed: Float[Array, " times"]
+) -> Float[Array, "times marks"]:
+    at_times = jax.vmap(model.bind(params).decoder.log_intensities, (None, 0))
+    by_draw = jax.vmap(at_times, (0, None))(belief.states, elapsed / model.scales.unit)
+    return jax.nn.logsumexp(by_draw + jnp.expand_dims(jax.nn.log_softmax(belief.log_weights), (1, 2)), 0)

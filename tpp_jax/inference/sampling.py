@@ -1,39 +1,49 @@
-"""Sampling many futures on the host: it goes on past full buffers, and stops a process that explodes."""
+"""The one sampler on the host: it goes on past full buffers, and stops a process that explodes."""
 
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from tpp_jax import functional
-from tpp_jax.errors import NumericalError
-from tpp_jax.inference.queries import STATE_ELEMENTS, Histories, on_batch, require_whole
+from tpp_jax.errors import NumericalError, require_whole
+from tpp_jax.inference.batching import MANY_ROWS, Batched, concatenate, key_of
+from tpp_jax.inference.belief import Belief
+from tpp_jax.inference.histories import Histories
+from tpp_jax.inference.tracking import Draws, track
 from tpp_jax.inference.trained import Trained
-from tpp_jax.models.model import Model, Params, full_precision
+from tpp_jax.models.model import Model, Params
 from tpp_jax.process import sampling
-from tpp_jax.process.base import State, take
+from tpp_jax.process.base import Scalar, State, take
 from tpp_jax.process.thinning import Status
 
-DRAWS, MOST_DRAWS = 16, 256  # values of z from which each path takes one; small batches afford more
-DRAWN_SLOTS = 2**14
+DRAWS = (256, 64, 16)  # values of z from which each path takes one; small batches afford more
+DRAWN_SLOTS, DRAWN_MARKS = 2**14, 2**23
 BUFFER, SHORT_BUFFER = 32, 4  # while many paths wait, a short buffer frees finished lanes sooner
-LANES = 128  # paths that advance together
+CALLS_AT_ONCE = 4  # so that a few cores have work; it is fixed, since the samples depend on it
 LONG_PATH = 1024
 MAX_EVENTS = 100_000
 
 
-class Futures(NamedTuple):
-    """The sampled events of some histories, by history, then sample, then time."""
+class Events(NamedTuple):
+    """Sampled events, by path and then time. Path `h * samples + s` is sample `s` of history `h`."""
 
-    histories: Int[np.ndarray, " covered"]  # those whose futures these are, with events or without
-    history: Int[np.ndarray, " events"]
-    sample: Int[np.ndarray, " events"]
+    path: Int[np.ndarray, " events"]
     wait: Float[np.ndarray, " events"]  # since the end of the history
     mark: Int[np.ndarray, " events"]
+
+    @classmethod
+    def merged(cls, parts: "list[Events]") -> "Events":
+        """Parts in order of time."""
+        nothing = cls(np.zeros(0, int), np.zeros(0), np.zeros(0, np.int32))
+        together = concatenate([nothing, *parts])
+        return take(together, np.argsort(together.path, kind="stable"))
+
+
+class Futures(NamedTuple):
+    events: Events
+    cut_short: Bool[np.ndarray, " paths"]  # by `stop_after`
     proposals: int
     redraws: int
 
@@ -47,81 +57,67 @@ class _Lanes(NamedTuple):
     state: State
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-@full_precision
-def _advance(
-    model: Model,
-    method: str,
-    buffer: int,
-    params: Params,
-    states: State,
-    elapsed: Float[Array, " lanes"],
-    horizons: Float[Array, " lanes"],
-    seed: Int[Array, ""],
-) -> sampling.Path:
-    sample = functools.partial(sampling.sample, model.bind(params).decoder, method=method, max_events=buffer)
-    return jax.vmap(sample)(states, elapsed, horizons, jax.random.split(jax.random.key(seed), len(elapsed)))
+@dataclass(frozen=True)
+class Sampler:
+    """Samples futures from beliefs.
 
-
-def sample_futures(
-    run: Trained,
-    histories: Histories,
-    horizons: Float[np.ndarray, " histories"],
-    num_samples: int,
-    *,
-    seed: int = 0,
-    method: str = "auto",
-    max_events: int = MAX_EVENTS,
-    stop_after: int | None = None,
-) -> Iterator[Futures]:
-    """`num_samples` futures of each history, for a few histories at a time and in no set order.
-
-    A path with more than `max_events` events is an error. With `stop_after`, paths end at that many.
+    Args:
+        max_events: A path with more events is an error.
+        stop_after: Paths end at this many events, or where they stall, and are flagged as cut short.
     """
-    require_whole("num_samples", num_samples, 1)
-    require_whole("max_events", max_events, 1)
-    require_whole("seed", seed, 0)
-    rng, most = np.random.default_rng(seed), max(1, min(64, 2**14 // num_samples))
-    for chosen, examples in histories.batches(run, most):
-        positions = np.resize(chosen, len(examples.references))
-        room = DRAWS * STATE_ELEMENTS // (len(positions) * run.model.num_marks)
-        options = (("draws", max(DRAWS, min(MOST_DRAWS, DRAWN_SLOTS // examples.slots.gap.size, room))),)
-        belief = jax.device_get(
-            on_batch(functional.believe, run.model, options, run.params, examples, seed, positions)
-        )
-        row = np.repeat(np.arange(len(chosen)), num_samples)
-        draw = np.concatenate([_choose(each, num_samples, rng) for each in belief.log_weights[: len(chosen)]])
-        reach = horizons[chosen][row] / run.model.scales.unit
-        paths = Paths(run, method, rng, np.asarray(belief.elapsed)[row], reach, max_events, stop_after)
+
+    run: Trained
+    rng: np.random.Generator
+    method: str = "auto"
+    max_events: int = MAX_EVENTS
+    stop_after: int | None = None
+
+    def after(
+        self, histories: Histories, horizons: Float[np.ndarray, " histories"], samples: int, seed: int
+    ) -> Iterator[Futures]:
+        """`samples` futures from the end of each history, for some histories at a time. `seed` draws z."""
+        require_whole("num_samples", samples, 1)
+        require_whole("max_events", self.max_events, 1)
+        slots = len(histories) * max(16, histories.sequences.lengths(histories.index).max() + 1)
+        room = min(DRAWN_SLOTS // slots, DRAWN_MARKS // (len(histories) * self.run.model.num_marks))
+        draws = next((count for count in DRAWS if count <= room), DRAWS[-1])
+        for chosen, belief in track(self.run, histories, Draws(draws, seed)):
+            found = self.from_belief(belief, horizons[chosen], samples)
+            yield found._replace(events=found.events._replace(path=found.events.path + chosen[0] * samples))
+
+    def from_belief(
+        self, belief: Belief, horizons: Float[np.ndarray, " beliefs"], samples: int = 1
+    ) -> Futures:
+        """Each path takes one draw of z, chosen by its weight."""
+        unit, row = self.run.model.scales.unit, np.repeat(np.arange(len(horizons)), samples)
+        draw = np.concatenate([self._choose(each, samples) for each in belief.log_weights])
+        paths = _Paths(self, belief.elapsed[row], horizons[row] / unit, np.zeros(len(row), bool))
         paths.complete(belief.states, row, draw)
-        path, clock, mark = paths.events()
-        history = chosen[row[path]]
+        path, clock, mark = Events.merged(paths.found)
         # The float32 clock of a path may round past its horizon.
-        wait = np.minimum(clock * run.model.scales.unit, horizons[history])
-        yield Futures(chosen, history, path % num_samples, wait, mark, paths.proposals, len(paths.redrawn))
+        events = Events(path, np.minimum(clock * unit, horizons[row[path]]), mark)
+        return Futures(events, paths.cut_short, paths.proposals, len(paths.redrawn))
 
-
-def _choose(log_weights: Any, count: int, rng: np.random.Generator) -> Int[np.ndarray, " count"]:
-    if not np.isfinite(log_weights.max()):
-        raise NumericalError("The likelihood of a history is not finite: check its times, or train again.")
-    weights = np.exp(np.asarray(log_weights, np.float64) - log_weights.max())
-    return rng.choice(len(weights), count, p=weights / weights.sum())
+    def _choose(self, log_weights: Any, count: int) -> Int[np.ndarray, " count"]:
+        if not np.isfinite(log_weights.max()):
+            raise NumericalError(
+                "The likelihood of a history is not finite: check its times, or train again."
+            )
+        weights = np.exp(log_weights - log_weights.max())
+        return self.rng.choice(len(weights), count, p=weights / weights.sum())
 
 
 @dataclass
-class Paths:
+class _Paths:
     """Collects the events of many paths."""
 
-    run: Trained
-    method: str
-    rng: np.random.Generator
+    sampler: Sampler
     elapsed: Float[np.ndarray, " paths"]
     reach: Float[np.ndarray, " paths"]
-    max_events: int
-    stop_after: int | None
+    cut_short: Bool[np.ndarray, " paths"]
     proposals: int = 0
     redrawn: set[int] = field(default_factory=set)
-    found: list[tuple[np.ndarray, ...]] = field(default_factory=list)
+    found: list[Events] = field(default_factory=list)
 
     def complete(
         self, states: State, row: Int[np.ndarray, " paths"], draw: Int[np.ndarray, " paths"]
@@ -131,47 +127,66 @@ class Paths:
         def begin(paths: np.ndarray) -> _Lanes:
             return _Lanes(paths, np.zeros(len(paths)), 0 * paths, take(states, (row[paths], draw[paths])))
 
-        width = min(LANES if len(row) > 64 else 64, max(8, STATE_ELEMENTS // self.run.model.num_marks))
-        buffer = min(SHORT_BUFFER if len(row) > 4 * width else BUFFER, self.stop_after or BUFFER)
+        def advancing(rows: int, buffer: int) -> Batched:
+            return Batched(self.sampler.run, _advance, rows, 1, method=self.sampler.method, buffer=buffer)
+
+        rows = MANY_ROWS if len(row) > 64 else 64
+        advance = advancing(
+            rows, min(SHORT_BUFFER if len(row) > 4 * rows else BUFFER, self.sampler.stop_after or BUFFER)
+        )
         waiting, lanes, scouted = np.arange(len(row)), begin(np.arange(0)), False
         while len(waiting) or len(lanes.path):
-            new, waiting = np.split(waiting, [width - len(lanes.path)])
-            lanes = jax.tree.map(lambda *parts: np.concatenate(parts), lanes, begin(new))
-            lanes = self._extend(lanes, width, buffer)
+            new, waiting = np.split(waiting, [CALLS_AT_ONCE * advance.block - len(lanes.path)])
+            lanes = self._extend(concatenate([lanes, begin(new)]), advance)
             if not scouted and lanes.events.max(initial=0) >= LONG_PATH:
                 # One long path runs ahead alone, which shows an explosion at a fraction of the cost.
                 ahead = np.arange(len(lanes.path)) == lanes.events.argmax()
                 scout, lanes, scouted = take(lanes, ahead), take(lanes, ~ahead), True
                 while len(scout.path):
-                    scout = self._extend(scout, 1, LONG_PATH)
+                    scout = self._extend(scout, advancing(1, LONG_PATH))
 
-    def _extend(self, lanes: _Lanes, width: int, buffer: int) -> _Lanes:
-        """Sample up to `buffer` more events on each lane, and return the lanes that are unfinished."""
-        count, wanted = len(lanes.path), self.stop_after or np.inf
-        full = take(lanes, np.resize(np.arange(count), width))
-        elapsed = np.where(full.events == 0, self.elapsed[full.path], 0).astype(np.float32)
-        left = (self.reach[full.path] - full.clock).clip(min=0) * (np.arange(width) < count)
-        inputs = full.state, elapsed, left.astype(np.float32), self.rng.integers(2**31)
-        result = _advance(self.run.model, self.method, buffer, self.run.params, *inputs)
-        result = take(jax.device_get(result), slice(count))
-        if (worst := Status(result.status.max())) > Status.FULL:
+    def _extend(self, lanes: _Lanes, advance: Batched) -> _Lanes:
+        """Fill a buffer on each lane, and return the lanes that are unfinished."""
+        sampler, wanted = self.sampler, self.sampler.stop_after or np.inf
+        elapsed, left = (
+            np.where(lanes.events == 0, self.elapsed[lanes.path], 0),
+            self.reach[lanes.path] - lanes.clock,
+        )
+        result = advance(
+            lanes.state, elapsed, left.clip(min=0), sampler.rng.integers(2**31), np.arange(len(left))
+        )
+        failures = result.status[(result.status != Status.STUCK) | (sampler.stop_after is None)]
+        if (worst := Status(failures.max(initial=0))) > Status.FULL:
             raise NumericalError(worst.message)
 
         clocks = lanes.clock[:, None] + np.cumsum(result.waits, 1, np.float64)
-        kept = np.arange(buffer) < np.minimum(result.count, wanted - lanes.events)[:, None]
-        self.found.append((lanes.path[np.nonzero(kept)[0]], clocks[kept], result.marks[kept]))
+        kept = np.arange(clocks.shape[1]) < np.minimum(result.count, wanted - lanes.events)[:, None]
+        self.found.append(Events(lanes.path[np.nonzero(kept)[0]], clocks[kept], result.marks[kept]))
         self.proposals += int(result.proposals.sum())
         self.redrawn.update(lanes.path[result.redraws > 0].tolist())
+        self.cut_short[lanes.path] = (result.status != Status.DONE) | (kept.sum(1) < result.count)
         lanes = _Lanes(lanes.path, clocks[:, -1], lanes.events + kept.sum(1), result.state)
-        if lanes.events.max() > self.max_events:
+        if sampler.stop_after is None and lanes.events.max() > sampler.max_events:
             raise NumericalError(
-                f"A sampled path passed {self.max_events:,} events, so the process seems to explode. Shorten "
+                f"A sampled path passed {sampler.max_events:,} events, so the process seems to explode. Shorten "
                 "the horizon, train for longer, or raise max_events if so many are expected."
             )
         return take(lanes, (result.status == Status.FULL) & (lanes.events < wanted))
 
-    def events(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The path, time and mark of every event, by path and then by time."""
-        path, clock, mark = (np.concatenate(column) for column in zip(*self.found, strict=True))
-        order = np.argsort(path, kind="stable")
-        return path[order], clock[order], mark[order]
+
+def _advance(
+    model: Model,
+    params: Params,
+    state: State,
+    elapsed: Scalar,
+    horizon: Scalar,
+    seed: Int[Array, ""],
+    lane: Int[Array, ""],
+    *,
+    method: str,
+    buffer: int,
+) -> sampling.Path:
+    decoder = model.bind(params).decoder
+    return sampling.sample(
+        decoder, state, elapsed, horizon, key_of(seed, lane), method=method, max_events=buffer
+    )

@@ -1,134 +1,175 @@
-"""A model's likelihood terms on packed batches."""
+"""A measure of every gap of some sequences of a data set: above all, the terms of the likelihood."""
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Int, PRNGKeyArray, UInt32
 
 from tpp_jax.config import EvalConfig
+from tpp_jax.data import hashing
 from tpp_jax.data.batching.batches import Batcher
 from tpp_jax.data.batching.pieces import sum_before
 from tpp_jax.data.events import EventData
-from tpp_jax.data.slots import Batch, Slots
+from tpp_jax.data.sequences import ranges
+from tpp_jax.data.slots import Batch, Slots, map_slots
+from tpp_jax.data.ties import run_starts
 from tpp_jax.hardware.devices import Devices
-from tpp_jax.inference.gap_scores import FRACTIONS, Accrued, GapScores
+from tpp_jax.inference.batching import states_held
+from tpp_jax.inference.gap_scores import GapScores
+from tpp_jax.inference.histories import Carried, Histories
+from tpp_jax.inference.tracking import MEAN, Draws, opening_states, slots_of
 from tpp_jax.inference.trained import Trained
+from tpp_jax.inference.walking import Walker
 from tpp_jax.models.decoders.base import References
-from tpp_jax.models.model import Model, Network, Params, full_precision
+from tpp_jax.models.model import Model, Params, decoder_class, full_precision
 from tpp_jax.process.base import State, take
-from tpp_jax.process.blocks import scan_in_chunks
-from tpp_jax.process.integrators import ClosedForm, GaussLegendre
-from tpp_jax.process.likelihood import Scores, integrate, named_integrator, score
+from tpp_jax.process.likelihood import Likelihood, Measure, along, named_integrator
 
 Index = Int[np.ndarray, " chosen"]
 
-
-def _scores(network: Network, references: References, key: PRNGKeyArray, config: EvalConfig) -> Scores:
-    rule = named_integrator(network.decoder, config.integrator, config.points, config.warp, "gauss_legendre")
-
-    def scores(initial: State, key: PRNGKeyArray) -> Scores:
-        return score(network.decoder, initial, references.slots, key, rule)[1]
-
-    return network.over_draws(scores, references, key, config.draws)
+STREAM_SLOTS = 2**16  # about this many are walked at once
 
 
-def _partial_integrals(
-    network: Network, references: References, key: PRNGKeyArray, config: EvalConfig
-) -> tuple[Float[Array, "parts length rows"]]:
-    """Each gap's integral between neighbouring `FRACTIONS` of it, with z at its posterior mean."""
-    decoder, slots = network.decoder, references.slots
-    initial = network.initial_states(network.posterior(references).mean, references)
-    rule = ClosedForm() if decoder.has("integral") else GaussLegendre(2)
+class Measured(NamedTuple):
+    """Whole sequences end to end."""
 
-    def on_chunk(rows: State, chunk: Slots) -> tuple[State, Float[Array, "length rows parts"]]:
-        rows, states = decoder.scan(rows, initial, chunk)
-        states, flat = jax.tree.map(
-            lambda leaf: leaf.reshape(chunk.gap.size, *leaf.shape[2:]), (states, chunk)
-        )
-
-        def between(fractions: Float[Array, " 2"]) -> Float[Array, "length rows"]:
-            lower, upper = flat.skip + fractions[:, None] * (flat.gap - flat.skip)
-            return integrate(decoder, states, lower, upper, key, integrator=rule).reshape(chunk.gap.shape)
-
-        return rows, jnp.moveaxis(jax.lax.map(between, jnp.stack([FRACTIONS[:-1], FRACTIONS[1:]], 1)), 0, -1)
-
-    return (jnp.moveaxis(scan_in_chunks(on_chunk, take(initial, slots.sequence[0]), slots)[1], -1, 0),)
+    sequence: Int[np.ndarray, " slots"]  # positions in the data's sequences
+    slots: Slots
+    values: Any  # what the measure gives, by slot and then by draw
 
 
-@functools.cache
-def _compiled(function: Callable[..., Any], model: Model, config: EvalConfig) -> Callable[..., Any]:
-    @full_precision
-    def on_pack(params: Params, pack: tuple[Batch, Int[Array, ""]]) -> Any:
-        batch, number = pack
-        references = References(model.rescale(batch.slots), batch.references, len(batch.references))
-        key = jax.random.fold_in(jax.random.key(config.seed), number)
-        return function(model.bind(params), references, key, config)
+def gap_scores(
+    run: Trained, data: EventData, index: Index, config: EvalConfig, **options: Any
+) -> Iterator[GapScores]:
+    """The likelihood of the sequences at the sorted `index`, with the options of `measure_gaps`."""
+    decoder = decoder_class(run.model.config.decoder)
+    rule = named_integrator(decoder, config.integrator, config.points, config.warp, "gauss_legendre")
+    draws = Draws(config.draws, config.seed)
+    for sequence, slots, scores in measure_gaps(run, data, index, Likelihood(rule), draws, **options):
+        own, total, integral = (term.T for term in scores)
+        yield _predictive(sequence, slots, own, total, integral, run.model.scales.unit)
 
-    return jax.jit(Devices().map_over_packs(on_pack))
 
-
-def _on_steps(
-    function: Callable[..., Any],
+def measure_gaps(
     run: Trained,
     data: EventData,
     index: Index,
-    config: EvalConfig,
+    measure: Measure,
+    draws: Draws = MEAN,
+    *,
     most_slots: int | None = None,
     newest: int | None = None,
-) -> Iterator[tuple[np.ndarray, Slots, list[np.ndarray]]]:
-    """For each step, the sequence that owns each of its scored slots, those slots, and their results."""
-    devices, compiled = Devices(), _compiled(function, run.model, config)
+    carried: Carried | None = None,
+) -> Iterator[Measured]:
+    """Measure the sequences at the sorted `index`, some at a time. The order depends on the data alone.
+
+    Args:
+        most_slots: Take only a seeded sample of the sequences, with about this many slots.
+        newest: An encoder reads no more than this many references.
+        carried: The states in which streams begin.
+    """
+    share = 1.0 if most_slots is None else most_slots / (data.sequences.lengths(index) + 1).sum()
+    if run.model.windowed:
+        return _in_packs(run, data, index, measure, draws, share, newest)
+    return _along_streams(run, data, index, measure, draws.seed, share, carried)
+
+
+def _sample(count: int, share: float, seed: int) -> Index:
+    return np.sort(np.random.default_rng(seed).permutation(count)[: max(1, int(share * count))])
+
+
+def _along_streams(
+    run: Trained,
+    data: EventData,
+    index: Index,
+    measure: Measure,
+    seed: int,
+    share: float,
+    carried: Carried | None,
+) -> Iterator[Measured]:
+    heads = np.flatnonzero(run_starts(data.user[index], index - np.arange(len(index))))
+    first, counts = take((index[heads], np.diff(heads, append=len(index))), _sample(len(heads), share, seed))
+    sizes = data.sequences.offsets[first + counts] - data.sequences.offsets[first] + counts
+    histories = Histories(
+        data.sequences, first, np.zeros((len(first), 0), int), data.earliest(first), carried
+    )
+    walker, streams = Walker(run, len(first), sizes, measure, seed=seed), np.arange(len(first))
+    parts = run_starts(np.cumsum(sizes) // STREAM_SLOTS, streams // states_held(run.model))
+    for chosen in np.split(streams, np.flatnonzero(parts)[1:]):
+        members, ends = ranges(first[chosen], counts[chosen]), np.cumsum(sizes[chosen])
+        slots, _ = slots_of(run, data.sequences, members)
+        _, values = walker(opening_states(run, histories, chosen, MEAN), slots, ends - sizes[chosen], ends)
+        yield Measured(members[slots.sequence], slots, values)
+
+
+def _in_packs(
+    run: Trained,
+    data: EventData,
+    index: Index,
+    measure: Measure,
+    draws: Draws,
+    share: float,
+    newest: int | None,
+) -> Iterator[Measured]:
+    """Windows go in the packs that train a model, where each is encoded once for all that refer to it."""
+    devices, compiled = Devices(), _compiled(run.model, measure, draws)
     batcher = Batcher(data, index, personalised=run.model.personalised, shards=devices.shards)
     columns, params = run.vocabulary.columns(data.sequences.labels), devices.replicate(run.params)
-    sampled = None
-    if most_slots is not None:
-        steps = sum(1 for _ in batcher.plan())
-        share = most_slots / (data.sequences.lengths(index) + 1).sum()
-        sampled = set(np.random.default_rng(config.seed).permutation(steps)[: max(1, int(share * steps))])
+    sampled = set(_sample(sum(1 for _ in batcher.plan()), share, draws.seed)) if share < 1 else None
+    # A run of format 1 keeps its numbers, whose draws of z went by the place in the pack.
+    identities = _identities(data) if run.model.personalised and run.format > 1 else None
     for number, step in enumerate(batcher.plan()):
         if sampled is not None and number not in sampled:
             continue
         batch, owners = batcher.write(step, columns)
         if newest is not None:
             batch.references[..., : max(batcher.width - newest, 0)] = -1
-        packs = batch, number * devices.shards + np.arange(devices.shards, dtype=np.int32)
-        results = compiled(params, devices.distribute(jax.tree.map(lambda leaf: leaf[devices.share], packs)))
+        packs = (
+            batch,
+            number * devices.shards + np.arange(devices.shards, dtype=np.int32),
+            take(identities, owners),
+        )
+        results = compiled(params, devices.distribute(take(packs, devices.share)))
 
-        slots = Slots(*(field.transpose(0, 2, 1) for field in batch.slots))
-        pack = np.arange(len(owners))[:, None, None]
-        sequence = np.where(slots.sequence >= 0, owners[pack, slots.sequence], -1)
-        kept = sequence >= 0
-        by_slot = [np.asarray(result, np.float64).transpose(1, 0, 3, 2)[:, kept] for result in results]
-        yield sequence[kept], Slots(*(field[kept] for field in slots)), by_slot
-
-
-def model_terms(
-    run: Trained,
-    data: EventData,
-    index: Index,
-    config: EvalConfig,
-    most_slots: int | None = None,
-    newest: int | None = None,
-) -> Iterator[GapScores]:
-    """The terms of the sequences at the sorted `index`, a step at a time and in no set order.
-
-    With `most_slots`, only those of a seeded sample of the steps, with about that many slots. With
-    `newest`, each sequence reads no more than that many references.
-    """
-    steps = _on_steps(_scores, run, data, index, config, most_slots, newest)
-    for sequence, slots, (own, total, integral) in steps:
-        yield _predictive(sequence, slots, own, total, integral, run.model.scales.unit)
+        slots = map_slots(lambda field: field.transpose(0, 2, 1), batch.slots)
+        sequence = np.where(
+            slots.sequence >= 0, owners[np.arange(len(owners))[:, None, None], slots.sequence], -1
+        )
+        by_slot = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64).swapaxes(1, 3), results)
+        yield take(Measured(sequence, slots, by_slot), sequence >= 0)
 
 
-def model_accrued(run: Trained, data: EventData, index: Index) -> Iterator[Accrued]:
-    """How the integrals of `model_terms` build up within their gaps, step for step."""
-    for _, _, [parts] in _on_steps(_partial_integrals, run, data, index, EvalConfig()):
-        running = np.cumsum(parts.T.clip(min=1e-300), 1)
-        yield np.pad(running / running[:, -1:], [(0, 0), (1, 0)])
+def _identities(data: EventData) -> UInt32[np.ndarray, " sequences"]:
+    """A number for each sequence that stays the same whatever else is in the file."""
+    every = np.arange(len(data.user))
+    number = (
+        np.rint(data.origin / data.window) if data.kind == "log" else 1.0 * (every - data.earliest(every))
+    )
+    users = hashing.hash_texts(data.user_ids, 0, "draws")[data.user]
+    return (2.0**32 * hashing.uniform(users, (number + 0.0).view(np.uint64))).astype(np.uint32)
+
+
+@functools.cache
+def _compiled(model: Model, measure: Measure, draws: Draws) -> Callable[..., Any]:
+    @full_precision
+    def on_pack(
+        params: Params, pack: tuple[Batch, Int[Array, ""], UInt32[Array, " sequences"] | None]
+    ) -> Any:
+        (batch, number, identities), network = pack, model.bind(params)
+        references = References(model.rescale(batch.slots), batch.references, len(batch.references))
+
+        def given_z(initial: State, key: PRNGKeyArray) -> Any:
+            key = key if identities is None else jax.random.fold_in(key, number)
+            return along(network.decoder, initial, references.slots, key, measure)[1]
+
+        key = jax.random.key(draws.seed)
+        key = jax.random.fold_in(key, number) if identities is None else key
+        return network.over_draws(given_z, references, key, draws.count, identities)
+
+    return jax.jit(Devices().map_over_packs(on_pack))
 
 
 def _predictive(

@@ -1,13 +1,20 @@
 """A trained model with all that is needed to use it."""
 
+import hashlib
+import json
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from tpp_jax.config import Config
 from tpp_jax.data.clock import Clock
 from tpp_jax.data.vocabulary import Vocabulary
 from tpp_jax.models.model import Model, Params
+
+FORMAT = 2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,12 +28,21 @@ class Trained:
     history: list[dict[str, Any]] = field(default_factory=list)  # a record for each epoch
     folder: Path | None = None
     origin: float | None = None  # where the training log's grid of windows began
+    format: int = FORMAT  # of the folder that it came from
 
     @property
     def marks(self) -> list[str]:
         """The labels, in column order. The last is the reserved mark, which all unseen labels share."""
         return list(self.vocabulary.labels)
 
+    @cached_property
+    def digest(self) -> str:
+        """Tells this run from any other, wherever its folder lies."""
+        digest = hashlib.sha256(json.dumps([self.marks, self.model.window, self.origin]).encode())
+        for name in sorted(self.params):
+            digest.update(np.asarray(self.params[name]).tobytes())
+        return digest.hexdigest()[:32]
+
     def __repr__(self) -> str:
-        model = self.config.model
+        model = self.model.config
         return f"Run(decoder={model.decoder}, encoder={model.encoder}, {len(self.marks)} marks)"

@@ -8,12 +8,14 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, UInt32
 
 from tpp_jax.config import ModelConfig
-from tpp_jax.data.slots import Slots
+from tpp_jax.data.slots import Instant, Slots
 from tpp_jax.errors import InputError
+from tpp_jax.models.calendar import Calendar
 from tpp_jax.models.decoders.base import Blueprint, Decoder, References, mark_embedding
 from tpp_jax.models.decoders.hawkes import Hawkes
 from tpp_jax.models.decoders.hazard import Hazard
@@ -21,6 +23,7 @@ from tpp_jax.models.decoders.lognormal import LogNormalMixture
 from tpp_jax.models.decoders.nhp import NHP
 from tpp_jax.models.decoders.rmtpp import RMTPP
 from tpp_jax.models.decoders.ssm import StateSpace
+from tpp_jax.models.decoders.stream import Stream
 from tpp_jax.models.encoders.mixture import MixtureEncoder
 from tpp_jax.models.encoders.pooled import PooledEncoder
 from tpp_jax.models.encoders.posterior import Posterior
@@ -30,6 +33,7 @@ from tpp_jax.process.base import State, take
 Params = dict[str, Any]
 
 DECODERS: dict[str, type[Decoder]] = {
+    "stream": Stream,
     "hazard": Hazard,
     "nhp": NHP,
     "rmtpp": RMTPP,
@@ -59,7 +63,9 @@ def decoder_class(name: str) -> type[Decoder]:
     if name in DECODERS:
         return DECODERS[name]
     if ":" not in name:
-        raise InputError(f"model.decoder is {name!r}: choose one of {', '.join(DECODERS)}, or module:Class.")
+        raise InputError(
+            f"model.decoder is {name!r}: choose one of auto, {', '.join(DECODERS)}, or module:Class."
+        )
     try:
         found = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
@@ -86,7 +92,18 @@ class Network(nnx.Module):
 
     def initial_states(self, z: Float[Array, "targets latent"], references: References) -> State:
         states = jax.vmap(self.decoder.initial_state)(z)
-        return states if self.encoder is None else self.decoder.recall(states, references)
+        reads = self.encoder is not None or not self.decoder.WINDOWED
+        return self.decoder.recall(states, references) if reads else states
+
+    def fresh_state(self) -> State:
+        """The state of a user of whom nothing has been seen, with z at its mean."""
+        no, zero = jnp.zeros((1, 1), bool), jnp.zeros((1, 1), jnp.int32)
+        padding = Slots(0.0 * zero, 0.0 * zero, zero, no, no, ~no, zero - 1)
+        references = References(padding, zero - 1, 1)
+        z = self.posterior(references).mean
+        return (
+            take(self.initial_states(z, references), 0) if self.encoder else self.decoder.initial_state(z[0])
+        )
 
     def over_draws(
         self,
@@ -94,13 +111,22 @@ class Network(nnx.Module):
         references: References,
         key: PRNGKeyArray,
         draws: int,
+        identities: UInt32[Array, " targets"] | None = None,
     ) -> Any:
-        """Stack `function(initial states, key)` over draws of z. With `draws=0`, z is its posterior mean."""
+        """Stack `function(initial states, key)` over draws of z. With `draws=0`, z is its posterior mean.
+
+        With `identities`, a target's draws depend on its identity and not on its place among the others.
+        """
         posterior = self.posterior(references)
 
         def one(key: PRNGKeyArray) -> Any:
             z_key, rest = jax.random.split(key)
-            z = posterior.sample(z_key) if draws else posterior.mean
+            if draws and identities is not None:
+                z = jax.vmap(lambda q, identity: q.sample(jax.random.fold_in(z_key, identity)))(
+                    posterior, identities
+                )
+            else:
+                z = posterior.sample(z_key) if draws else posterior.mean
             return function(self.initial_states(z, references), rest)
 
         if draws <= 1 or self.encoder is None:
@@ -120,10 +146,28 @@ class Model:
     num_marks: int
     scales: Scales = field(default_factory=Scales)
     window: float = 10.0  # the default horizon, in the user's unit
+    calendar: Calendar | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "config", self.config.resolved())
 
     @property
     def personalised(self) -> bool:
+        """Whether it has an encoder, and so a z."""
         return self.config.encoder != "none"
+
+    @property
+    def windowed(self) -> bool:
+        return decoder_class(self.config.decoder).WINDOWED
+
+    @property
+    def remembers(self) -> bool:
+        """Whether a user's earlier windows bear on the next."""
+        return self.personalised or not self.windowed
+
+    @property
+    def timed(self) -> bool:
+        return self.calendar is not None
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -151,7 +195,15 @@ class Model:
             scored=event & slots.scored,
             first=jnp.where(real, slots.first, True),
             sequence=jnp.maximum(slots.sequence, -1),
+            clock=self._clocks(slots),
         )
+
+    def _clocks(self, slots: Slots) -> Instant | None:
+        if not self.timed:
+            return None
+        given = slots.clock or Instant.of(np.nan)
+        real = slots.sequence >= 0
+        return Instant(jnp.where(real, given.minute, 0), jnp.where(real, given.fraction, -1))
 
 
 def _name(path: tuple) -> str:
@@ -160,7 +212,7 @@ def _name(path: tuple) -> str:
 
 def _build(model: Model, key: PRNGKeyArray, mark_shares: Any = None) -> Network:
     shares = jnp.full(model.num_marks, 1 / model.num_marks) if mark_shares is None else mark_shares
-    return Network(Blueprint(model.config, model.scales, shares), nnx.Rngs(params=key))
+    return Network(Blueprint(model.config, model.scales, shares, model.calendar), nnx.Rngs(params=key))
 
 
 @functools.partial(jax.jit, static_argnums=0)

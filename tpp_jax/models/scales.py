@@ -1,10 +1,14 @@
 """What a model knows about its training gaps before it is trained."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
+
+from tpp_jax.data.statistics import Gaps
+
+GAMMA_SHAPES, STRENGTHS = np.geomspace(0.1, 1e4, 26), np.geomspace(0.5, 1e6, 22)
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,8 @@ class Scales:
     knots: tuple[float, ...] = ()  # of the hazard decoder
     knot_rates: tuple[float, ...] = ()  # the pooled hazard at each knot
     smoothing: float = 10.0  # the pseudo-count with which copying starts
+    gamma_shape: float = 1.0  # of the stream decoder's prior over users' rates
+    step_factors: tuple[float, ...] = ()  # by which the pooled hazard between knots departs from that prior's
 
     def log_gap(self, gap: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
         """The logarithm of a gap, scaled to run from -1 to 1 over the training gaps."""
@@ -26,6 +32,36 @@ class Scales:
     def spread_rates(self, count: int) -> Float[np.ndarray, " count"]:
         """Decay rates that cover every time scale of the training gaps."""
         return np.geomspace(1 / self.largest, 1 / self.smallest, count)
+
+    def knots_or_even(self, count: int) -> tuple[float, ...]:
+        """The knots; for a model that has seen no data, `count` that are even in log time."""
+        return self.knots or tuple(
+            (np.geomspace(self.smallest, self.largest, count) - self.smallest).tolist()
+        )
+
+    def with_gamma_poisson(self, gaps: Gaps) -> "Scales":
+        """Add the closed-form process from which a stream's time law starts."""
+        length, age, knots = gaps.length / self.unit, gaps.age / self.unit, np.array(self.knots)
+
+        def integrals(shape: float, until: np.ndarray) -> Float[np.ndarray, " gaps"]:
+            return (shape + gaps.repeats) * np.log1p(until / (shape * self.mean + age))
+
+        def log_likelihood(shape: float) -> float:
+            rates = (shape + gaps.repeats) / (shape * self.mean + age + length)
+            return np.log(rates[gaps.ended]).sum() - integrals(shape, length).sum()
+
+        shape, fold = (
+            float(max(GAMMA_SHAPES, key=log_likelihood)),
+            np.arange(len(length)) * 16 // len(length) % 2,
+        )
+        events = np.stack([np.histogram(length[gaps.ended & (fold == half)], knots)[0] for half in (0, 1)])
+        expected = np.diff(
+            [np.bincount(fold, integrals(shape, np.minimum(length, knot)), 2) for knot in knots], axis=0
+        ).T
+        factors, piece = np.ones(len(knots) - 1), np.arange(len(knots) - 1)
+        for width in (len(knots), 16, 8, 4, 2, 1):
+            factors *= shrunk_ratios(events, expected * factors, piece // width)
+        return replace(self, gamma_shape=shape, step_factors=tuple(factors.tolist()))
 
     @classmethod
     def of(cls, gaps: Float[np.ndarray, " gaps"], ended: Bool[np.ndarray, " gaps"], knots: int) -> "Scales":
@@ -39,6 +75,22 @@ class Scales:
         mean = gaps.sum() / ended.sum()
         sizes = float(smallest), float(mean), float(largest)
         return cls(unit, *sizes, tuple(places.tolist()), tuple(rates.tolist()))
+
+
+def shrunk_ratios(
+    events: Int[np.ndarray, "2 cells"],
+    expected: Float[np.ndarray, "2 cells"],
+    group: Int[np.ndarray, " cells"],
+) -> Float[np.ndarray, " cells"]:
+    """Events over expected events in each cell's group, drawn towards 1 as far as two halves of the data ask."""
+    seen, wanted = (np.stack([np.bincount(group, half) for half in both]) for both in (events, expected))
+
+    def on_the_other_half(strength: float) -> float:
+        ratios = ((seen + strength) / (wanted + strength))[::-1]
+        return (seen * np.log(ratios) - wanted * ratios).sum()
+
+    strength = max(STRENGTHS, key=on_the_other_half)
+    return ((seen.sum(0) + strength) / (wanted.sum(0) + strength))[group]
 
 
 def _place_knots(

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from tpp_jax.data.slots import Slots
+from tpp_jax.data.slots import Event, Instant, Slots
 
 State = Any  # a pytree of arrays: all that the process remembers just after an event
 Scalar = Float[Array, ""]
@@ -17,13 +17,14 @@ Mark = Int[Array, ""]
 class PointProcess:
     """A marked point process, as a state that events update.
 
-    A subclass sets `num_marks` and writes `update` and `log_intensities`. The next four methods have
-    defaults that it may make faster, and the last four are optional. Each but `scan` is written for one
+    A subclass sets `num_marks` and writes `update` and `log_intensities`. The next five methods have
+    defaults that it may replace, and the rest are optional. Each but `scan` is written for one
     state, and `elapsed`, `lower` and `upper` are times since the event that made that state.
     """
 
     num_marks: int
     ROUGHNESS = 1  # multiplies the points of the default quadrature
+    SAMPLERS = ("bound", "direct", "checked")  # `auto` takes the first of these that it can
 
     def update(self, state: State, gap: Scalar, mark: Mark) -> State:
         """The state just after an event that came `gap` after the last."""
@@ -32,6 +33,10 @@ class PointProcess:
     def log_intensities(self, state: State, elapsed: Scalar) -> Float[Array, " marks"]:
         """log λₖ(elapsed) for every mark k."""
         raise NotImplementedError
+
+    def observe(self, state: State, event: Event) -> State:
+        """`update`, for a process that reads more of an event than its gap and its mark."""
+        return self.update(state, event.gap, event.mark)
 
     def log_intensity(self, state: State, elapsed: Scalar, mark: Mark) -> Scalar:
         return self.log_intensities(state, elapsed)[mark]
@@ -67,6 +72,19 @@ class PointProcess:
         """Times that cut the total intensity into smooth parts, if it has kinks or narrow peaks."""
         raise NotImplementedError
 
+    def closed_next_event(self, state: State, elapsed: Scalar, horizon: Scalar) -> Any:
+        """The `NextEvent`, for an intensity too rough for the general quadrature."""
+        raise NotImplementedError
+
+    def after_silence(self, state: State, gap: Scalar) -> State:
+        """The state once `gap` has passed with no event, for a process that outlives its sequences."""
+        raise NotImplementedError
+
+    @staticmethod
+    def at_instant(state: State, clock: Instant) -> State:
+        """Tell a process that keeps a clock when its state was made. The arrays may have any leading axes."""
+        return state
+
     @classmethod
     def has(cls, method: str) -> bool:
         """Whether the subclass wrote this method."""
@@ -93,6 +111,10 @@ def unroll(
 
     def step(states: State, slot: Slots) -> tuple[State, Any]:
         states = select(slot.first, take(initial, slot.sequence), states)
-        return jax.vmap(process.update)(states, slot.gap, slot.mark), read(states, slot)
+        states = states if slot.clock is None else process.at_instant(states, slot.clock)
+        after = jax.vmap(process.observe)(states, Event(slot.gap, slot.mark))
+        if process.has("after_silence"):
+            after = select(slot.event, after, jax.vmap(process.after_silence)(states, slot.gap))
+        return after, read(states, slot)
 
     return jax.lax.scan(step, carry, slots)

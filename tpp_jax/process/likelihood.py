@@ -1,6 +1,8 @@
 """The log-likelihood Σ log λ_kᵢ(tᵢ) − ∫ Σₖ λₖ(t) dt, slot by slot."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +30,7 @@ class Scores(NamedTuple):
 
 
 def named_integrator(
-    process: PointProcess, name: str, points: int, warp: bool, otherwise: str
+    process: PointProcess | type[PointProcess], name: str, points: int, warp: bool, otherwise: str
 ) -> Integrator | ClosedForm:
     """The rule that a config names. `auto` is the closed form if there is one, and `otherwise` if not."""
     if name == "auto" and process.has("integral"):
@@ -74,39 +76,71 @@ def integrate(
     return jax.ops.segment_sum(sums, nodes.gap, len(lower))
 
 
-def score(
-    process: PointProcess, initial: State, slots: Slots, key: PRNGKeyArray, integrator: AnyIntegrator = None
-) -> tuple[State, Scores]:
-    """Score rows of slots, given the initial state of each sequence. Also gives each row's last state."""
+# What to compute of each slot: (process, the states in force, their slots, key, number of sequences).
+Measure = Callable[[PointProcess, State, Slots, PRNGKeyArray, int], Any]
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """The `Measure` that gives `Scores`."""
+
+    integrator: AnyIntegrator = None
+
+    def __call__(
+        self, process: PointProcess, states: State, slots: Slots, key: PRNGKeyArray, num_sequences: int
+    ) -> Scores:
+        def at_event(state: State, gap: Scalar, mark: Mark) -> tuple[Scalar, Scalar]:
+            own = process.log_intensity(state, gap, mark)
+            # The total cannot be below its part, though its exponential may underflow.
+            return own, jnp.maximum(jnp.log(process.total_intensity(state, gap) + 1e-37), own)
+
+        own, total = map_in_blocks(at_event, states, slots.gap, slots.mark, width=process.num_marks)
+        owners: dict[str, Any] = {"sequence": slots.sequence, "num_sequences": num_sequences}
+        integral = integrate(
+            process, states, slots.skip, slots.gap, key, integrator=self.integrator, **owners
+        )
+        return Scores(jnp.where(slots.scored, own, 0), jnp.where(slots.scored, total, 0), integral)
+
+
+def along(
+    process: PointProcess,
+    initial: State,
+    slots: Slots,
+    key: PRNGKeyArray,
+    measure: Measure | None,
+    carry: State | None = None,
+) -> tuple[State, Any]:
+    """Each row's last state and the measure of each slot, given the initial state of each sequence.
+
+    Rows that open within a sequence go on from their `carry`.
+    """
     num_sequences = len(jax.tree.leaves(initial)[0])
 
-    def at_event(state: State, gap: Scalar, mark: Mark) -> tuple[Scalar, Scalar]:
-        own = process.log_intensity(state, gap, mark)
-        # The total cannot be below its part, though its exponential may underflow.
-        return own, jnp.maximum(jnp.log(process.total_intensity(state, gap) + 1e-37), own)
-
-    def score_chunk(carry: tuple[State, PRNGKeyArray], chunk: Slots) -> tuple[tuple, Scores]:
+    def on_chunk(carry: tuple[State, PRNGKeyArray], chunk: Slots) -> tuple[tuple, Any]:
         rows, key = carry
         rows, states = process.scan(rows, initial, chunk)
         states, flat = jax.tree.map(
             lambda leaf: leaf.reshape(chunk.gap.size, *leaf.shape[2:]), (states, chunk)
         )
-        own, total = map_in_blocks(at_event, states, flat.gap, flat.mark, width=process.num_marks)
-        integral = integrate(
-            process,
-            states,
-            flat.skip,
-            flat.gap,
-            key,
-            integrator=integrator,
-            sequence=flat.sequence,
-            num_sequences=num_sequences,
-        )
-        terms = jnp.where(flat.scored, own, 0), jnp.where(flat.scored, total, 0), integral
-        return (rows, jax.random.fold_in(key, 1)), Scores(*(term.reshape(chunk.gap.shape) for term in terms))
+        found = measure and measure(process, states, flat, key, num_sequences)
+        found = jax.tree.map(lambda leaf: leaf.reshape(*chunk.gap.shape, *leaf.shape[1:]), found)
+        return (rows, jax.random.fold_in(key, 1)), found
 
-    (rows, _), scores = scan_in_chunks(score_chunk, (take(initial, slots.sequence[0]), key), slots)
-    return rows, scores
+    carry = take(initial, slots.sequence[0]) if carry is None else carry
+    (rows, _), found = scan_in_chunks(on_chunk, (carry, key), slots)
+    return rows, found
+
+
+def score(
+    process: PointProcess,
+    initial: State,
+    slots: Slots,
+    key: PRNGKeyArray,
+    integrator: AnyIntegrator = None,
+    carry: State | None = None,
+) -> tuple[State, Scores]:
+    """Each row's last state, and the terms of each slot."""
+    return along(process, initial, slots, key, Likelihood(integrator), carry)
 
 
 def follow(
@@ -117,5 +151,6 @@ def follow(
     events, tail = take(slots, (slice(-1), None)), take(slots, slice(-1, None))
     state, scores = score(process, initial, events, key, integrator)
     state = select(tail.first, initial, state)
+    state = state if tail.clock is None else process.at_instant(state, tail.clock)
     quiet = integrate(process, state, tail.skip, tail.gap, jax.random.fold_in(key, 2), integrator=integrator)
     return take(state, 0), scores.log_likelihood.sum() - quiet[0]

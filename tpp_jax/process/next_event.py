@@ -147,7 +147,7 @@ def next_event(process: PointProcess, state: State, elapsed: Scalar, horizon: Sc
 
     total = jnp.where(cut, jnp.maximum(surveyed[-1], panel_integrals.sum()), panel_integrals.sum())
     survival = Survival(scale, edges, (heights @ _INTEGRATE.T).at[:, 0].add(before))
-    return _single(mean_wait, mark_probs, total, survival)
+    return of_one_state(mean_wait, mark_probs, total, survival)
 
 
 def next_event_from_samples(
@@ -160,7 +160,9 @@ def next_event_from_samples(
     mass = jax.nn.softmax(jnp.log(steps + 1e-37) - middles)
     edges = jnp.log1p(jnp.concatenate([jnp.zeros(1), (waits[1:] + waits[:-1]) / 2, horizon[None]]) / horizon)
     survival = Survival(horizon, edges, jnp.stack([middles, steps / 2], axis=1))
-    return _single(mass @ waits, _mix_marks(process, state, elapsed + waits, mass), steps.sum(), survival)
+    return of_one_state(
+        mass @ waits, _mix_marks(process, state, elapsed + waits, mass), steps.sum(), survival
+    )
 
 
 def mix(draws: NextEvent, log_weights: Float[Array, " draws"]) -> NextEvent:
@@ -195,7 +197,7 @@ def _log_intensities(
     return jax.vmap(process.log_intensities, (None, 0))(state, times)
 
 
-def _single(
+def of_one_state(
     mean_wait: Scalar, mark_probs: Float[Array, " marks"], total: Scalar, survival: Survival
 ) -> NextEvent:
     mark_probs /= jnp.maximum(mark_probs.sum(), 1e-37)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from tpp_jax.data.slots import Slots
+from tpp_jax.data.slots import Event, Slots
 from tpp_jax.errors import InputError
 from tpp_jax.process.base import Mark, PointProcess, Scalar, State, select, take
 from tpp_jax.process.blocks import map_in_blocks
@@ -45,12 +45,12 @@ def sample(
     """Sample the events of the next `horizon`, given none in the `elapsed` since the last.
 
     Args:
-        method: `bound`, `direct`, `checked`, or `auto` for the first of these that the process allows.
+        method: `bound`, `direct`, `checked`, or `auto` for the best that the process allows.
         max_events: The size of the buffer.
         rate: The first dominating rate of `checked`. By default a discarded pilot path sets it.
     """
     usable = {"bound": process.has("bound"), "direct": process.has("sample_gap"), "checked": True}
-    methods = [name for name in usable if usable[name]]
+    methods = [name for name in process.SAMPLERS if usable[name]]
     method = methods[0] if method == "auto" else method
     if method not in methods:
         raise InputError(
@@ -106,7 +106,7 @@ def _simulate(
             count=path.count + found,
             status=jnp.where(found, jnp.int32(Status.FULL), draw.status),
             proposals=path.proposals + draw.proposals,
-            state=select(found, process.update(path.state, elapsed + wait, mark), path.state),
+            state=select(found, process.observe(path.state, Event(elapsed + wait, mark)), path.state),
         )
         return path, jnp.zeros_like(elapsed), left - wait
 
@@ -154,7 +154,7 @@ def _checked(
         # Redraws favour quiet paths, so the first rate already allows for a burst of events.
         def burst(state: State, key: PRNGKeyArray) -> tuple[State, Scalar]:
             gap = process.time_scale(state)
-            state = process.update(state, gap, _draw_mark(process, state, gap, key))
+            state = process.observe(state, Event(gap, _draw_mark(process, state, gap, key)))
             return state, process.total_intensity(state, 0 * gap)
 
         _, bursts = jax.lax.scan(burst, state, jax.random.split(jax.random.fold_in(key, MAX_REDRAWS + 2), 4))

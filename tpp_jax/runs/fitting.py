@@ -5,21 +5,30 @@ import os
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from tpp_jax.config import Config, EvalConfig, ModelConfig, TrainConfig
+from tpp_jax.data.batching.streams import slots_a_step
+from tpp_jax.data.entry import watched
 from tpp_jax.data.events import EventData
 from tpp_jax.data.statistics import TrainingStatistics
 from tpp_jax.errors import InputError
 from tpp_jax.hardware.devices import Devices, default_shards, is_first_host, on_any_host
 from tpp_jax.inference.baselines import CountBaseline
-from tpp_jax.models.model import Model, Params
+from tpp_jax.models.calendar import Calendar
+from tpp_jax.models.model import Model, Params, decoder_class
 from tpp_jax.models.scales import Scales
 from tpp_jax.runs import folder as run_folder
 from tpp_jax.runs.run import Run, load
+
+
+class Untrained(NamedTuple):
+    run: Run
+    data: EventData  # under the run's rule of entry
+    statistics: TrainingStatistics
 
 
 def fit(
@@ -52,7 +61,7 @@ def train_or_reopen(data: EventData, config: Config, folder: Path | None, introd
         config, data=replace(data.config, **{k: v and os.path.abspath(v) for k, v in paths.items()})
     )
     if folder is None:
-        return _train(data, *untrained(data, config), None, introduction)
+        return _train(*untrained(data, config), None, introduction)
 
     fresh = None if (folder / run_folder.MANIFEST).exists() else untrained(data, config)
     on_any_host(False)  # every host has looked before the first one writes
@@ -60,35 +69,48 @@ def train_or_reopen(data: EventData, config: Config, folder: Path | None, introd
         # Another process may have made the run between that look and the lock.
         if fresh is None or (jax.process_count() == 1 and (folder / run_folder.MANIFEST).exists()):
             stored, finished = run_folder.read_manifest(folder)
-            shards = config.train.shards or stored.config.train.shards
-            config = replace(config, train=replace(config.train, shards=shards))
+            config = run_folder.as_it_was_meant(config, stored, data.kind == "log")
             run_folder.refuse_other_run(folder, stored, config, data.fingerprint)
             if finished and (folder / run_folder.PARAMS).exists():
                 run = replace(load(folder), config=config)
                 if config.train.progress and is_first_host():
                     print(f"The training in {folder} has already finished.", file=sys.stderr)
                 return run
-            fresh = Run(**vars(replace(stored, config=config))), TrainingStatistics.of(data)
-        return _train(data, *fresh, folder, introduction)
+            data = watched(data, config.data.entry)
+            statistics = TrainingStatistics.of(data, stored.model.windowed)
+            fresh = Untrained(Run(**vars(replace(stored, config=config))), data, statistics)
+        return _train(*fresh, folder, introduction)
 
 
-def untrained(data: EventData, config: Config) -> tuple[Run, TrainingStatistics]:
-    statistics = TrainingStatistics.of(data)
-    smoothing = CountBaseline.tune(
-        data, statistics, "train", personalised=config.model.encoder != "none"
-    ).smoothing
-    scales = replace(Scales.of(statistics.gaps, statistics.ended, config.model.knots), smoothing=smoothing)
-    model = Model(config.model, len(data.vocabulary), scales, data.window)
-    slots = np.minimum(data.sequences.lengths(data.indices("train")), config.train.max_length) + 1
-    shards = config.train.shards or default_shards(slots.mean() * min(config.train.batch_size, len(slots)))
-    config = replace(config, train=replace(config.train, shards=shards))
+def untrained(data: EventData, config: Config) -> Untrained:
+    """A run without parameters, with all that is fitted before training."""
+    settings, data = config.model.resolved(data.kind == "log"), watched(data, config.data.entry)
+    windowed = decoder_class(settings.decoder).WINDOWED
+    statistics = TrainingStatistics.of(data, windowed)
+    gaps, remembers = statistics.gaps, settings.encoder != "none" or not windowed
+    smoothing = CountBaseline.tune(data, statistics, "train", personalised=remembers).smoothing
+    scales = replace(Scales.of(gaps.length, gaps.ended, settings.knots), smoothing=smoothing)
+    lengths, calendar = data.sequences.lengths(data.indices("train")), None
+    if windowed:
+        slots = (np.minimum(lengths, config.train.max_length) + 1).mean() * min(
+            config.train.batch_size, len(lengths)
+        )
+    else:
+        slots = slots_a_step(int(lengths.sum()), config.train.batch_size)
+        scales, calendar = (
+            scales.with_gamma_poisson(gaps),
+            Calendar.of(data, gaps) if settings.calendar else None,
+        )
+    model = Model(settings, len(data.vocabulary), scales, data.window, calendar)
+    shards = config.train.shards or default_shards(slots)
+    config = replace(config, model=settings, train=replace(config.train, shards=shards))
     _ = model.shapes, Devices(shards)  # what cannot be built fails here, before anything is written
     run = Run(config, model, {}, data.vocabulary, data.clock, data.fingerprint, origin=data.report.start)
-    return run, statistics
+    return Untrained(run, data, statistics)
 
 
 def _train(
-    data: EventData, run: Run, statistics: TrainingStatistics, folder: Path | None, introduction: str
+    run: Run, data: EventData, statistics: TrainingStatistics, folder: Path | None, introduction: str
 ) -> Run:
     from tpp_jax.training.loop import Trainer  # Orbax is slow to import, and only training needs it
 

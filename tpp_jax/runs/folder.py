@@ -3,7 +3,7 @@
 import contextlib
 import json
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,11 @@ from tpp_jax.data.clock import Clock
 from tpp_jax.data.files import HISTORY, SCRATCH, replacing, write_json
 from tpp_jax.data.vocabulary import Vocabulary
 from tpp_jax.errors import InputError
-from tpp_jax.inference.trained import Trained
+from tpp_jax.inference.trained import FORMAT, Trained
+from tpp_jax.models.calendar import Calendar
 from tpp_jax.models.model import Model, Params
 from tpp_jax.models.scales import Scales
 
-FORMAT = 1
 MANIFEST, PARAMS, LOCK = "run.json", "params.npz", ".lock"
 
 # Settings that cannot change what training makes of the same data.
@@ -28,10 +28,16 @@ INCIDENTAL = {
     "train": {"checkpoint_seconds", "tensorboard", "progress"},
 }
 
+# The settings that format 1 lacks, with the values that its runs behave by.
+SINCE_FORMAT_2: dict[str, dict[str, Any]] = {
+    "data": {"timezone": "UTC", "entry": "window"},
+    "model": {"calendar": True},
+}
+
 
 def write_manifest(folder: Path, run: Trained, finished: bool) -> None:
-    manifest = {
-        "format": FORMAT,
+    manifest: dict[str, Any] = {
+        "format": run.format,
         "finished": finished,
         "config": asdict(run.config),
         "fingerprint": run.fingerprint,
@@ -39,8 +45,16 @@ def write_manifest(folder: Path, run: Trained, finished: bool) -> None:
         "window": run.model.window,
         "origin": run.origin,
         "scales": asdict(run.model.scales),
+        "calendar": run.model.calendar and asdict(run.model.calendar),
         "marks": run.marks,
     }
+    if run.format == 1:  # a resumed run stays readable by the release that began it
+        for section, added in SINCE_FORMAT_2.items():
+            manifest["config"][section] = {
+                k: v for k, v in manifest["config"][section].items() if k not in added
+            }
+        del manifest["calendar"], manifest["clock"]["timezone"]
+        del manifest["scales"]["gamma_shape"], manifest["scales"]["step_factors"]
     write_json(folder / MANIFEST, manifest)
 
 
@@ -72,14 +86,22 @@ def read_manifest(folder: Path) -> tuple[Trained, bool]:
     if version > FORMAT:
         raise InputError(f"{folder} has format {version}, newer than {FORMAT}: upgrade tpp-jax.")
     with _reading(path):
-        config, vocabulary = Config.from_dict(manifest["config"]), Vocabulary(tuple(manifest["marks"]))
-        scales: dict[str, Any] = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in manifest["scales"].items()
-        }
-        model = Model(config.model, len(vocabulary), Scales(**scales), float(manifest["window"]))
+        settings = manifest["config"]
+        if version == 1:
+            settings |= {section: added | settings[section] for section, added in SINCE_FORMAT_2.items()}
+        config, vocabulary = Config.from_dict(settings), Vocabulary(tuple(manifest["marks"]))
+        calendar = Calendar(**_hashable(manifest["calendar"])) if manifest.get("calendar") else None
+        scales, window = Scales(**_hashable(manifest["scales"])), float(manifest["window"])
+        model = Model(config.model, len(vocabulary), scales, window, calendar)
         clock, origin = Clock(**manifest["clock"]), manifest.get("origin")
-        run = Trained(config, model, {}, vocabulary, clock, manifest["fingerprint"], [], folder, origin)
+        run = Trained(
+            config, model, {}, vocabulary, clock, manifest["fingerprint"], [], folder, origin, version
+        )
         return run, manifest["finished"]
+
+
+def _hashable(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
 
 
 def read_params(folder: Path, model: Model) -> Params:
@@ -96,6 +118,20 @@ def read_params(folder: Path, model: Model) -> Params:
 def read_history(folder: Path) -> list[dict[str, Any]]:
     with _reading(folder / HISTORY) as path:
         return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def as_it_was_meant(config: Config, stored: Trained, flat_log: bool) -> Config:
+    """Fill in what a command leaves open. The command that made a run of format 1 must still resume it."""
+    config = replace(
+        config, train=replace(config.train, shards=config.train.shards or stored.config.train.shards)
+    )
+    if stored.format > 1:
+        return replace(config, model=config.model.resolved(flat_log))
+    # Such a run has no calendar, so a zone that changed its times would show in the fingerprint.
+    entry = "window" if config.data.entry == "first_event" else config.data.entry
+    return replace(
+        config, data=replace(config.data, timezone="UTC", entry=entry), model=config.model.resolved()
+    )
 
 
 def refuse_other_run(folder: Path, stored: Trained, config: Config, fingerprint: str) -> None:

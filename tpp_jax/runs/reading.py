@@ -1,49 +1,87 @@
-"""A new file, read as the run's training data was and cut on the run's grid of windows."""
+"""A new file, read as the run's training data was and placed on the run's grid of windows."""
 
-import math
 import warnings
 from dataclasses import replace
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from tpp_jax.data.clock import DAY, Clock
+from tpp_jax.data.config import DataConfig
 from tpp_jax.data.events import EventData
+from tpp_jax.data.grid import Steps, boundary_before, tick_after
 from tpp_jax.data.loading import load_events
-from tpp_jax.data.reading.logs import Log
-from tpp_jax.data.windows import cut_into_windows
+from tpp_jax.data.reading.logs import NoEvents
+from tpp_jax.data.reading.report import Report
+from tpp_jax.data.recent import RecentEvents
 from tpp_jax.errors import InputError
 from tpp_jax.inference.trained import Trained
 
 # The data settings that describe a file. The others belong to the run.
 INHERITED = (
     *("user", "time", "mark", "epoch_unit", "time_format", "decimal", "encoding", "separator", "quote"),
-    *("skip_rows", "header", "incomplete_rows", "ties"),
+    *("skip_rows", "header", "incomplete_rows", "ties", "timezone"),
 )
 READING = (*INHERITED, "start", "end", "tick", "cache", "use_cache")
 
 
-def read(
-    run: Trained, source: Any, settings: dict[str, Any], now: Any = None, *, grid_ends_now: bool = False
-) -> EventData:
-    """The events before `now`. A flat log is watched until then, and its last window ends there."""
+def read(run: Trained, source: Any, settings: dict[str, Any], now: Any = None) -> RecentEvents | EventData:
+    """The events of a flat log before `now`, or ready-made sequences as they are."""
+    data = _open(run, source, settings)
+    if data.kind != "log":
+        if now is not None:
+            raise InputError(
+                f"{data.report.files[0]} holds ready-made sequences, which share no clock: leave out `now`. "
+                "Each user's future starts where their last sequence ends."
+            )
+        return data
+    tick = _tick(run, data, settings)
+    end = _end(data, tick, now)
+    if end <= data.stamps.min():
+        first = data.clock.output(data.stamps.min())
+        raise InputError(f"`now` is {now}, but the first event is at {first}: give a later time.")
+    return _events_before(run, data, tick, end)
+
+
+def read_after(
+    run: Trained, old: RecentEvents, source: Any, settings: dict[str, Any], now: Any = None
+) -> RecentEvents:
+    """The events that follow `old`, up to `now`. There may be none."""
+    if "tick" in settings:
+        raise InputError("data.tick was fixed when the states were first tracked: leave it out.")
+    try:
+        data = None if source is None else _open(run, source, settings)
+    except NoEvents:
+        data = None
+    if data is None:
+        end = old.now if now is None else old.clock.instant(now, "`now`")
+        new = replace(old.select(np.zeros(0, int)), now=end, report=Report([]))
+    elif data.kind != "log":
+        raise InputError(
+            f"{data.report.files[0]} holds ready-made sequences, which share no clock: give a flat log."
+        )
+    elif late := np.count_nonzero(data.stamps < old.now):
+        raise InputError(
+            f"{data.report.files[0]} has {late:,} event(s) older than the states' now, "
+            f"{old.clock.spell_instant(old.now)}; the first is at {old.clock.spell_instant(data.stamps.min())}. "
+            "Give only later events, or track the whole log again."
+        )
+    else:
+        new = _events_before(run, data, old.tick, _end(data, old.tick, now))
+    if new.now < old.now:
+        raise InputError(
+            f"`now` is {now}, before the states' now, {old.clock.spell_instant(old.now)}: states cannot go "
+            "back, so give a later time or track the log again."
+        )
+    return new
+
+
+def _open(run: Trained, source: Any, settings: dict[str, Any]) -> EventData:
     if not isinstance(run, Trained):
         raise InputError("The first argument must be a run: pass the result of tpp_jax.fit or tpp_jax.load.")
     data = _as_given(source, settings) if isinstance(source, EventData) else _load(run, source, settings)
-    own = run.config.data
-    # A table looks only backwards, so it needs no split.
-    config = replace(data.config, references="earlier", max_references=own.max_references, seed=own.seed)
-    data = replace(data, config=config)
     if data.kind == "log":
         _require_same_clock(run, data)
-        return _cut_again(run, data, _tick(run, data, settings), now, grid_ends_now)
-    if now is not None:
-        raise InputError(
-            f"{data.report.files[0]} holds ready-made sequences, which share no clock: leave out `now`. "
-            "Each user's future starts where their last sequence ends."
-        )
-    return data
+    return replace(data, config=as_history(run, data.config))
 
 
 def _as_given(data: EventData, settings: dict[str, Any]) -> EventData:
@@ -55,7 +93,7 @@ def _as_given(data: EventData, settings: dict[str, Any]) -> EventData:
     if lost := data.report.dropped.get("events in those sequences"):
         warnings.warn(
             f"min_events dropped {lost:,} events from this data. Pass the file or frame to use them all.",
-            stacklevel=4,
+            stacklevel=6,
         )
     return data
 
@@ -90,55 +128,47 @@ def _tick(run: Trained, data: EventData, settings: dict[str, Any]) -> float:
     return run.clock.duration(run.config.data.tick)
 
 
-def _cut_again(run: Trained, data: EventData, tick: float, now: Any, grid_ends_now: bool) -> EventData:
-    clock, config, window = data.clock, data.config, run.model.window
-    first, end = float(data.stamps.min()), _end(data, now)
-    if grid_ends_now:
-        # A little past the end, so that rounding cannot leave a sliver of one more window.
-        anchor = (float(data.stamps.max()) + tick if end is None else end) + 1e-6 * window
-    elif config.start is not None:
-        anchor = first = clock.instant(config.start)
-    else:
-        anchor = first if run.origin is None else run.origin
-    config = replace(
-        config,
-        window=clock.spell_duration(window),
-        tick=clock.spell_duration(tick),
-        start=clock.spell_instant(_boundary_before(first, anchor, window, clock)),
-        end=None if end is None else clock.spell_instant(end),
-        min_events=0,
+def _events_before(run: Trained, data: EventData, tick: float, now: float) -> RecentEvents:
+    """The events before `now`, on the run's grid of windows."""
+    clock, config = data.clock, data.config
+    user, kept = np.repeat(data.user, np.diff(data.sequences.offsets)), data.stamps < now
+    stamp, mark = data.stamps[kept], data.sequences.marks[kept]
+    order = np.lexsort((stamp, user[kept]) if config.ties == "file_order" else (mark, stamp, user[kept]))
+    users, heads, user = np.unique(user[kept][order], return_index=True, return_inverse=True)
+    report = replace(data.report, dropped=dict(data.report.dropped), notes=[])
+    report.drop(
+        "events at or after data.end", (~kept).sum() + report.dropped.get("events at or after data.end", 0)
     )
-    user = np.repeat(data.user, np.diff(data.sequences.offsets))
-    stamp = data.stamps if clock.form == "numbers" else np.rint(data.stamps * DAY)
-    marks, labels = data.sequences.marks, data.sequences.labels
-    order = np.lexsort((stamp, user) if config.ties == "file_order" else (marks, stamp, user))
-    report = replace(data.report, dropped=dict(data.report.dropped), notes=[], ties=0)
-    file = np.zeros(len(user), np.int8)
-    return cut_into_windows(
-        Log(user[order], file, stamp[order], marks[order], data.user_ids, labels, clock, config, report)
-    )
+    report.drop("users left with no sequence", len(data.user_ids) - len(users))
+
+    first = float(data.stamps.min()) if config.start is None else clock.instant(config.start)
+    anchor = first if run.origin is None or config.start is not None else run.origin
+    start = boundary_before(first, anchor, run.model.window, clock)
+    used, mark = np.unique(mark[order], return_inverse=True)
+    names = tuple(data.user_ids[n] for n in users), tuple(data.sequences.labels[n] for n in used)
+    events = user.astype(np.int32), stamp[order], mark.astype(np.int32)
+    grid = start, now, run.model.window, tick
+    return RecentEvents(*names, *events, stamp[order][heads], 0 * users, *grid, clock, config, report)
 
 
-def _end(data: EventData, now: Any) -> float | None:
+def _end(data: EventData, tick: float, now: Any) -> float:
+    """`now`, or else `data.end`, or else one tick after the last event."""
     clock = data.clock
     stated = None if data.config.end is None else clock.instant(data.config.end)
-    if now is None:
-        return stated
-    end = clock.instant(now, "`now`")
-    if end <= data.stamps.min():
-        raise InputError(
-            f"`now` is {now}, but the first event is at {clock.output(data.stamps.min())}: give a later time."
+    if now is None and stated is None:
+        steps = Steps.of(data.stamps, clock)
+        last = float(data.stamps.max())
+        return max(
+            tick_after(steps(last), steps(tick), clock) / steps.scale, float(np.nextafter(last, np.inf))
         )
+    end = stated if now is None and stated is not None else clock.instant(now, "`now`")
     if stated is not None and end > stated:
         raise InputError(f"`now` is {now}, but nothing is known after data.end: leave out one of the two.")
     return end
 
 
-def _boundary_before(time: float, anchor: float, window: float, clock: Clock) -> float:
-    """The last point at or before `time` of the grid through `anchor`, in exact arithmetic."""
-
-    def exact(value: float) -> Fraction:
-        return Fraction(str(value)) if clock.form == "numbers" else Fraction(round(value * DAY), DAY)
-
-    windows = math.floor((exact(time) - exact(anchor)) / exact(window))
-    return float(exact(anchor) + windows * exact(window))
+def as_history(run: Trained, config: DataConfig) -> DataConfig:
+    """A state looks only backwards, so it needs no split."""
+    own = run.config.data
+    kept: dict[str, Any] = {key: getattr(own, key) for key in ("max_references", "seed", "entry")}
+    return replace(config, references="earlier", window=run.clock.spell_duration(run.model.window), **kept)

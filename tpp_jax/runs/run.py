@@ -11,23 +11,25 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from tpp_jax import functional
 from tpp_jax.config import Config, ModelConfig
 from tpp_jax.data.batching.examples import to_examples
 from tpp_jax.data.sequences import EventSequence
-from tpp_jax.data.slots import Example
+from tpp_jax.data.slots import Example, Instant
 from tpp_jax.data.vocabulary import Vocabulary
-from tpp_jax.errors import InputError
-from tpp_jax.inference import queries
-from tpp_jax.inference import sampling as futures
+from tpp_jax.errors import InputError, require_whole
+from tpp_jax.inference import tracking
+from tpp_jax.inference.histories import Histories
 from tpp_jax.inference.intensities import intensities
-from tpp_jax.inference.queries import Histories, Prediction
+from tpp_jax.inference.prediction import Prediction, predict
+from tpp_jax.inference.sampling import MAX_EVENTS, Sampler
 from tpp_jax.inference.trained import Trained
 from tpp_jax.models.model import Model
 from tpp_jax.process.likelihood import AnyIntegrator
 from tpp_jax.runs import folder as run_folder
+from tpp_jax.runs.reading import read
+from tpp_jax.runs.states import States
 
-References = Sequence[EventSequence]  # any number of the user's other sequences, oldest first
+References = Sequence[EventSequence]  # any number of the user's earlier sequences, oldest first
 
 NOTABLE_REDRAWS = 0.02
 
@@ -50,20 +52,44 @@ class Run(Trained):
             raise InputError("`marks` is empty or repeats a label: give each label once.")
         vocabulary = Vocabulary.of(labels)
         model = Model(config, len(vocabulary))
-        return cls(Config(model=config), model, model.init(jax.random.key(seed)), vocabulary)
+        return cls(Config(model=model.config), model, model.init(jax.random.key(seed)), vocabulary)
 
     def to_arrays(
         self, sequences: Sequence[EventSequence], references: Sequence[References] | None = None
     ) -> Example:
         """Padded arrays with a leading axis over the sequences, for `tpp_jax.functional`."""
-        pool, index, table = Histories.of(sequences, references)
-        return to_examples(pool, self.vocabulary.columns(pool.labels), index, table)
+        found = self._histories(sequences, references)
+        columns = self.vocabulary.columns(found.sequences.labels)
+        return to_examples(found.sequences, columns, found.index, found.references, self.model.timed)
+
+    def instant(self, time: Any) -> Instant:
+        """A date, or a time as the log writes it, as the `clock` that `tpp_jax.functional` takes."""
+        days = self.clock.instant(time)
+        return Instant.of(days if self.clock.dated else np.nan)
+
+    def track(self, data: Any, now: Any = None, **reading: Any) -> States:
+        """Every user's state at `now`.
+
+        Args:
+            data: A file, a frame or the result of `load_events`.
+            now: By default the end of the log. Events from then on are ignored.
+            **reading: Settings such as `separator=";"`, where the file differs from the training one.
+        """
+        return States.of(self, read(self, data, reading, now)).settled()
+
+    def load_states(self, path: str | os.PathLike[str]) -> States:
+        """Open what `States.save` wrote with this run."""
+        return States.load(self, path)
 
     def intensity(
         self, seq: EventSequence, at: Any, references: References = ()
     ) -> Float[np.ndarray, "times marks"]:
         """The intensity of each mark just before each time, with z at its posterior mean."""
-        return intensities(self, seq, np.ravel(at).astype(np.float64), Histories.of([seq], [references]))
+        histories, at = self._histories([seq], [references]), np.ravel(at).astype(np.float64)
+        if not (np.isfinite(at) & (at >= 0)).all():
+            raise InputError("`at` must hold finite times of 0 or more, on the sequence's own clock.")
+        before = np.searchsorted(seq.times, at)
+        return intensities(self, histories, 0, before, at - np.append(0, seq.times)[before])
 
     def log_likelihood(
         self,
@@ -75,9 +101,8 @@ class Run(Trained):
         integrator: AnyIntegrator = None,
     ) -> Float[np.ndarray, " sequences"]:
         """The log of the mean likelihood over `draws` values of z; `draws=0` puts z at its posterior mean."""
-        histories, options = Histories.of(sequences, references), {"draws": draws, "integrator": integrator}
-        return queries.for_each(functional.log_likelihood, self, histories, seed=seed, **options).astype(
-            np.float64
+        return tracking.log_likelihoods(
+            self, self._histories(sequences, references), tracking.Draws(draws, seed), integrator
         )
 
     def predict(
@@ -94,7 +119,7 @@ class Run(Trained):
 
         `samples=10_000` gives the paper's Monte Carlo estimate in place of quadrature.
         """
-        histories = Histories.of(sequences, references)
+        histories = self._histories(sequences, references)
         horizon = self.model.window if horizon is None else horizon
         length = (
             float(horizon) if isinstance(horizon, int | float | np.number) else self.clock.duration(horizon)
@@ -103,7 +128,7 @@ class Run(Trained):
             raise InputError(f"The horizon is {horizon!r}: give a finite duration above 0.")
         ends = np.array([sequence.end for sequence in sequences])
         horizons = np.full(len(ends), length)
-        return queries.predict(self, histories, ends, horizons, draws=draws, seed=seed, samples=samples)
+        return predict(self, histories, ends, horizons, draws=draws, seed=seed, samples=samples)
 
     def sample(
         self,
@@ -114,25 +139,27 @@ class Run(Trained):
         seed: int = 0,
         method: str = "auto",
         *,
-        max_events: int = futures.MAX_EVENTS,
+        max_events: int = MAX_EVENTS,
     ) -> Samples:
         """Futures from `seq.end` to `until`, each holding only its new events.
 
         `method` is `bound`, `direct`, `checked`, or `auto` for the best that the decoder has.
         """
-        histories = Histories.of([seq], [references])
+        histories = self._histories([seq], [references])
         if not seq.end <= until < np.inf:
             raise InputError(
                 f"`until` is {until}: give a finite time no earlier than the sequence's end, {seq.end}."
             )
         horizons = np.array([until - seq.end])
-        [found] = futures.sample_futures(
-            self, histories, horizons, num_samples, seed=seed, method=method, max_events=max_events
+        require_whole("seed", seed, 0)
+        sampler = Sampler(self, np.random.default_rng(seed), method, max_events)
+        [found] = sampler.after(histories, horizons, num_samples, seed)
+        bounds = np.searchsorted(found.events.path, np.arange(1, num_samples))
+        times = np.split(np.clip(seq.end + found.events.wait, np.nextafter(seq.end, np.inf), until), bounds)
+        marks = np.split(np.array(self.marks, object)[found.events.mark], bounds)
+        samples = Samples(
+            EventSequence(*events, until, seq.end, seq.origin) for events in zip(times, marks, strict=True)
         )
-        bounds = np.searchsorted(found.sample, np.arange(1, num_samples))
-        times = np.split(np.clip(seq.end + found.wait, np.nextafter(seq.end, np.inf), until), bounds)
-        marks = np.split(np.array(self.marks, object)[found.mark], bounds)
-        samples = Samples(EventSequence(*events, until, seq.end) for events in zip(times, marks, strict=True))
         samples.proposals, samples.redrawn = found.proposals, found.redraws
         if found.redraws > NOTABLE_REDRAWS * num_samples:
             warnings.warn(
@@ -142,16 +169,17 @@ class Run(Trained):
         return samples
 
     def embed(self, references: References) -> Float[np.ndarray, " latent"]:
-        """A vector for the user with these references: the posterior mean of z."""
-        self.require_encoder()
-        histories = Histories.of([EventSequence([], [], 0.0)], [references])
-        return queries.for_each(queries.posterior_mean, self, histories)[0]
+        """A vector for the user with these references: the posterior mean of z, or a stream's summary."""
+        return tracking.embed(self, self._histories([EventSequence([], [], 0.0)], [references]))[0]
 
     def require_encoder(self) -> None:
-        if not self.model.personalised:
-            raise InputError(
-                "This run has no encoder, so it has no user vectors: train with model.encoder pooled."
-            )
+        """Refuse a run that has no user vectors."""
+        tracking.require_user_vectors(self.model)
+
+    def _histories(
+        self, sequences: Sequence[EventSequence], references: Sequence[References] | None
+    ) -> Histories:
+        return Histories.of(sequences, references, self.clock if self.model.timed else None)
 
 
 def load(folder: str | os.PathLike[str]) -> Run:

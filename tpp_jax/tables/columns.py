@@ -1,7 +1,7 @@
 """Columns in the user's own terms, and checks on the arguments that several tables share."""
 
 from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,3 @@ def interval_ends(interval: Any) -> tuple[float, float]:
     if not (isinstance(interval, Real) and 0 < float(interval) < 1):
         raise InputError(f"`interval` is {interval!r}: give a share between 0 and 1, such as 0.9.")
     return (1 - float(interval)) / 2, (1 + float(interval)) / 2
-
-
-def require_whole(name: str, value: Any, least: int, most: int = 2**31 - 1) -> None:
-    if not (isinstance(value, Integral) and least <= int(value) <= most):
-        raise InputError(f"`{name}` is {value!r}: give a whole number from {least} to {most:,}.")

@@ -1,32 +1,29 @@
-"""A vector for each user: the posterior mean of z, given their latest windows."""
+"""A vector for each user: the summary of a stream's state, or the posterior mean of z."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
-from tpp_jax.data.events import EventData
-from tpp_jax.errors import InputError
-from tpp_jax.inference import queries
-from tpp_jax.inference.trained import Trained
+from tpp_jax.data.recent import RecentEvents
+from tpp_jax.inference import tracking
+from tpp_jax.runs.states import States
+from tpp_jax.tables.blocks import in_blocks
 from tpp_jax.tables.columns import text
-from tpp_jax.tables.present import in_blocks, joined, quiet
 
 BLOCK_USERS = 4096
 
 
-def vectors(run: Trained, data: EventData) -> Iterator[pa.Table]:
-    if not run.model.personalised:
-        raise InputError(
-            "This run has no encoder, so it has no user vectors: train with model.encoder pooled."
-        )
-    for present in in_blocks(run, data, np.full(len(data.user_ids), 1 / BLOCK_USERS)):
-        real = present.sequences
-        histories = queries.Histories(
-            joined(real, quiet(np.zeros(1), real.labels)),
-            np.full(len(present.user), len(real)),
-            present.recent[:, -run.config.data.max_references :],
-        )
-        means = queries.for_each(queries.posterior_mean, run, histories)
+def vectors(states: States) -> Iterator[pa.Table]:
+    run, limit = states.run, states.run.config.data.max_references
+    tracking.require_user_vectors(run.model)
+    if run.model.windowed and isinstance(states.recent, RecentEvents):
+        states = States(
+            run, states.recent.ending_now(limit)
+        )  # so that the latest events are in a whole window
+    for user, histories, _ in in_blocks(states, np.full(len(states), 1 / BLOCK_USERS)):
+        every = np.column_stack([histories.references, histories.index])[:, -limit:]
+        means = tracking.embed(run, replace(histories, references=every))
         coordinates = {f"z_{number}": column for number, column in enumerate(means.T)}
-        yield pa.table({"user": text(data.user_ids, present.user), **coordinates})
+        yield pa.table({"user": text(states.recent.user_ids, user), **coordinates})

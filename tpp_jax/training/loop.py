@@ -1,7 +1,6 @@
 """Epochs, early stopping, and stopping and resuming without changing the result."""
 
 import contextlib
-import itertools
 import signal
 import threading
 import time
@@ -13,13 +12,14 @@ import jax
 import numpy as np
 
 from tpp_jax.config import TrainConfig
-from tpp_jax.data.batching.batches import Batcher
+from tpp_jax.data.batching.streams import StreamBatcher
 from tpp_jax.data.events import EventData
 from tpp_jax.data.slots import Batch
 from tpp_jax.data.statistics import TrainingStatistics
 from tpp_jax.errors import NumericalError
 from tpp_jax.hardware.devices import Devices, on_any_host
 from tpp_jax.models.model import Model, Params
+from tpp_jax.training.batches import batcher_for
 from tpp_jax.training.checkpoints import Checkpoints, Position
 from tpp_jax.training.reporting import Reporter
 from tpp_jax.training.step import Stepper, empty_tally
@@ -43,24 +43,19 @@ class Trainer:
     ) -> None:
         self.config, self.data, self.statistics, self.publish = config, data, statistics, publish
         self.devices = Devices(config.shards)
-        self.batcher = Batcher(
-            data,
-            data.indices("train"),
-            personalised=model.personalised,
-            batch_size=config.batch_size,
-            max_length=config.max_length,
-            shards=self.devices.shards,
-        )
+        self.batcher = batcher_for(model, data, self.devices.shards, config)
         params = model.init(jax.random.key(config.seed), statistics.mark_shares.astype(np.float32))
         self.stepper = Stepper(
             model, config, params, self.devices, self.batcher.steps, self.batcher.slots_a_step
         )
         self.validate = Validator(self.stepper, data, statistics.columns)
         self.checkpoints = Checkpoints(folder / "checkpoints") if folder else None
-        fresh = self.stepper.initial_state(params)
+        fresh = self.stepper.initial_state(
+            params, self.batcher.rows if isinstance(self.batcher, StreamBatcher) else 0
+        )
         restored = self.checkpoints and self.checkpoints.restore(fresh)
         state, self.best, self.position = restored or (fresh, np.array(fresh.params), Position())
-        self.state = self.devices.replicate(state)
+        self.state = self.stepper.place(state)
         self.reporter = Reporter(config, folder, self.batcher.steps)
         self.saved_at = time.monotonic()
         self.signals: list[int] = []
@@ -101,8 +96,8 @@ class Trainer:
         """The rest of an epoch. It depends on the seed and the epoch alone, so that a run can resume."""
         rng = np.random.default_rng([self.config.seed, epoch])
         columns = self.statistics.hide_rare_marks(rng)
-        for number, step in itertools.islice(enumerate(self.batcher.plan(rng)), self.position.steps, None):
-            batch, _ = self.batcher.write(step, columns, self.devices.share)
+        start = self.position.steps
+        for number, batch in enumerate(self.batcher.batches(columns, self.devices.share, rng, start), start):
             if number == 0 and self.devices.share.start == 0:
                 # Where no mark is rare, this one event keeps the reserved mark's rate off zero.
                 batch.slots.mark.flat[np.argmax(batch.slots.scored)] = self.data.vocabulary.reserved
@@ -171,7 +166,8 @@ class Trainer:
 
     def save(self) -> None:
         if self.checkpoints:
-            self.checkpoints.save(self.state, self.best, self.position)
+            state = self.state._replace(carry=self.devices.collect(self.state.carry))
+            self.checkpoints.save(state, self.best, self.position)
         if self.position.best_epoch:
             self.publish(self.stepper.unflatten(self.best))
         self.saved_at = time.monotonic()

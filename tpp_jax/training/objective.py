@@ -10,7 +10,7 @@ from tpp_jax.config import TrainConfig
 from tpp_jax.data.slots import Batch
 from tpp_jax.models.decoders.base import References
 from tpp_jax.models.model import Model, Params
-from tpp_jax.process.base import Scalar
+from tpp_jax.process.base import Scalar, State, take
 from tpp_jax.process.likelihood import named_integrator, score
 
 
@@ -37,11 +37,25 @@ def drop_references(
     return jnp.where((affected < share) & (jnp.arange(width, 0, -1) > kept), -1, chosen)
 
 
-def totals(model: Model, config: TrainConfig, params: Params, batch: Batch, key: PRNGKeyArray) -> Totals:
+def totals(
+    model: Model,
+    config: TrainConfig,
+    params: Params,
+    batch: Batch,
+    key: PRNGKeyArray,
+    carry: State | None = None,
+) -> tuple[Totals, State | None]:
+    """A pack's sums. Rows of streams go on from their `carry`, and their last states come back too."""
     network, slots = model.bind(params), model.rescale(batch.slots)
     integrator = named_integrator(
         network.decoder, config.integrator, config.points, config.warp, "stratified"
     )
+    if not model.windowed:
+        carry, scores = score(
+            network.decoder, take(network.fresh_state(), None), slots, key, integrator, carry
+        )
+        total = scores.log_likelihood.sum()
+        return Totals(total, 0 * total, slots.scored.sum(dtype=total.dtype)), carry
     chosen, count = batch.references, len(batch.references)
     if network.encoder is not None:
         share = config.reference_dropout
@@ -61,4 +75,4 @@ def totals(model: Model, config: TrainConfig, params: Params, batch: Batch, key:
         return jnp.stack([scores.log_likelihood.sum(), (posterior.log_ratio(z) * is_target).sum()])
 
     means = one_draw(0) if config.draws == 1 else jax.lax.map(one_draw, jnp.arange(config.draws)).mean(0)
-    return Totals(means[0], means[1], slots.scored.sum(dtype=means.dtype))
+    return Totals(means[0], means[1], slots.scored.sum(dtype=means.dtype)), None

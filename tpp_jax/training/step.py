@@ -14,10 +14,11 @@ from tpp_jax.data.slots import Batch
 from tpp_jax.hardware.cores import map_on_cores, on_one_cpu, options_for
 from tpp_jax.hardware.devices import Devices
 from tpp_jax.models.model import Model, Params
-from tpp_jax.process.base import Scalar, select, take
+from tpp_jax.process.base import Scalar, State, select, take
 from tpp_jax.training.objective import Totals, cyclical_beta, totals
 
 Flat = Float[Array, " parameters"]
+Part = tuple[tuple[Flat, Totals], State]  # a pack's gradient and sums, and the states that it carries on
 
 
 class Tally(NamedTuple):
@@ -35,6 +36,7 @@ class TrainState(NamedTuple):
     optimiser: optax.OptState
     streak: Int[Array, ""]  # of steps skipped in a row
     tally: Tally
+    carry: State | None = None  # for streams, the state of each row of each pack
 
 
 def empty_tally() -> Tally:
@@ -76,19 +78,17 @@ class Stepper:
             ),
             optax.scale_by_learning_rate(self.schedule),
         )
+        placed = TrainState(*[devices.replicated] * 6, devices.sharded)  # type: ignore[call-arg, arg-type]
         self.on_devices = jax.jit(
             self._advance,
-            in_shardings=(devices.replicated, devices.sharded),
-            out_shardings=devices.replicated,
+            in_shardings=(placed, devices.sharded),
+            out_shardings=placed,
             donate_argnums=0,
         )
         # Each pack's seed is an argument, so that runs with other seeds share a compilation.
         self._seeds = np.random.SeedSequence(config.seed).generate_state(devices.shards)
-        self.on_core = jax.jit(self._gradient, compiler_options=options_for(devices.shards))
-        self.apply_parts = jax.jit(
-            lambda state, parts: self._apply(state, *jax.tree.map(lambda *terms: sum(terms), *parts)),
-            donate_argnums=0,
-        )
+        self.on_core = jax.jit(self._gradient_of_pack, compiler_options=options_for(devices.shards))
+        self.apply_parts = jax.jit(self._apply_parts, donate_argnums=0)
 
     def flatten(self, params: Params) -> np.ndarray:
         return np.concatenate([np.ravel(params[name]) for name in self.shapes])
@@ -100,46 +100,66 @@ class Stepper:
             name: part.reshape(shape) for (name, shape), part in zip(self.shapes.items(), parts, strict=True)
         }
 
-    def initial_state(self, params: Params) -> TrainState:
-        """The state before the first step, on the host."""
+    def initial_state(self, params: Params, rows: int = 0) -> TrainState:
+        """The state before the first step, on the host, for packs that carry this many rows."""
         flat, zero = self.flatten(params), np.zeros((), np.int32)
         moments = jax.tree.map(
             lambda s: np.zeros(s.shape, s.dtype), jax.eval_shape(self.optimiser.init, flat)
         )
-        return jax.tree.map(np.array, TrainState(zero, flat, flat, moments, zero, empty_tally()))  # type: ignore[arg-type]
+        one = jax.eval_shape(lambda: self.model.bind(params).fresh_state()) if rows else None
+        carry = jax.tree.map(lambda s: np.zeros((self.devices.shards, rows, *s.shape), s.dtype), one)
+        return jax.tree.map(np.array, TrainState(zero, flat, flat, moments, zero, empty_tally(), carry))  # type: ignore[arg-type]
+
+    def place(self, state: TrainState) -> TrainState:
+        """From the host to the devices."""
+        carry = self.devices.distribute(take(state.carry, self.devices.share))
+        return self.devices.replicate(state._replace(carry=None))._replace(carry=carry)
 
     def advance(self, state: TrainState, batch: Batch) -> TrainState:
         """The state after a step. Accelerators only queue the work, so the host runs ahead of them."""
         if on_one_cpu():
-            shared = state.params, state.step
-            calls = ((shared, self.pack(batch, n)) for n in range(self.devices.shards))
+            calls = (self.pack(state, batch, n) for n in range(self.devices.shards))
             return self.apply_parts(state, list(map_on_cores(self.on_core, calls)))
         [state] = map_on_cores(self.on_devices, [(state, batch)])
         return state
 
-    def pack(self, batch: Batch, number: int) -> tuple[Batch, Array]:
-        return take((batch, self._seeds), number)
+    def pack(self, state: TrainState, batch: Batch, number: int) -> tuple[Any, ...]:
+        """The arguments of `on_core`."""
+        return (state.params, state.step), *take((batch, self._seeds), number), state.carry, number
+
+    def _gradient_of_pack(
+        self, shared: tuple[Flat, Array], batch: Batch, seed: Array, carry: State, number: Array
+    ) -> Part:
+        return self._gradient(shared, (batch, seed, take(carry, number)))
+
+    def _apply_parts(self, state: TrainState, parts: list[Part]) -> TrainState:
+        terms, carries = zip(*parts, strict=True)
+        carry = jax.tree.map(lambda *leaves: jnp.stack(leaves), *carries)
+        return self._apply(state, jax.tree.map(lambda *leaves: sum(leaves), *terms), carry)
 
     def _advance(self, state: TrainState, batch: Batch) -> TrainState:
         chex.assert_tree_shape_prefix(batch, (self.devices.shards,))
-        packs = batch, jnp.asarray(self._seeds)
+        packs = batch, jnp.asarray(self._seeds), state.carry
         return self._apply(
             state, *self.devices.sum_over_packs(self._gradient)((state.params, state.step), packs)
         )
 
-    def _gradient(self, shared: tuple[Flat, Array], pack: tuple[Batch, Array]) -> tuple[Flat, Totals]:
-        (flat, step), (batch, seed), config = shared, pack, self.config
+    def _gradient(self, shared: tuple[Flat, Array], pack: tuple[Batch, Array, State]) -> Part:
+        (flat, step), (batch, seed, carry), config = shared, pack, self.config
         key = jax.random.fold_in(jax.random.key(seed), step)
 
-        def loss(flat: Flat) -> tuple[Scalar, Totals]:
-            sums = totals(self.model, config, self.unflatten(flat), batch, key)
+        def loss(flat: Flat) -> tuple[Scalar, tuple[Totals, State]]:
+            sums, carried = totals(self.model, config, self.unflatten(flat), batch, key, carry)
             beta = cyclical_beta(config, step / self.steps_an_epoch)
-            return (beta * sums.kl - sums.log_likelihood) / self.slots_a_step, sums
+            return (beta * sums.kl - sums.log_likelihood) / self.slots_a_step, (sums, carried)
 
         with jax.default_matmul_precision(config.precision):
-            return jax.grad(loss, has_aux=True)(flat)
+            grads, (sums, carried) = jax.grad(loss, has_aux=True)(flat)
+        # A step that is not finite is skipped, and must not spoil the steps after it.
+        return (grads, sums), jax.tree.map(lambda leaf: jnp.where(jnp.isfinite(leaf), leaf, 0), carried)
 
-    def _apply(self, state: TrainState, grads: Flat, sums: Totals) -> TrainState:
+    def _apply(self, state: TrainState, terms: tuple[Flat, Totals], carry: State) -> TrainState:
+        grads, sums = terms
         finite = jnp.isfinite(jnp.sum(grads**2) + sums.log_likelihood + sums.kl)
         updates, optimiser = self.optimiser.update(grads, state.optimiser, state.params)
         params, optimiser, running = select(
@@ -152,4 +172,4 @@ class Stepper:
         average = params + (state.average - params) * memory / (memory + 1)
         streak = jnp.where(finite, 0, state.streak + 1)
         tally = Tally(running, state.tally.skipped + ~finite, jnp.maximum(state.tally.longest_streak, streak))
-        return TrainState(state.step + 1, params, average, optimiser, streak, tally)
+        return TrainState(state.step + 1, params, average, optimiser, streak, tally, carry)

@@ -7,12 +7,12 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from tpp_jax.data.batching.batches import Batcher
 from tpp_jax.data.events import EventData
 from tpp_jax.data.slots import Batch
 from tpp_jax.hardware.cores import map_on_cores, on_one_cpu, options_for
 from tpp_jax.hardware.devices import Devices
 from tpp_jax.models.model import decoder_class, full_precision
+from tpp_jax.training.batches import batcher_for
 from tpp_jax.training.objective import Totals, totals
 from tpp_jax.training.step import Flat, Stepper
 
@@ -26,17 +26,16 @@ class Validator:
     def __init__(self, stepper: Stepper, data: EventData, columns: Int[np.ndarray, " labels"]) -> None:
         model, devices = stepper.model, Devices() if on_one_cpu() else stepper.devices
         self.devices, self.columns, self.unit = devices, columns, model.scales.unit
-        index = data.indices("validation")
-        self.batcher = Batcher(data, index, personalised=model.personalised, shards=devices.shards)
+        self.batcher = batcher_for(model, data, devices.shards)
         self.kept = list(self._batches()) if self.batcher.steps <= KEPT_STEPS else None
         exact = decoder_class(model.config.decoder).has("integral")
         rule = {"integrator": "auto" if exact else "gauss_legendre", "points": POINTS, "warp": True}
         config = replace(stepper.config, draws=1, reference_dropout=0.0, **rule)  # type: ignore[arg-type]
 
         @full_precision
-        def on_pack(flat: Flat, pack: Batch) -> Totals:
+        def on_pack(flat: Flat, pack: Batch) -> tuple[Totals, None]:
             key = jax.random.key(pack.slots.mark.sum())
-            return totals(model, config, stepper.unflatten(flat), pack, key)
+            return totals(model, config, stepper.unflatten(flat), pack, key)[0], None
 
         self._totals = jax.jit(
             devices.sum_over_packs(on_pack),
@@ -45,13 +44,12 @@ class Validator:
         )
 
     def _batches(self) -> Iterator[Batch]:
-        for step in self.batcher.plan():
-            yield self.devices.distribute(self.batcher.write(step, self.columns, self.devices.share)[0])
+        return map(self.devices.distribute, self.batcher.batches(self.columns, self.devices.share))
 
     def __call__(self, params: Flat) -> float:
         batches: Iterable[Batch] = self.kept or self._batches()
         calls = ((params, batch) for batch in batches)
-        sums = np.sum(jax.device_get(list(map_on_cores(self._totals, calls))), 0, np.float64)
+        sums = np.sum(jax.device_get([part for part, _ in map_on_cores(self._totals, calls)]), 0, np.float64)
         return per_event(Totals._make(np.ravel(sums)), self.unit)
 
 

@@ -5,7 +5,7 @@ refer to it. References from outside the group join it unscored.
 """
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from tpp_jax.data.batching.pieces import Pieces, write_slots
 from tpp_jax.data.batching.references import reference_ranges, reference_table
 from tpp_jax.data.events import EventData
 from tpp_jax.data.sequences import ranges
-from tpp_jax.data.slots import Batch, Slots
+from tpp_jax.data.slots import Batch, map_slots
 
 Index = Int[np.ndarray, " n"]
 
@@ -192,6 +192,16 @@ class Batcher:
             steps = self._plan(self._members(groups), self.shapes)
             yield from steps if rng is None else (steps[n] for n in rng.permutation(len(steps)))
 
+    def batches(
+        self,
+        columns: Int[np.ndarray, " labels"],
+        share: slice = slice(None),
+        rng: np.random.Generator | None = None,
+        start: int = 0,
+    ) -> Iterator[Batch]:
+        """A share of the packs of each step of one pass, from step `start` on."""
+        return (self.write(step, columns, share)[0] for step in islice(self.plan(rng), start, None))
+
     def write(
         self, step: Step, columns: Int[np.ndarray, " labels"], share: slice = slice(None)
     ) -> tuple[Batch, Int[np.ndarray, "packs sequences"]]:
@@ -205,7 +215,9 @@ class Batcher:
         starts = pack * rows * length + np.array([start for pack in packs for start in pack.starts], int)
         pieces, size = members.pieces.take(chosen), len(packs) * rows * length
         flat = write_slots(self.data.sequences, columns, pieces, owner, starts, size)
-        slots = Slots(*(np.ascontiguousarray(f.reshape(-1, rows, length).transpose(0, 2, 1)) for f in flat))
+        slots = map_slots(
+            lambda f: np.ascontiguousarray(f.reshape(-1, rows, length).transpose(0, 2, 1)), flat
+        )
 
         within, group_start = members.references[chosen], owner - ranges(0 * counts, counts)
         references = np.full((len(packs), places, self.width), -1, np.int32)

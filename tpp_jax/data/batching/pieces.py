@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from tpp_jax.data.sequences import Sequences, ranges
-from tpp_jax.data.slots import Slots
+from tpp_jax.data.slots import Instant, Slots, map_slots
 
 Column = Int[np.ndarray, " pieces"]
 
@@ -77,12 +77,33 @@ def write_slots(
     )
 
 
-def flat_slots(sequences: Sequences, columns: Int[np.ndarray, " labels"], index: Column) -> Slots:
-    """Whole sequences end to end in float64, for work on the host. Owners are positions in `index`."""
+def flat_slots(
+    sequences: Sequences, columns: Int[np.ndarray, " labels"], index: Column, timed: bool = False
+) -> Slots:
+    """Whole sequences end to end in float64, for work on the host. Owners are positions in `index`.
+
+    With `timed`, each slot has a clock, which is unknown where its sequence has no origin.
+    """
     pieces = Pieces.whole(sequences, index)
     ends = np.cumsum(pieces.events + 1)
-    starts, size = ends - pieces.events - 1, int(ends[-1])
-    return write_slots(sequences, columns, pieces, np.arange(len(index)), starts, size, np.float64)
+    starts, size = ends - pieces.events - 1, int(ends.max(initial=0))
+    slots = write_slots(sequences, columns, pieces, np.arange(len(index)), starts, size, np.float64)
+    if not timed:
+        return slots
+    origin = np.nan if sequences.origin is None else sequences.origin[index][slots.sequence]
+    return slots._replace(clock=Instant.of(origin + sum_before(slots.gap, slots.first)))
+
+
+def gather(slots: Slots, source: Int[np.ndarray, "*shape"]) -> Slots:
+    """The flat slots at the given positions, as a device takes them, with padding where a position is -1."""
+    real = source >= 0
+
+    def picked(field: np.ndarray) -> np.ndarray:
+        values = field[source] * real if len(field) else np.zeros(source.shape, field.dtype)
+        return values.astype(np.float32 if field.dtype == float else field.dtype)
+
+    found = map_slots(picked, slots)
+    return found._replace(first=found.first | ~real, sequence=np.where(real, found.sequence, np.int32(-1)))
 
 
 def in_chunks(sequences: Sequences, index: Column, slots: int = 2**17) -> list[Column]:

@@ -16,6 +16,10 @@ from tpp_jax.errors import InputError
 ONLY_USER, ONLY_MARK = "all", "event"
 
 
+class NoEvents(InputError):
+    """A file has the right columns and no rows, which is an error unless the day was simply quiet."""
+
+
 @dataclass
 class Log:
     """Events sorted by user, file, stamp and then mark, or row if the file's order is to be kept."""
@@ -112,4 +116,4 @@ def _check_rows(connection: Any, config: DataConfig, row_name: RowNames, report:
     filled = connection.execute("SELECT DISTINCT file FROM rows WHERE time IS NOT NULL").fetchall()
     for source in row_name.sources:
         if (source.split,) not in filled:
-            raise InputError(f"{source.name} is empty of events: give a file with at least one complete row.")
+            raise NoEvents(f"{source.name} is empty of events: give a file with at least one complete row.")

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -267,3 +267,12 @@ def number_labels(connection: Any, table: str, query: str) -> tuple[str, ...]:
         SELECT label, (row_number() OVER (ORDER BY try_cast(label AS DOUBLE), label) - 1)::INTEGER AS code
         FROM (SELECT DISTINCT label FROM ({query}) AS texts(label))""")
     return tuple(connection.execute(f"SELECT label FROM {table} ORDER BY code").fetchnumpy()["label"])
+
+
+def in_label_order(labels: Iterable[str]) -> tuple[str, ...]:
+    """Sorted as `number_labels` sorts those of a file."""
+    import pyarrow
+
+    with database() as connection:
+        connection.register("given", pyarrow.table({"label": list(labels)}))
+        return number_labels(connection, "labels", "SELECT label FROM given")

@@ -49,6 +49,8 @@ def choose_reading(connection: Any, config: DataConfig, row_name: RowNames) -> R
     """The reading that fits every row. Two that fit and disagree are an error."""
     import duckdb
 
+    # Only now, so that the timestamps of frames have become text in UTC.
+    connection.execute("SET TimeZone = ?", [config.timezone])
     first_row, first = _first_row(connection, "true", {})
     failures: list[Any] = []
     for tier in _readings(config, first):
@@ -83,7 +85,7 @@ def _first_row(connection: Any, condition: str, parameters: dict[str, Any]) -> A
 
 def _readings(config: DataConfig, first: str) -> list[Iterable[Reading]]:
     """Readings in tiers. The first tier with one that fits every row decides."""
-    dates = Clock("epoch", config.epoch_unit) if config.epoch_unit else Clock("dates")
+    dates = Clock("epoch" if config.epoch_unit else "dates", config.epoch_unit, config.timezone)
     with_comma = "CASE WHEN NOT contains(time, '.') THEN replace(time, ',', '.') END"
     number = f"try_cast({'time' if config.decimal == '.' else with_comma} AS DOUBLE)"
     if config.epoch_unit:
@@ -121,6 +123,10 @@ def _by_pattern(pattern: str, example: str, clock: Clock, *years: int) -> Readin
     name, text = f"formats_{pattern.encode().hex()}", "replace(time, '\u202f', ' ')"
     parameters = {name: list(dict.fromkeys(re.sub(" ?%z", "", format) for format in formats))}
     sql = f"epoch_us(try_strptime({text}, ${name}))"
+    if clock.timezone != "UTC":
+        # These patterns match a final Z, UTC or GMT as mere letters.
+        in_zone = f"epoch_us(try_strptime({text}, ${name})::TIMESTAMPTZ)"
+        sql = f"CASE WHEN regexp_matches(time, '[^A-Za-z](Z|UTC|GMT)$') THEN {sql} ELSE {in_zone} END"
     if zoned := [format for format in formats if "%z" in format]:
         # With %z, strptime rolls 30 February over into March, so the date is first checked without it.
         local = rf"regexp_replace({text}, ' ?[-+]\d\d(:?\d\d)?( \d{{4}})?$', '\2')"
@@ -171,7 +177,7 @@ def doubts_about_zones(connection: Any, clock: Clock) -> list[str]:
         return []
     query = "SELECT count(*) FILTER (regexp_matches(time, ?)), count(time) FROM rows"
     zoned, total = connection.execute(query, [_OFFSET]).fetchone()
-    note = f"{zoned:,} times have a UTC offset. The other {total - zoned:,} are read as UTC."
+    note = f"{zoned:,} times have a UTC offset. The other {total - zoned:,} are read as {clock.timezone}."
     return [note] if 0 < zoned < total else []
 
 

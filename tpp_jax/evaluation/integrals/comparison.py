@@ -11,10 +11,9 @@ from tqdm import tqdm
 
 from tpp_jax.data.events import EventData
 from tpp_jax.data.files import replacing
-from tpp_jax.errors import InputError
+from tpp_jax.errors import InputError, require_whole
 from tpp_jax.evaluation.integrals.measurement import Bench
 from tpp_jax.evaluation.integrals.problem import of_known, of_run
-from tpp_jax.inference.queries import require_whole
 from tpp_jax.inference.trained import Trained
 from tpp_jax.models.model import full_precision
 from tpp_jax.process.integrators import RULES, ClosedForm, Integrator

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from tpp_jax.data.batching.pieces import flat_slots
-from tpp_jax.data.batching.references import references_of
+from tpp_jax.data.entry import watched
 from tpp_jax.data.events import EventData
 from tpp_jax.data.slots import Slots
 from tpp_jax.errors import InputError
 from tpp_jax.evaluation.integrals.known import KNOWN, WINDOW
-from tpp_jax.inference.queries import Histories, for_each, initial_state
+from tpp_jax.inference.histories import Histories
+from tpp_jax.inference.tracking import MEAN, opening_states, slots_of
 from tpp_jax.inference.trained import Trained
 from tpp_jax.models.model import Params
 from tpp_jax.process import sampling
@@ -74,10 +74,11 @@ class Problem:
 
 def of_run(run: Trained, data: EventData, sequences: int, seed: int) -> Problem:
     """A random sample of the test split, with z at its posterior mean."""
+    data = watched(data, run.config.data.entry)
     pool, model = data.indices("test"), run.model
     index = np.sort(np.random.default_rng(seed).permutation(pool)[:sequences])
-    initial = for_each(initial_state, run, Histories(data.sequences, index, references_of(data, index)))
-    slots = flat_slots(data.sequences, run.vocabulary.columns(data.sequences.labels), index)
+    opening = opening_states(run, Histories.in_data(data, index), np.arange(len(index)), MEAN)
+    initial, (slots, _) = take(opening, (slice(None), 0)), slots_of(run, data.sequences, index)
     slots = slots._replace(gap=slots.gap / model.scales.unit, skip=slots.skip / model.scales.unit)
     title = f"the {model.config.decoder} decoder" + (f" of {run.folder.resolve().name}" if run.folder else "")
     return Problem(title, lambda params: model.bind(params).decoder, run.params, initial, slots)

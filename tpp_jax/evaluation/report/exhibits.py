@@ -2,17 +2,15 @@
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
 from tpp_jax.evaluation.sample import SequenceSample
 from tpp_jax.evaluation.tasks.continuations import Future, model_futures, true_futures
 from tpp_jax.evaluation.tasks.sampling import events_seen
-from tpp_jax.models.decoders.base import Decoder
-from tpp_jax.models.model import Model
-from tpp_jax.process.base import State
+from tpp_jax.inference.histories import Histories
+from tpp_jax.inference.intensities import intensities
+from tpp_jax.inference.tracking import embed
 
 SEQUENCES, FUTURES, PERCENT_SEEN = 3, 6, 30
 LEGIBLE_EVENTS = 10, 30
@@ -64,44 +62,29 @@ def intensity_along(
     sample: SequenceSample, member: int
 ) -> tuple[Float[np.ndarray, " points"], Float[np.ndarray, " points"]]:
     """Times in every scored gap, and the total intensity there, averaged over the draws of z."""
-    position, unit = (
-        np.arange(sample.given[member], sample.lengths[member] + 1),
-        sample.rows.model.scales.unit,
-    )
+    position = np.arange(sample.given[member], sample.lengths[member] + 1)
+    position = position[sample.slots.gap[sample.first[member] + position] > 0]
     slot = sample.first[member] + position
     elapsed = sample.slots.gap[slot, None] * np.linspace(0, 1, GAP_POINTS) ** 2
-    intensity = np.empty(elapsed.shape)
-    for which, states, so_far in sample.beliefs(np.full(len(slot), member), position):
-        log_weights, nodes = so_far - so_far.max(1, keepdims=True), GAP_POINTS * so_far.shape[1]
-        intensity[which] = sample.rows(_intensity, states, log_weights, elapsed[which] / unit, nodes=nodes)
-    kept = sample.slots.gap[slot] > 0
-    return (sample.opens[slot, None] + elapsed)[kept].ravel(), intensity[kept].ravel() / unit
-
-
-def _intensity(
-    model: Model,
-    decoder: Decoder,
-    states: State,
-    log_weights: Float[Array, " draws"],
-    elapsed: Float[Array, " points"],
-) -> Float[Array, " points"]:
-    by_draw = jax.vmap(jax.vmap(decoder.total_intensity, (None, 0)), (0, None))(states, elapsed)
-    return jnp.sum(jax.nn.softmax(log_weights)[:, None] * by_draw, 0)
+    at = np.repeat(position, GAP_POINTS), elapsed.ravel()
+    by_mark = intensities(sample.held_out.run, sample.histories, member, *at, sample.draws)
+    return (sample.opens[slot, None] + elapsed).ravel(), by_mark.sum(1)
 
 
 def user_map(sample: SequenceSample) -> UserMap | None:
-    """The first two principal components of z; without an encoder, of the users' shares of the marks."""
+    """The first two principal components of the users' vectors; without any, of their shares of the marks."""
     newest_first = np.argsort(-sample.index)
     members = np.sort(newest_first[np.unique(sample.held_out.data.user[sample.index[newest_first]], True)[1]])
-    personalised = sample.held_out.run.model.personalised
-    if personalised:
+    run = sample.held_out.run
+    if run.model.personalised:
         members = members[(sample.references[members] >= 0).any(1)]
     members = members[:MAPPED_USERS]
     if len(members) < 3:
         return None
     counts = sample.tally(members, sample.lengths[members]).counts
     events = counts.sum(1)
-    vectors = sample.encoded[1][members] if personalised else np.sqrt(counts / events[:, None])
+    histories = Histories.in_data(sample.held_out.data, sample.index[members])
+    vectors = embed(run, histories) if run.model.remembers else np.sqrt(counts / events[:, None])
     left, spread, _ = np.linalg.svd(vectors - vectors.mean(0), full_matrices=False)
     places = np.pad(left * spread, [(0, 0), (0, 1)])[:, :2]
     return UserMap(places.astype(np.float64), counts.argmax(1), events)

@@ -61,6 +61,12 @@ def _page(evaluated: Evaluated, data: EventData, images: dict[str, str]) -> str:
             figures["identification"] = plots.identification(results)
         if "fit" in tasks:
             figures["fit"] = plots.fit(results)
+            # Runs in other zones have other hours, so they do not share the first one's plot.
+            zones = {
+                name: metrics["fit"].get("week", {}).get("timezone") for name, metrics in results.items()
+            }
+            if zone := next(iter(zones.values())):
+                figures["week"] = plots.week({name: results[name] for name in zones if zones[name] == zone})
         images = images | {name: _embedded(figure) for name, figure in figures.items()}
     template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)

@@ -20,7 +20,7 @@ from tpp_jax.evaluation.report.exhibits import Showcase, UserMap
 from tpp_jax.evaluation.report.summary import BASELINES, Figures, Results, sources
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#8c564b")
-GREY, WIDTH, LONGEST_LABEL = "#b4b4b4", 10.5, 32
+GREY, LIGHT_GREY, WIDTH, LONGEST_LABEL = "#b4b4b4", "#d4d4d4", 10.5, 32
 BASELINE_LOOKS = {"color": "#333333", "ls": "--", "lw": 1.1}, {"color": "#888888", "ls": ":", "lw": 1.3}
 STYLE: Any = {
     "text.parse_math": False,  # ids and marks may hold a dollar sign
@@ -118,6 +118,27 @@ def fit(results: Results) -> Figure:
     for axes in (marks, intervals):
         axes.set(xlim=whole, ylim=whole)
     return _with_legend(figure, names, _looks(names))
+
+
+def week(results: Results) -> Figure:
+    """The events in each hour as a filled area, and each run's expectation as a line."""
+    figure, [axes] = _row(1)
+    weeks = {name: metrics["fit"]["week"] for name, metrics in results.items()}
+    first, looks = next(iter(weeks.values())), _looks(list(weeks), baselines=False)
+    axes.stairs(first["observed"], fill=True, color=LIGHT_GREY)
+    for found, look in zip(weeks.values(), looks, strict=True):
+        # Each run may have measured another sample of the split.
+        scale = sum(first["observed"]) / max(sum(found["observed"]), 1)
+        axes.stairs(
+            scale * _floats(found["expected"]), baseline=None, color=look["color"], ls=look["ls"], lw=1.2
+        )
+    axes.set_xticks(range(0, 169, 24), [""] * 8)
+    axes.set_xticks(range(12, 168, 24), ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"], minor=True)
+    axes.tick_params(axis="x", which="minor", length=0)
+    axes.grid(axis="x", color="#e2e2e2")
+    axes.set(title=f"Events in each hour of the week, {first['timezone']}", xlim=(0, 168), ylim=(0, None))
+    names = ["observed", *(f"expected by {name}" for name in weeks)]
+    return _with_legend(figure, names, [{"color": LIGHT_GREY, "lw": 8}, *looks])
 
 
 def intensities(showcases: list[Showcase], labels: list[str], unit: str) -> Figure:

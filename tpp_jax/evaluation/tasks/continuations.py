@@ -2,20 +2,12 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Float, Int
 
-from tpp_jax.errors import NumericalError
 from tpp_jax.evaluation.sample import Moments, SequenceSample
 from tpp_jax.inference.baselines import CountPosterior
-from tpp_jax.models.decoders.base import Decoder
-from tpp_jax.models.model import Model
-from tpp_jax.process import sampling
-from tpp_jax.process.base import Scalar, State, take
-from tpp_jax.process.thinning import Status
-
-BUFFER = 4  # small, since a block of paths lasts as long as its busiest one
+from tpp_jax.inference.sampling import Sampler
 
 
 class Future(NamedTuple):
@@ -39,35 +31,17 @@ def model_futures(
     sample: SequenceSample, member: Moments, position: Moments, rng: np.random.Generator
 ) -> list[Future]:
     """Each path takes one draw of z, chosen by the likelihood of its sequence so far."""
-    unit, limit = sample.held_out.run.model.scales.unit, most_events(sample)
-    clock, end = sample.now(member, position), sample.ends[member]
-    events, cut = np.zeros(len(member), int), np.zeros(len(member), bool)
-    found = []
-    for path, by_draw, so_far in sample.beliefs(member, position):
-        states = take(by_draw, (np.arange(len(path)), np.argmax(so_far + rng.gumbel(size=so_far.shape), 1)))
-        elapsed = sample.slots.skip[sample.first[member[path]] + position[path]]
-        while len(path):
-            left, seeds = (end - clock)[path].clip(min=0), rng.integers(2**31, size=len(path), dtype=np.int32)
-            drawn = sample.rows(_sample, states, elapsed / unit, left / unit, seeds, nodes=16)
-            if (drawn.status == Status.BOUND_VIOLATED).any():
-                raise NumericalError(Status.BOUND_VIOLATED.message)
-            times = clock[path, None] + unit * np.cumsum(drawn.waits, 1, np.float64)
-            kept: Bool[np.ndarray, "paths buffer"] = np.arange(BUFFER) < drawn.count[:, None]
-            found.append((np.repeat(path, drawn.count), times[kept], drawn.marks[kept]))
-            clock[path], events[path] = times[:, -1], events[path] + drawn.count
-            cut[path] = drawn.status != Status.DONE
-            going = (drawn.status == Status.FULL) & (events[path] < limit)
-            path, states, elapsed = path[going], take(drawn.state, going), np.zeros(going.sum())
-    owner, times, marks = map(np.concatenate, zip(*found, strict=True))
-    by_path = np.split(np.argsort(owner, kind="stable"), np.cumsum(events)[:-1])
-    # The float32 clock of a path may round past its end.
-    return [Future(times[own].clip(max=end[n]), marks[own], bool(cut[n])) for n, own in enumerate(by_path)]
-
-
-def _sample(
-    model: Model, decoder: Decoder, state: State, elapsed: Scalar, horizon: Scalar, seed: Int[Array, ""]
-) -> sampling.Path:
-    return sampling.sample(decoder, state, elapsed, horizon, jax.random.key(seed), max_events=BUFFER)
+    sampler = Sampler(sample.held_out.run, rng, stop_after=most_events(sample))
+    now, end = sample.now(member, position), sample.ends[member]
+    futures: dict[int, Future] = {}
+    for which, belief in sample.beliefs(member, position):
+        events, cut_short, *_ = sampler.from_belief(belief, (end - now)[which].clip(min=0))
+        bounds = np.searchsorted(events.path, np.arange(1, len(which)))
+        paths = zip(
+            which, np.split(events.wait, bounds), np.split(events.mark, bounds), cut_short, strict=True
+        )
+        futures |= {n: Future(now[n] + waits, marks, bool(cut)) for n, waits, marks, cut in paths}
+    return [futures[n] for n in range(len(member))]
 
 
 def posterior_futures(

@@ -1,4 +1,4 @@
-"""Goodness of fit: time rescaling, and the calibration of marks and of intervals for the next time."""
+"""Goodness of fit: time rescaling, the calibration of marks and of intervals, and the hours of the week."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -10,6 +10,7 @@ from scipy import stats
 from tpp_jax.evaluation.estimates import means
 from tpp_jax.evaluation.held_out import HeldOut
 from tpp_jax.evaluation.tasks.predictions import Trial, trials
+from tpp_jax.evaluation.tasks.week import by_hour
 from tpp_jax.inference.gap_scores import GapScores
 
 LEVELS = np.r_[0.001, 0.005, np.arange(1, 100, 2) / 100, 0.995, 0.999]
@@ -28,7 +29,7 @@ def measure(held_out: HeldOut) -> dict[str, Any]:
         "rescaling": {"levels": LEVELS} | beside_baselines(lambda name: _rescaling(held_out.terms(name))),
         "marks": size | beside_baselines(lambda name: mark_calibration(trial, name)),
         "intervals": size | beside_baselines(lambda name: _coverage(trial, name)),
-    }
+    } | ({"week": week} if (week := by_hour(held_out)) else {})
 
 
 def rescaled_gaps(parts: Iterable[GapScores]) -> Float[np.ndarray, " events"]:

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
+from tpp_jax.evaluation.estimates import pool
 from tpp_jax.evaluation.held_out import HeldOut
-from tpp_jax.inference.gap_scores import pool
-from tpp_jax.inference.scoring import model_terms
+from tpp_jax.inference.scoring import gap_scores
 from tpp_jax.models.model import decoder_class
 
 
@@ -29,7 +29,7 @@ def _change_on_doubling(held_out: HeldOut) -> tuple[float, int]:
     """How far twice the nodes move the log-likelihood an event, at the same z; and the events compared."""
     doubled, most = replace(held_out.config, points=2 * held_out.config.points), held_out.cap(2**14, 2**22)
     usual, finer = (
-        model_terms(held_out.run, held_out.data, held_out.index, config, most)
+        gap_scores(held_out.run, held_out.data, held_out.index, config, most_slots=most)
         for config in (held_out.config, doubled)
     )
     change, events = 0.0, 0

@@ -1,16 +1,22 @@
 """SCE, PP+ and PP− of all that happened up to each time into the sequence (supplement, Figure C)."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from tpp_jax.data.batching.pieces import sum_before
+from tpp_jax.data.slots import Slots
 from tpp_jax.evaluation.estimates import ratio
 from tpp_jax.evaluation.held_out import HeldOut
 from tpp_jax.inference.gap_scores import FRACTIONS, Accrued, GapScores
-from tpp_jax.inference.scoring import model_accrued
+from tpp_jax.inference.scoring import measure_gaps
+from tpp_jax.process.base import PointProcess, State
+from tpp_jax.process.integrators import ClosedForm, GaussLegendre
+from tpp_jax.process.likelihood import integrate
 
 POINTS = 28
 ROUNDING = 1e-6  # a model's gaps have been through float32
@@ -25,8 +31,28 @@ def measure(held_out: HeldOut) -> dict[str, Any]:
         name: curves(held_out.terms(name), baseline.accrued(data, index), times, held_out.units)
         for name, baseline in held_out.baselines.items()
     }
-    model = curves(held_out.terms(), model_accrued(held_out.run, data, index), times, held_out.units)
+    model = curves(held_out.terms(), _accrued(held_out), times, held_out.units)
     return {"times": times, **model, "baselines": baselines}
+
+
+def _accrued(held_out: HeldOut) -> Iterator[Accrued]:
+    """How the model's integrals build up within their gaps, part for part, with z at its posterior mean."""
+    for found in measure_gaps(held_out.run, held_out.data, held_out.index, _partial_integrals):
+        running = np.cumsum(found.values[:, 0].clip(min=1e-300), 1)
+        yield np.pad(running / running[:, -1:], [(0, 0), (1, 0)])
+
+
+def _partial_integrals(
+    process: PointProcess, states: State, slots: Slots, key: PRNGKeyArray, num_sequences: int
+) -> Float[Array, "slots parts"]:
+    """Each gap's integral between neighbouring `FRACTIONS` of it."""
+    rule = ClosedForm() if process.has("integral") else GaussLegendre(2)
+
+    def between(fractions: Float[Array, " 2"]) -> Float[Array, " slots"]:
+        lower, upper = slots.skip + fractions[:, None] * (slots.gap - slots.skip)
+        return integrate(process, states, lower, upper, key, integrator=rule)
+
+    return jax.lax.map(between, jnp.stack([FRACTIONS[:-1], FRACTIONS[1:]], 1)).T
 
 
 def curves(

@@ -9,20 +9,18 @@ import numpy as np
 from jaxtyping import Array, Float, Int, Shaped
 from scipy.special import exprel
 
-from tpp_jax import functional
 from tpp_jax.data.events import EventData
 from tpp_jax.data.slots import AnyArray
 from tpp_jax.evaluation.held_out import HeldOut
 from tpp_jax.evaluation.sample import Moments, SequenceSample
 from tpp_jax.inference.baselines import CountPosterior
-from tpp_jax.inference.batching import concatenate
+from tpp_jax.inference.batching import Batched, concatenate, rows_for
+from tpp_jax.inference.belief import Belief, predict_from, prediction_nodes
 from tpp_jax.inference.trained import Trained
-from tpp_jax.models.decoders.base import Decoder
-from tpp_jax.models.model import Model
-from tpp_jax.process.base import Mark, Scalar, State, take
+from tpp_jax.models.model import Model, Params
+from tpp_jax.process.base import Mark, Scalar, take
 
 PAPER_EVENTS = 10  # Table B predicts the event after these
-NODES = 80  # about how many the quadrature takes
 
 
 class Targets(NamedTuple):
@@ -106,23 +104,22 @@ def targets_at(sample: SequenceSample, slot: Moments) -> Targets:
 
 
 def by_model(sample: SequenceSample, targets: Targets) -> Predicted:
-    samples, order, parts = sample.held_out.config.next_event_samples, [], []
-    elapsed = sample.slots.skip[sample.first[targets.member] + targets.position]
-    seeds = sample.held_out.rng("next event").integers(2**31, size=len(elapsed), dtype=np.int32)
-    for which, states, so_far in sample.beliefs(targets.member, targets.position):
-        columns = take((elapsed, targets.horizon, targets.wait, targets.mark, seeds), which)
-        log_weights, nodes = so_far - so_far.max(1, keepdims=True), (samples or NODES) * so_far.shape[1]
-        parts.append(sample.rows(_predict, states, log_weights, *columns, nodes=nodes, samples=samples))
+    run, samples, order, parts = sample.held_out.run, sample.held_out.config.next_event_samples, [], []
+    seeds = sample.held_out.rng("next event").integers(2**31, size=len(targets.wait), dtype=np.int32)
+    nodes = prediction_nodes(run.model, sample.draws.of(run.model), samples)
+    predict = Batched(run, _predict, rows_for(len(seeds)), nodes, samples=samples)
+    for which, belief in sample.beliefs(targets.member, targets.position):
+        parts.append(
+            predict(belief.relative(), *take((targets.horizon, targets.wait, targets.mark, seeds), which))
+        )
         order.append(which)
     return take(concatenate(parts), np.argsort(np.concatenate(order)))
 
 
 def _predict(
     model: Model,
-    decoder: Decoder,
-    states: State,
-    log_weights: Float[Array, " draws"],
-    elapsed: Scalar,
+    params: Params,
+    belief: Belief,
     horizon: Scalar,
     wait: Scalar,
     mark: Mark,
@@ -130,8 +127,7 @@ def _predict(
     *,
     samples: int | None,
 ) -> Predicted:
-    belief = functional.Belief(states, log_weights, elapsed / model.scales.unit)
-    event = functional.predict_from(model, decoder, belief, horizon, jax.random.key(seed), samples)
+    event = predict_from(model, model.bind(params).decoder, belief, horizon, jax.random.key(seed), samples)
     # Sorting is spared by counting, and the barrier keeps the two copies of the true mark's chance equal.
     chances = jax.lax.optimization_barrier(event.mark_probs)
     ranking = (chances > chances[mark]).sum(), (chances == chances[mark]).sum(), jnp.max(chances)

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from tpp_jax.config import ModelConfig
 from tpp_jax.data.slots import Slots
+from tpp_jax.models.calendar import Calendar
 from tpp_jax.models.scales import Scales
 from tpp_jax.process.base import PointProcess, State
 
@@ -21,6 +22,7 @@ class Blueprint:
     config: ModelConfig
     scales: Scales
     mark_shares: Float[Array, " marks"]
+    calendar: Calendar | None = None
 
     @property
     def num_marks(self) -> int:
@@ -51,11 +53,17 @@ class Decoder(nnx.Module, PointProcess):
     encoder shares it.
     """
 
+    WINDOWED = True  # the state resets at each window, and only references carry the past across
+
     def __init__(self, blueprint: Blueprint, rngs: nnx.Rngs) -> None:
         self.num_marks = blueprint.num_marks
         self.scales = blueprint.scales
 
     def initial_state(self, z: Float[Array, " latent"]) -> State:
+        raise NotImplementedError
+
+    def summary(self, state: State) -> Float[Array, " latent"]:
+        """The user's vector, for a decoder that is not `WINDOWED` and so has no z."""
         raise NotImplementedError
 
     def recall(self, states: State, references: References) -> State:

@@ -19,10 +19,9 @@ from tpp_jax.data.slots import Slots
 from tpp_jax.models.decoders.base import Blueprint, Decoder, FromLatent, References, mark_embedding
 from tpp_jax.models.layers import copying
 from tpp_jax.models.layers.embeddings import time_embedding
+from tpp_jax.models.layers.linear_recurrence import recur
 from tpp_jax.models.layers.recurrence import CELLS, Vector
 from tpp_jax.process.base import Mark, Scalar, take
-
-TIME_BUMPS = np.linspace(-1, 1, 10)  # where the marks' smooth view of the log gap is centred
 
 
 class FactoredState(NamedTuple):
@@ -50,7 +49,7 @@ class FactoredDecoder(Decoder):
         self.start = FromLatent(blueprint, self.cell.memory_size, rngs)
         self.time_hidden = nnx.Linear(size + known + 2, size, rngs=rngs)
         self.mark_hidden = nnx.Linear(size + known, size, rngs=rngs)
-        self.mark_time = nnx.Linear(len(TIME_BUMPS), size, use_bias=False, rngs=rngs)
+        self.mark_time = nnx.Linear(len(copying.GAP_BUMPS), size, use_bias=False, rngs=rngs)
         self.logits = nnx.Linear(size, self.num_marks, kernel_init=zeros, rngs=rngs)
         self.logits.bias = nnx.Param(jnp.log(blueprint.mark_shares))
         if self.copies:
@@ -100,7 +99,7 @@ class FactoredDecoder(Decoder):
         inputs = self._inputs(gap, mark, state.z, state.counts[:, mark], state.recalled[:, mark])
         return state._replace(
             memory=self.cell.step(state.memory, inputs),
-            counts=copying.add_mark(state.counts, mark),
+            counts=copying.add_mark(state.counts, mark, copying.SEQUENCE_DECAYS),
             mass=state.mass * copying.SEQUENCE_FADES + 1,
             observed=state.observed + gap,
         )
@@ -109,43 +108,38 @@ class FactoredDecoder(Decoder):
         self, carry: FactoredState, initial: FactoredState, slots: Slots
     ) -> tuple[FactoredState, FactoredState]:
         owner = slots.sequence
-        counts, own, mass = copying.scan_counts(carry.counts, slots)
+        decay = jnp.zeros_like(slots.gap[..., None]) + copying.SEQUENCE_DECAYS
+        counts, own = copying.scan_counts(
+            carry.counts, initial.counts, slots, decay, jnp.ones_like(slots.event)
+        )
         z, recalled = initial.z[owner], initial.recalled[owner, :, slots.mark]
         inputs = self._inputs(slots.gap, slots.mark, z, own, recalled)
         last_memory, memory = self.cell.scan(carry.memory, initial.memory[owner], slots.first, inputs)
 
-        def add_gap(observed: Array, slot: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-            first, fresh, gap = slot
-            observed = jnp.where(first, fresh, observed)
-            return observed + gap, observed
-
-        steps = slots.first, initial.observed[owner], slots.gap
-        last_observed, observed = jax.lax.scan(add_gap, carry.observed, steps)
+        # The masses and the time observed obey one linear recurrence.
+        ones = jnp.ones_like(slots.gap[..., None])
+        carried, fresh = (jnp.concatenate([s.mass, s.observed[:, None]], 1) for s in (carry, initial))
+        keep = ones * np.append(copying.SEQUENCE_FADES, 1)
+        add = jnp.concatenate([jnp.ones_like(own), slots.gap[..., None]], -1)
+        sums, after = recur(carried, fresh[owner], slots.first, keep, add)
+        mass, observed = sums[..., :-1], sums[..., -1]
         last = take(initial, owner[-1])._replace(
-            memory=last_memory, counts=counts, mass=counts.sum(-1), observed=last_observed
+            memory=last_memory, counts=counts, mass=after[-1, :, :-1], observed=after[-1, :, -1]
         )
         own, recalled = own[..., None], recalled[..., None]
         return last, FactoredState(memory, z, own, mass, recalled, initial.recalled_mass[owner], observed)
 
     def _log_marks(self, state: FactoredState, elapsed: Scalar, mark: Mark | None) -> Float[Array, "..."]:
         """log p(k | s) for one mark, or for all."""
-        distance = (self.scales.log_gap(elapsed) - TIME_BUMPS) / (TIME_BUMPS[1] - TIME_BUMPS[0])
-        bumps = self.mark_time(jnp.exp(-(distance**2) / 2))
+        bumps = self.mark_time(copying.gap_bumps(self.scales.log_gap(elapsed)))
         hidden = jax.nn.gelu(self.mark_hidden(self._features(state)) + bumps)
-        logits, counts = self.logits(hidden), jnp.concatenate([state.counts, state.recalled])
-        if mark is None:
-            log_fresh = jax.nn.log_softmax(logits)
-        else:
-            own = jnp.where(jnp.arange(self.num_marks) == mark, logits, 0).sum()
-            log_fresh = own - jax.nn.logsumexp(logits)
-            counts = counts[:, 0 if counts.shape[1] == 1 else mark]
-        if not self.copies:
-            return log_fresh
-        gates = jnp.exp(jnp.minimum(self.gates(hidden), 30))
-        copied = gates @ counts
-        log_copied = jnp.where(copied > 1e-30, jnp.log(jnp.maximum(copied, 1e-30)), -1e30)
-        mass = gates @ jnp.append(state.mass, state.recalled_mass)
-        return jnp.logaddexp(log_fresh, log_copied) - jnp.log1p(mass)
+        counts, mass = (
+            jnp.concatenate([state.counts, state.recalled]),
+            jnp.append(state.mass, state.recalled_mass),
+        )
+        return copying.log_marks(
+            self.logits(hidden), self.gates(hidden) if self.copies else None, counts, mass, mark
+        )
 
     def log_intensities(self, state: FactoredState, elapsed: Scalar) -> Float[Array, " marks"]:
         return self.log_rate(state, elapsed) + self._log_marks(state, elapsed, None)

@@ -1,4 +1,4 @@
-"""The default decoder: a total intensity that is linear between knots placed by the training gaps."""
+"""A total intensity that is linear between knots placed by the training gaps."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -7,10 +7,8 @@ from jaxtyping import Array, Float
 
 from tpp_jax.models.decoders.base import Blueprint
 from tpp_jax.models.decoders.factored import FactoredDecoder, FactoredState
+from tpp_jax.models.layers.steps import COARSE_SHAPES, LOG_RATE_LIMIT, tents
 from tpp_jax.process.base import Scalar
-
-LOG_RATE_LIMIT = 30.0
-COARSE_SHAPES = 8
 
 
 class Hazard(FactoredDecoder):
@@ -19,8 +17,7 @@ class Hazard(FactoredDecoder):
     def __init__(self, blueprint: Blueprint, rngs: nnx.Rngs) -> None:
         super().__init__(blueprint, rngs)
         scales, config = blueprint.scales, blueprint.config
-        even = np.geomspace(scales.smallest, scales.largest, config.knots) - scales.smallest
-        self.knots = scales.knots or tuple(even.tolist())
+        self.knots = scales.knots_or_even(config.knots)
         self.baseline = nnx.Param(
             jnp.log(jnp.array(scales.knot_rates or [1 / scales.mean] * len(self.knots)))
         )
@@ -32,9 +29,7 @@ class Hazard(FactoredDecoder):
         # Broad shapes learn quickly from little data; single knots add detail as the data allow.
         coarse, fine = jnp.split(self.shape(self.summary(state)), [COARSE_SHAPES])
         coarse += self.pace_weight[...] * self.pace(state)
-        place = np.linspace(0, COARSE_SHAPES - 1, len(self.knots))
-        tents = np.maximum(1 - np.abs(place - np.arange(COARSE_SHAPES)[:, None]), 0)
-        log_rates = self.baseline[...] + coarse @ tents + 0.5 * fine
+        log_rates = self.baseline[...] + coarse @ tents(len(self.knots)) + 0.5 * fine
         return jnp.exp(jnp.clip(log_rates, -LOG_RATE_LIMIT, LOG_RATE_LIMIT))
 
     def _interpolate(

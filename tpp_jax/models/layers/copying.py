@@ -1,50 +1,106 @@
-"""Counts of a user's past marks, faded by the number of events since, from which a decoder copies."""
+"""Counts of a user's past marks, faded by the events or the time since, from which a decoder copies."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from tpp_jax.data.slots import Slots
 from tpp_jax.models.decoders.base import References
+from tpp_jax.models.layers.linear_recurrence import accumulate
 
 # What each later event multiplies a count by. The first of each is a plain count.
 SEQUENCE_FADES = np.array([1.0, 0.9, 0.6, 0.0])
 REFERENCE_FADES = np.array([1.0, 0.97, 0.7])
+FORGOTTEN = 100.0  # exp(−100) is zero in float32
+SEQUENCE_DECAYS = -np.log(SEQUENCE_FADES.clip(min=np.exp(-FORGOTTEN)))
+GAP_BUMPS = np.linspace(-1, 1, 10)  # their centres, in the scaled log gap
 
 
 def _faded(fades: Float[np.ndarray, " fades"], events: Int[Array, "*shape"]) -> Float[Array, "*shape fades"]:
     return jnp.exp(events[..., None] * np.log(fades.clip(min=1e-60)))
 
 
-def add_mark(counts: Float[Array, "fades marks"], mark: Int[Array, ""]) -> Float[Array, "fades marks"]:
-    return counts * SEQUENCE_FADES[:, None] + (jnp.arange(counts.shape[1]) == mark)
+def add_mark(
+    counts: Float[Array, "fades marks"], mark: Int[Array, ""], decay: Float[ArrayLike, " fades"]
+) -> Float[Array, "fades marks"]:
+    """Multiply each count by exp(−decay), and then count the mark."""
+    return counts * jnp.exp(jnp.negative(decay))[:, None] + (jnp.arange(counts.shape[1]) == mark)
 
 
 def scan_counts(
-    carry: Float[Array, "rows fades marks"], slots: Slots
-) -> tuple[
-    Float[Array, "rows fades marks"], Float[Array, "length rows fades"], Float[Array, "length rows fades"]
-]:
-    """The last counts of each row; and before each slot, the counts of its own mark and of all marks.
+    carry: Float[Array, "rows fades marks"],
+    initial: Float[Array, "sequences fades marks"],
+    slots: Slots,
+    decay: Float[Array, "length rows fades"],
+    counted: Bool[Array, "length rows"],
+) -> tuple[Float[Array, "rows fades marks"], Float[Array, "length rows fades"]]:
+    """The last counts of each row, and those of each slot's own mark before it. `add_mark` is one step.
 
-    It compares slots in pairs, so its cost does not grow with the number of marks.
+    Sorting a row by mark puts a mark's slots side by side, where one scan sums them. So the cost of a slot
+    grows with neither the number of marks nor, but for the sort, the length of the row.
     """
     length, rows = slots.mark.shape
-    position, row = jnp.arange(length), jnp.arange(rows)
-    began = jax.lax.cummax(jnp.where(slots.first, position[:, None], -1))
-    lag = position[:, None] - position - 1
-    # Only earlier slots count, so an event is never copied from itself.
-    weights = _faded(SEQUENCE_FADES, lag.clip(min=0)) * (lag >= 0)[..., None]
-    same_sequence: Bool[Array, "length rows length"] = position >= began[..., None]
-    same_mark = same_sequence & (slots.mark[..., None] == slots.mark.T)
-    carried = _faded(SEQUENCE_FADES, position)[:, None] * (began < 0)[..., None]
-    own = same_mark.astype(carry.dtype) @ weights + carried * carry[row, :, slots.mark]
-    mass = same_sequence.astype(carry.dtype) @ weights + carried * carry.sum(-1)
+    position, row = jnp.arange(length)[:, None], jnp.arange(rows)
+    began = jax.lax.cummax(jnp.where(slots.first, position, -1))
+    decay = jnp.minimum(decay, FORGOTTEN) * counted[..., None]
+    # Sixteenths add up exactly and the rest stays small, so that a late difference keeps its digits.
+    coarse = jnp.round(16 * decay) / 16
+    own_part = jnp.stack([coarse, decay - coarse], -1)
+    after = jnp.cumsum(own_part, 0)
+    before = jnp.concatenate([jnp.zeros_like(after[:1]), after[:-1]])
 
-    kept = (carried[-1] * SEQUENCE_FADES)[..., None] * carry
-    added = _faded(SEQUENCE_FADES, position[::-1])[:, None] * same_sequence[-1].T[..., None]
-    return kept.at[row, :, slots.mark].add(added), own, mass
+    def kept(since: Array, until: Array) -> Array:
+        return jnp.exp(-jnp.maximum((until - since).sum(-1), 0))
+
+    order = jnp.argsort(slots.mark, 0)
+    mark, segment, adds, opens, closes = (
+        values[order, row] for values in (slots.mark, began, counted, before, after)
+    )
+    follows = ((mark == jnp.roll(mark, 1, 0)) & (segment == jnp.roll(segment, 1, 0)) & (position > 0))[
+        ..., None
+    ]
+    previous = jnp.roll(closes, 1, 0)
+    totals = accumulate(kept(previous, closes) * follows, adds[..., None] + jnp.zeros_like(decay))
+    own = jnp.zeros_like(decay).at[order, row].set(jnp.roll(totals, 1, 0) * kept(previous, opens) * follows)
+
+    start = before[began.clip(min=0), row]
+    known = jnp.where(
+        (began < 0)[..., None], carry[row, :, slots.mark], initial[slots.sequence, :, slots.mark]
+    )
+    last = jnp.where((began[-1] < 0)[:, None, None], carry, initial[slots.sequence[-1]])
+    added = kept(after, after[-1]) * (counted & (began == began[-1]))[..., None]
+    last = (last * kept(start[-1], after[-1])[..., None]).at[row, :, slots.mark].add(added)
+    return last, own + known * kept(start, before)
+
+
+def gap_bumps(log_gap: Float[Array, ""]) -> Float[Array, " bumps"]:
+    """The marks' smooth view of a gap."""
+    return jnp.exp(-(((log_gap - GAP_BUMPS) / (GAP_BUMPS[1] - GAP_BUMPS[0])) ** 2) / 2)
+
+
+def log_marks(
+    logits: Float[Array, " marks"],
+    log_gates: Float[Array, " fades"] | None,
+    counts: Float[Array, "fades _"],
+    mass: Float[Array, " fades"],
+    mark: Int[Array, ""] | None,
+) -> Float[Array, "..."]:
+    """log p(k) = log (softmax(logits)ₖ + Σ g_c count_c(k)) / (1 + Σ g_c mass_c), for one mark or for all.
+
+    Counts with one column are those of `mark`. Without gates nothing is copied.
+    """
+    if mark is None:
+        log_fresh = jax.nn.log_softmax(logits)
+    else:
+        log_fresh = jnp.where(jnp.arange(len(logits)) == mark, logits, 0).sum() - jax.nn.logsumexp(logits)
+        counts = counts[:, 0 if counts.shape[1] == 1 else mark]
+    if log_gates is None:
+        return log_fresh
+    gates = jnp.exp(jnp.minimum(log_gates, 30))
+    copied = gates @ counts
+    log_copied = jnp.where(copied > 1e-30, jnp.log(jnp.maximum(copied, 1e-30)), -1e30)
+    return jnp.logaddexp(log_fresh, log_copied) - jnp.log1p(gates @ mass)
 
 
 def count_references(

@@ -19,6 +19,10 @@ def times(vectors: Vector, matrix: Float[Array, "_ _"]) -> Vector:
     return (vectors.reshape(-1, len(matrix)) @ matrix).reshape(*vectors.shape[:-1], matrix.shape[1])
 
 
+def dense(layer: nnx.Linear, vectors: Vector) -> Vector:
+    return times(vectors, layer.kernel[...]) + layer.bias[...]  # type: ignore[index]
+
+
 class Cell(nnx.Module):
     """One step is `write(memory, side, drive + read(memory, side) @ recurrent)`.
 
@@ -36,7 +40,7 @@ class Cell(nnx.Module):
         )
 
     def drive(self, inputs: Any, side: Any) -> tuple[Vector, Any]:
-        return times(inputs, self.project.kernel[...]) + self.project.bias[...], side  # type: ignore[index]
+        return dense(self.project, inputs), side
 
     @staticmethod
     def read(memory: Vector, side: Any = None) -> Vector:

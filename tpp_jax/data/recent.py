@@ -1,0 +1,189 @@
+"""The events of a flat log that are still needed, from which its latest windows are cut."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from tpp_jax.data import limits
+from tpp_jax.data.clock import DAY, Clock
+from tpp_jax.data.config import DataConfig
+from tpp_jax.data.entry import from_first_event, require_room, with_quiet_windows
+from tpp_jax.data.events import EventData
+from tpp_jax.data.grid import Grid, Steps, boundary_before
+from tpp_jax.data.reading.logs import Log
+from tpp_jax.data.reading.report import Report
+from tpp_jax.data.reading.sources import in_label_order
+from tpp_jax.data.sequences import ranges
+from tpp_jax.data.ties import run_starts
+from tpp_jax.data.windows import cut_on_grid
+from tpp_jax.errors import InputError
+
+ROUNDING = 1e-9  # a share of a window or of a tick that is no time at all
+
+Users = Int[np.ndarray, " users"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RecentEvents:
+    """Events as the file wrote them, by user and then time, on a grid of windows that opens at `start`.
+
+    They are spread over their ticks and cut anew whenever `now` moves, so a log gives the same windows
+    whether it came whole or in pieces. Times are on the log's clock.
+    """
+
+    user_ids: tuple[str, ...]
+    labels: tuple[str, ...]
+    user: Int[np.ndarray, " events"]
+    stamp: Float[np.ndarray, " events"]
+    mark: Int[np.ndarray, " events"]
+    first_stamp: Float[np.ndarray, " users"]  # of each user's first event ever
+    oldest: Users  # the number on the grid of each user's first window that has not been forgotten
+    start: float
+    now: float
+    window: float
+    tick: float
+    clock: Clock
+    config: DataConfig  # the run's
+    report: Report  # of the file that was read last
+
+    @cached_property
+    def _steps(self) -> Steps:
+        return Steps.of(
+            np.append(self.first_stamp, self.stamp) if self.user_ids else np.array([self.now]), self.clock
+        )
+
+    def _in_steps(self, stamps: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+        return np.rint(stamps * DAY) if self.clock.dated else np.array(self._steps.of_stamps(stamps))
+
+    @cached_property
+    def _grid(self) -> Grid:
+        steps = self._steps
+        start, end = (np.full(3, steps(time)) for time in (self.start, self.now))
+        grid = Grid(steps.scale, steps(self.tick), steps(self.window), start, end)
+        if grid.windows[0] > limits.MAX_WINDOWS:
+            raise InputError(
+                f"From {self.clock.spell_instant(self.start)} to {self.clock.spell_instant(self.now)} there are "
+                f"over {limits.MAX_WINDOWS:,} of the run's windows: check `now` and the first time in the file."
+            )
+        return grid
+
+    @property
+    def current(self) -> int:
+        """The number of the window that holds now, or that ends there."""
+        return int(self._grid.windows[0]) - 1
+
+    @property
+    def left(self) -> float:
+        """The time until the current window ends."""
+        grid = self._grid
+        left = float(grid.start[0] + grid.windows[0] * grid.window - grid.end[0]) / grid.scale
+        return left if left > ROUNDING * self.window else 0.0
+
+    def _window_of(self, stamps: Float[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
+        return self._grid.locate(self._in_steps(stamps), np.zeros(len(stamps), int))[0]
+
+    @cached_property
+    def entered(self) -> Users:
+        """The number of each user's very first window."""
+        return self._window_of(self.first_stamp).clip(min=0) * (self.config.entry != "start")
+
+    @cached_property
+    def entering(self) -> Bool[np.ndarray, " users"]:
+        """Who is watched from a first event that is still among these."""
+        found = np.zeros(len(self.user_ids), bool)
+        found[self.user[self.stamp == self.first_stamp[self.user]]] = self.config.entry == "first_event"
+        return found
+
+    @cached_property
+    def counts(self) -> Users:
+        """How many windows each user has."""
+        return self.current + 1 - np.maximum(self.entered, self.oldest)
+
+    def windows(self) -> EventData:
+        """Every user's windows up to now, under the rule of entry."""
+        grid, files = self._grid, np.zeros(len(self.user), np.int8)
+        config, report = replace(self.config, min_events=0), replace(self.report, dropped={}, ties=0)
+        events = self.user, files, self._in_steps(self.stamp), self.mark.copy()
+        log = Log(*events, self.user_ids, self.labels, self.clock, config, report)
+        data = cut_on_grid(log, grid, self._in_steps(self.first_stamp))
+        require_room(int(self.counts.sum()), data)
+        missing = self.counts - np.bincount(data.user, minlength=len(self.user_ids))
+        number, user = (
+            ranges(self.current + 1 - self.counts, missing),
+            np.repeat(np.arange(len(missing)), missing),
+        )
+        origin, length = (
+            (grid.start[0] + number * grid.window) / grid.scale,
+            grid.length(number, 0 * user) / grid.scale,
+        )
+        data = with_quiet_windows(data, user, 0 * user, origin, length)
+        return from_first_event(data, run_starts(data.user) & self.entering[data.user])
+
+    def ending_now(self, count: int) -> "RecentEvents":
+        """The last `count` windows of another grid, whose last whole window ends now."""
+        # A little past the end, so that rounding cannot leave a sliver of one more window.
+        opened = self.start if self.config.entry == "start" else float(self.first_stamp.min())
+        start = boundary_before(opened, self.now + 1e-6 * self.window, self.window, self.clock)
+        return replace(self, start=start, oldest=0 * self.oldest).last_windows(count)
+
+    def last_windows(self, count: int) -> "RecentEvents":
+        """Forget all that came before the last `count` windows."""
+        oldest = np.maximum(self.oldest, self.current + 1 - count)
+        return replace(self._keeping(self._window_of(self.stamp) >= oldest[self.user]), oldest=oldest)
+
+    def unsettled(self) -> "RecentEvents":
+        """Forget all but the events whose spread time or order may change when `now` moves on.
+
+        Those are in the current window: the events whose tick is not over, and any whose ticks overlap them.
+        """
+        last = np.append(run_starts(self.user)[1:], True)[: len(self.user)]
+        room = np.where(last, self.now, np.roll(self.stamp, -1)) - self.stamp
+        slack = ROUNDING * self.tick + 4 * np.spacing(np.abs(self.stamp))
+        closes = (room >= self.tick - slack) | (self._window_of(self.stamp) < self.current)
+        latest = np.full(len(self.user_ids), -1)
+        np.maximum.at(latest, self.user[closes], np.flatnonzero(closes))
+        return self._keeping(np.arange(len(self.user)) > latest[self.user]).last_windows(1)
+
+    def select(self, users: Users) -> "RecentEvents":
+        """Only the users with these sorted numbers."""
+        kept, names = self._keeping(np.isin(self.user, users)), tuple(self.user_ids[user] for user in users)
+        user = np.searchsorted(users, kept.user).astype(np.int32)
+        return replace(
+            kept, user_ids=names, user=user, first_stamp=self.first_stamp[users], oldest=self.oldest[users]
+        )
+
+    def followed_by(self, new: "RecentEvents") -> tuple["RecentEvents", Users]:
+        """These events and later ones, up to the later `now`; and the new numbers of these users."""
+        user_ids, (known, coming) = _united(self.user_ids, new.user_ids)
+        labels, (old_marks, new_marks) = _united(self.labels, new.labels)
+        first_stamp, oldest = np.empty(len(user_ids)), np.zeros(len(user_ids), int)
+        first_stamp[coming] = new.first_stamp
+        first_stamp[known], oldest[known] = self.first_stamp, self.oldest
+        user = np.append(known[self.user], coming[new.user])
+        order = np.argsort(user, kind="stable")
+        stamp, mark = np.append(self.stamp, new.stamp), np.append(old_marks[self.mark], new_marks[new.mark])
+        joined = replace(
+            self, user_ids=user_ids, first_stamp=first_stamp, oldest=oldest, now=new.now, report=new.report
+        )
+        return replace(joined, labels=labels, user=user[order], stamp=stamp[order], mark=mark[order]), known
+
+    def _keeping(self, kept: Bool[np.ndarray, " events"]) -> "RecentEvents":
+        used, mark = np.unique(self.mark[kept], return_inverse=True)
+        events: dict[str, Any] = {
+            "user": self.user[kept],
+            "stamp": self.stamp[kept],
+            "mark": mark.astype(np.int32),
+        }
+        return replace(self, labels=tuple(self.labels[code] for code in used), **events)
+
+
+def _united(*names: tuple[str, ...]) -> tuple[tuple[str, ...], list[Int[np.ndarray, " names"]]]:
+    """All the names in the order of one file that held them, and the new number of each."""
+    everyone = set().union(*names)
+    united = next((given for given in names if len(given) == len(everyone)), None)
+    united = in_label_order(everyone) if united is None else united
+    number = {name: position for position, name in enumerate(united)}
+    return united, [np.array([number[name] for name in given], np.int32) for given in names]

@@ -1,0 +1,54 @@
+"""Observed and expected events in each hour of the local week."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from tpp_jax.data.batching.pieces import sum_before
+from tpp_jax.data.slots import Slots
+from tpp_jax.data.zones import local_minutes, minute_of_week
+from tpp_jax.evaluation.held_out import HeldOut
+from tpp_jax.inference.scoring import measure_gaps
+from tpp_jax.inference.tracking import Draws
+from tpp_jax.process.base import PointProcess, State
+from tpp_jax.process.blocks import map_in_blocks
+from tpp_jax.process.integrators import Gaps, Stratified
+
+HOURS = 7 * 24
+POINTS = 64  # a gap
+
+
+def by_hour(held_out: HeldOut) -> dict[str, Any] | None:
+    """The events in each hour from Monday on, and the integral of the intensity there. None without a clock."""
+    data, run = held_out.data, held_out.run
+    if data.sequences.origin is None:
+        return None
+
+    def hours(days: Float[np.ndarray, "*shape"]) -> np.ndarray:
+        return minute_of_week(local_minutes(days, run.clock.timezone)).ravel() // 60
+
+    observed, expected = np.zeros(HOURS, int), np.zeros(HOURS)
+    draws, most = Draws(0, held_out.config.seed), held_out.cap(2**17, 2**26)
+    for sequence, slots, values in measure_gaps(
+        run, data, held_out.index, _at_random_times, draws, most_slots=most
+    ):
+        opens = data.sequences.origin[sequence] + sum_before(slots.gap, slots.first)
+        observed += np.bincount(hours((opens + slots.gap)[slots.scored]), minlength=HOURS)
+        times, parts = (value[:, 0] for value in values)
+        expected += np.bincount(hours(opens[:, None] + run.model.scales.unit * times), parts.ravel(), HOURS)
+    return {"timezone": run.clock.timezone, "observed": observed, "expected": expected}
+
+
+def _at_random_times(
+    process: PointProcess, states: State, slots: Slots, key: PRNGKeyArray, num_sequences: int
+) -> tuple[Float[Array, "slots points"], Float[Array, "slots points"]]:
+    """Times in each gap, and each one's part of an unbiased estimate of the gap's integral."""
+    scale = jnp.maximum(jax.vmap(process.time_scale)(states), 1e-4 * slots.gap)
+    nodes = Stratified(POINTS).nodes(Gaps(slots.skip, slots.gap, scale, slots.sequence, num_sequences), key)
+    at_times = jax.vmap(process.total_intensity, (None, 0))
+    return nodes.times, nodes.weights * map_in_blocks(
+        at_times, states, nodes.times, width=POINTS * max(process.num_marks, 64)
+    )

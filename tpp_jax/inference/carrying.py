@@ -1,0 +1,89 @@
+"""The states of many streams between one batch of events and the next."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from tpp_jax.data.batching.streams import Streams
+from tpp_jax.data.events import EventData
+from tpp_jax.inference.batching import states_held
+from tpp_jax.inference.tracking import fresh_states
+from tpp_jax.inference.trained import Trained
+from tpp_jax.inference.walking import Walker
+from tpp_jax.process.base import State, take
+
+Users = Int[np.ndarray, " users"]
+
+
+@dataclass(frozen=True, eq=False)
+class StoredStates:
+    """A state for each user, as a matrix for each of its arrays.
+
+    An array with a column for each mark is sparse, so a user's row holds only the marks that they have had.
+    """
+
+    made: Float[np.ndarray, " users"]  # when, on the log's clock; NaN for a state that has read nothing
+    matrices: list[Any]
+
+    @classmethod
+    def of(cls, run: Trained, states: State, made: Float[np.ndarray, " users"]) -> "StoredStates":
+        from scipy.sparse import csr_array
+
+        def matrix(leaf: np.ndarray) -> Any:
+            flat = leaf.reshape(len(leaf), int(np.prod(leaf.shape[1:])))
+            return csr_array(flat) if leaf.ndim > 2 and leaf.shape[-1] == run.model.num_marks else flat
+
+        return cls(made, [matrix(leaf) for leaf in jax.tree.leaves(states)])
+
+    @classmethod
+    def fresh(cls, run: Trained, count: int) -> "StoredStates":
+        return cls.of(run, fresh_states(run, 1), np.full(1, np.nan)).take(np.zeros(count, int))
+
+    def take(self, users: Users) -> "StoredStates":
+        return StoredStates(self.made[users], [matrix[users] for matrix in self.matrices])
+
+    def replaced(self, users: Users, parts: "list[StoredStates]") -> "StoredStates":
+        """With the rows of the parts, in turn, in place of those of these users."""
+        from scipy.sparse import vstack
+
+        def stacked(*blocks: Any) -> Any:
+            return np.vstack(blocks) if isinstance(blocks[0], np.ndarray) else vstack(blocks, "csr")
+
+        source, every = np.arange(len(self.made)), [self, *parts]
+        source[users] = len(source) + np.arange(len(users))
+        matrices = list(map(stacked, *(part.matrices for part in every)))
+        return StoredStates(np.concatenate([part.made for part in every]), matrices).take(source)
+
+    def states(self, run: Trained, users: Users) -> State:
+        """Some users' states, as the decoder takes them."""
+        like, structure = jax.tree.flatten(fresh_states(run, len(users)))
+        rows = (m if isinstance(m, np.ndarray) else m.toarray() for m in self.take(users).matrices)
+        return jax.tree.unflatten(
+            structure, [row.reshape(leaf.shape) for row, leaf in zip(rows, like, strict=True)]
+        )
+
+    def advanced(self, run: Trained, data: EventData, events: Users) -> "StoredStates":
+        """After each user's first so many `events` in the data, whose windows open where the states were made."""
+        users = np.flatnonzero((events > 0) | np.isnan(self.made))
+        if not len(users):
+            return self
+        streams = Streams(data, np.flatnonzero(np.isin(data.user, users)))
+        walker, parts = Walker(run, len(users), events[users]), []
+        columns, most = run.vocabulary.columns(data.sequences.labels), states_held(run.model)
+        for part in streams.in_parts():
+            for chosen in np.split(part, np.arange(most, len(part), most)):
+                slots = streams.slots(columns, chosen, run.model.timed)
+                begin = np.flatnonzero(slots.first)
+                end, start = (
+                    begin + events[users[chosen]],
+                    take(self.states(run, users[chosen]), (slice(None), None)),
+                )
+                states, _ = walker(start, slots, begin, end)
+                since = np.bincount(
+                    slots.sequence, slots.gap * (np.arange(len(slots.gap)) >= end[slots.sequence])
+                )
+                parts.append(StoredStates.of(run, take(states, (slice(None), 0)), (data.end or 0.0) - since))
+        return self.replaced(users, parts)

@@ -1,0 +1,135 @@
+"""The next event after each history."""
+
+from dataclasses import dataclass, replace
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from tpp_jax.data.sequences import Sequences
+from tpp_jax.errors import InputError, require_whole
+from tpp_jax.inference.batching import Batched, concatenate, key_of, rows_for
+from tpp_jax.inference.belief import Belief, predict_from, prediction_nodes
+from tpp_jax.inference.histories import Histories
+from tpp_jax.inference.tracking import Draws, track
+from tpp_jax.inference.trained import Trained
+from tpp_jax.models.model import Model, Params
+from tpp_jax.process.next_event import NextEvent
+
+LEG_DRAWS = 8
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prediction:
+    """The next event after each history. All but `no_event_prob` is given an event within the horizon."""
+
+    _waits: NextEvent
+    _ends: Float[np.ndarray, " histories"]
+
+    @property
+    def mean_time(self) -> Float[np.ndarray, " histories"]:
+        return self._ends + np.asarray(self._waits.mean_time)
+
+    @property
+    def mark_probs(self) -> Float[np.ndarray, "histories marks"]:
+        return np.asarray(self._waits.mark_probs)
+
+    @property
+    def no_event_prob(self) -> Float[np.ndarray, " histories"]:
+        return np.asarray(self._waits.no_event_prob, np.float64)
+
+    def quantile(self, q: float) -> Float[np.ndarray, " histories"]:
+        if np.ndim(q) or not 0 <= q <= 1:
+            raise InputError(f"The quantile is {q}: give one number from 0 to 1.")
+        return self.quantile_of_each(np.full(len(self._ends), q))
+
+    def quantile_of_each(self, q: Float[np.ndarray, " histories"]) -> Float[np.ndarray, " histories"]:
+        count = len(self._ends)
+        rows = np.resize(np.arange(count), 4 ** int(np.ceil(np.log2(max(count, 16)) / 2)))
+        waits = jax.tree.map(lambda leaf: leaf[rows], self._waits._replace(mark_probs=self._waits.origin))
+        return self._ends + np.asarray(_quantile(waits, q[rows].astype(np.float32)))[:count]
+
+
+_quantile = jax.jit(NextEvent.quantile)
+
+
+def predict(
+    run: Trained,
+    histories: Histories,
+    ends: Float[np.ndarray, " histories"],
+    horizons: Float[np.ndarray, " histories"],
+    *,
+    draws: int,
+    seed: int = 0,
+    samples: int | None = None,
+) -> Prediction:
+    """The next event within each horizon, on clocks that read `ends` when the histories end."""
+    if samples is not None:
+        require_whole("samples", samples, 2)
+    chosen_draws, parts = Draws(draws, seed, branch=0), []
+    for chosen, belief in track(run, histories, chosen_draws):
+        nodes = prediction_nodes(run.model, chosen_draws.of(run.model), samples)
+        on_rows = Batched(run, _next_wait, rows_for(len(histories)), nodes, samples=samples)
+        parts.append(on_rows(belief.relative(), horizons[chosen], seed, chosen))
+    return Prediction(concatenate(parts), ends)
+
+
+def _next_wait(
+    model: Model,
+    params: Params,
+    belief: Belief,
+    horizon: Float[Array, ""],
+    seed: Int[Array, ""],
+    position: Int[Array, ""],
+    *,
+    samples: int | None,
+) -> NextEvent:
+    key = jax.random.split(key_of(seed, position))[1]
+    return predict_from(model, model.bind(params).decoder, belief, horizon, key, samples)
+
+
+class PredictionOverLegs:
+    """The next event within a horizon that is cut into legs at the boundaries of windows.
+
+    While no event comes the windows stay quiet, so every leg has an exact answer. Times are waits from now.
+    """
+
+    def __init__(
+        self, run: Trained, histories: Histories, legs: Float[np.ndarray, " legs"], seed: int
+    ) -> None:
+        users, filled = len(histories), np.flatnonzero(legs)
+        starts, lengths = (np.repeat(values[filled], users) for values in (np.cumsum(legs) - legs, legs))
+        by_leg = _quiet_until(run, histories, legs) if len(legs) > 1 else histories
+        self._found = predict(run, by_leg, starts, lengths, draws=LEG_DRAWS, seed=seed)
+        silent = self._found.no_event_prob.reshape(-1, users)
+        reached = np.cumprod(np.vstack([np.ones(users), silent]), 0)
+        # The floor keeps an answer for a user whose chance of an event rounds to zero.
+        weights = reached[:-1] * np.maximum(1 - silent, 1e-30)
+        self._weights = weights = weights / weights.sum(0)
+        self.event_prob = 1 - reached[-1]
+        self.mean_wait = (weights * self._found.mean_time.reshape(-1, users)).sum(0)
+        self.mark_probs = np.einsum("lu,luk->uk", weights, self._found.mark_probs.reshape(*weights.shape, -1))
+
+    def quantile(self, q: float) -> Float[np.ndarray, " users"]:
+        """The legs follow each other, so the quantile is one of the leg in which the chance passes `q`."""
+        weights = self._weights
+        before = np.cumsum(weights, 0) - weights
+        leg, user = (before < q).sum(0) - 1, np.arange(weights.shape[1])
+        within = np.minimum((q - before[leg, user]) / weights[leg, user], 1)
+        return self._found.quantile_of_each(np.tile(within, len(weights))).reshape(weights.shape)[leg, user]
+
+
+def _quiet_until(run: Trained, histories: Histories, legs: Float[np.ndarray, " legs"]) -> Histories:
+    """The history at the start of each leg that is not empty, if nothing has happened since now."""
+    old, current, limit = histories.sequences, histories.index, run.config.data.max_references
+    # After the real sequences come the same with their silence run on, an empty one and a quiet window.
+    pool = old.followed_by(replace(old, tail=old.tail + legs[0]))
+    empty, quiet_window = len(pool), len(pool) + 1
+    pool = pool.followed_by(Sequences.quiet(np.array([0.0, run.model.window]), old.labels))
+    later = np.full((len(current), len(legs)), quiet_window)
+    timeline = np.column_stack(
+        [np.full((len(current), limit), -1), histories.references, len(old) + current, later]
+    )
+    filled, first = np.flatnonzero(legs), histories.references.shape[1]
+    index = np.where(filled[:, None] == 0, current, empty).ravel()
+    return Histories(pool, index, np.vstack([timeline[:, first + leg :][:, :limit] for leg in filled]), index)

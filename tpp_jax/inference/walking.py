@@ -1,0 +1,115 @@
+"""Advancing many states along their slots, in calls of one shape."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Int
+
+from tpp_jax.data.batching.pieces import gather
+from tpp_jax.data.slots import Slots
+from tpp_jax.inference.batching import FEW_ROWS, Batched, key_of, rows_for
+from tpp_jax.inference.trained import Trained
+from tpp_jax.models.model import Model, Params
+from tpp_jax.process.base import State, take
+from tpp_jax.process.likelihood import Measure, along
+
+Lanes = Int[np.ndarray, " lanes"]
+
+STRIDES = (1, 16, 64, 512)  # slots of a lane in one call
+USUAL_STRIDE, SMALL_JOB = (
+    16,
+    20_000,
+)  # below this many slots, another compilation would cost more than it saved
+SLOTS_FOR_A_LANE, SLOTS_FOR_A_ROUND = 2, 200  # what moving a state and making a call cost
+
+
+class Walker:
+    """Advances lanes, each of which is a state for every draw of z and a stretch of flat slots.
+
+    Args:
+        lanes: How many there will be at once.
+        distances: The stretches to come, from which it chooses its shape.
+        whole: Take each stretch in one stride if any is long enough, as a rule with points for each sequence needs.
+    """
+
+    def __init__(
+        self,
+        run: Trained,
+        lanes: int,
+        distances: Int[np.ndarray, " stretches"],
+        measure: Measure | None = None,
+        *,
+        seed: int = 0,
+        whole: bool = False,
+    ) -> None:
+        def rows(stride: int) -> int:
+            return (
+                1
+                if stride == STRIDES[-1]
+                else min(rows_for(lanes), FEW_ROWS)
+                if stride > 1
+                else rows_for(lanes)
+            )
+
+        def cost(stride: int) -> int:
+            rounds = -(-distances // stride)
+            longest = max(rounds.max(initial=0), rounds.sum() // lanes)
+            return (
+                max(rounds.sum(), longest * rows(stride)) * (stride + SLOTS_FOR_A_LANE)
+                + longest * SLOTS_FOR_A_ROUND
+            )
+
+        if whole:
+            self.stride = next(size for size in STRIDES[1:] if size >= min(distances.max(), STRIDES[-1]))
+        else:
+            self.stride = USUAL_STRIDE if cost(USUAL_STRIDE) < SMALL_JOB else min(STRIDES, key=cost)
+        self._rng = np.random.default_rng(seed)
+        self._advance = Batched(run, _advance, rows(self.stride), max(self.stride, 8), measure=measure)
+
+    def __call__(self, states: State, slots: Slots, begin: Lanes, end: Lanes) -> tuple[State, Any]:
+        """The states after the slots from `begin` to `end`, and the measure of those slots, lane after lane."""
+        distance, stride = end - begin, self.stride
+        rounds, offsets = -(-distance // stride), np.cumsum(distance) - distance - begin
+        states, found = jax.tree.map(np.array, states), None
+        for number in range(rounds.max(initial=0)):
+            lanes = np.flatnonzero(rounds > number)
+            # A lane's first stride is the short one, so its padding comes before all of its slots.
+            source = (end - (rounds - number) * stride)[lanes, None] + np.arange(stride)
+            real = source >= begin[lanes, None]
+            part = gather(slots, np.where(real, source, -1))
+            part = part._replace(first=source <= begin[lanes, None], sequence=np.minimum(part.sequence, 0))
+            after, values = self._advance(take(states, lanes), part, self._rng.integers(2**31), lanes)
+            put(states, lanes, after)
+            if found is None:
+                found = jax.tree.map(lambda leaf: np.empty((distance.sum(), *leaf.shape[2:])), values)
+            put(found, (source + offsets[lanes, None])[real], take(values, real))
+        return states, found
+
+
+def put(tree: Any, index: Any, values: Any) -> None:
+    for leaf, value in zip(jax.tree.leaves(tree), jax.tree.leaves(values), strict=True):
+        leaf[index] = value
+
+
+def _advance(
+    model: Model,
+    params: Params,
+    states: State,
+    slots: Slots,
+    seed: Int[Array, ""],
+    lane: Int[Array, ""],
+    *,
+    measure: Measure | None,
+) -> tuple[State, Any]:
+    """One lane's states after a stride, and the measure of each slot under each draw."""
+    decoder, slots = model.bind(params).decoder, take(model.rescale(slots), (slice(None), None))
+    draws = len(jax.tree.leaves(states)[0])
+
+    def one_draw(given: tuple[State, Array]) -> tuple[State, Any]:
+        last, found = along(decoder, take(given[0], None), slots, given[1], measure)
+        return take(last, 0), take(found, (slice(None), 0))
+
+    given = states, jax.random.split(key_of(seed, lane), draws)
+    last, found = jax.vmap(one_draw)(given) if 1 in (draws, len(slots.gap)) else jax.lax.map(one_draw, given)
+    return last, jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), found)

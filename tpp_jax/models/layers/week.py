@@ -1,0 +1,101 @@
+"""The calendar: where a state stands in the local week, and the factor by which that scales its rate."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from tpp_jax.data.slots import Instant
+from tpp_jax.data.zones import MINUTES_A_DAY, clock_changes, minute_of_week
+from tpp_jax.models.calendar import Calendar
+from tpp_jax.process.step_rate import WEEK, Phase, StepRate, Weekly, with_change
+
+RANK = 12
+CHANGES_AHEAD = 2  # of clocks, within one gap; after them the last offset holds until the next event
+MARK_MINUTES = 15
+HARMONICS = 6
+FLOOR = 1e-4  # of c, so that no time is impossible
+BOLDNESS = 4.0  # Adam moves each parameter at one pace, and these logarithms have far to go
+_NO_CHANGE = 2**30
+
+
+def advanced(clock: Instant, minutes: Float[Array, "*shape"]) -> Instant:
+    """A later instant. An unknown one stays unknown."""
+    whole, part = jnp.divmod(jnp.minimum(minutes, 1e9), 1)
+    carried, fraction = jnp.divmod(clock.fraction + part, 1)
+    minute = jnp.minimum(clock.minute + (whole + carried).astype(jnp.int32), _NO_CHANGE - 1)
+    return Instant(jnp.where(clock.known, minute, 0), jnp.where(clock.known, fraction, -1))
+
+
+class Week(nnx.Module):
+    """c is a mixture of `RANK` profiles, with weights from the state. Each has a mean of 1.
+
+    Args:
+        pace: Minutes in the network's unit of time.
+    """
+
+    def __init__(self, calendar: Calendar, pace: float, size: int, rngs: nnx.Rngs) -> None:
+        self.calendar, self.pace, bins = calendar, pace, calendar.bins_a_day
+        self.mark_minutes = MARK_MINUTES if bins > 1 else MINUTES_A_DAY
+        # The profiles start at different hours, or on different days, so that a state can choose.
+        turns = np.arange(RANK)[:, None] / RANK
+        hours = np.cos(2 * np.pi * (np.arange(bins) / bins - turns)) * (bins > 1)
+        days = np.cos(2 * np.pi * (np.arange(7) / 7 - turns)) * (bins == 1)
+        self.hours, self.days = nnx.Param(jnp.array(hours / BOLDNESS)), nnx.Param(jnp.array(days / BOLDNESS))
+        self.shared = nnx.Param(jnp.zeros(7 * bins))
+        self.weights = nnx.Linear(size, RANK, kernel_init=nnx.initializers.zeros, rngs=rngs)
+
+    def _phases(self, clock: Instant) -> tuple[Phase, Float[Array, " changes"]]:
+        """The phase under the offset in force and under the next ones, and the times until those begin."""
+        changes, offsets = clock_changes(self.calendar.timezone)
+        count = min(CHANGES_AHEAD, len(changes))
+        passed = (
+            jnp.searchsorted(jnp.asarray(changes), clock.minute, "right", method="scan_unrolled")
+            if count
+            else 0
+        )
+        coming = jnp.asarray(np.pad(changes, (0, count), constant_values=_NO_CHANGE))[
+            passed + jnp.arange(count)
+        ]
+        offset = jnp.asarray(np.pad(offsets, (0, count), "edge"))[passed + jnp.arange(count + 1)]
+        phase = Phase(
+            minute_of_week(clock.minute + offset), jnp.maximum(clock.fraction, 0), jnp.asarray(self.pace)
+        )
+        return phase, phase.time_until(coming - clock.minute)
+
+    def minute_after(self, clock: Instant, elapsed: Float[Array, ""]) -> Int[Array, ""]:
+        """The minute of the local week, some time after an instant."""
+        phase, changes = self._phases(clock)
+        return phase._replace(minute=phase.minute[(changes <= elapsed).sum()]).after(elapsed)[0] % WEEK
+
+    def scale(self, rate: StepRate, hidden: Float[Array, " size"], clock: Instant) -> StepRate:
+        """Multiply a rate by c. Where the instant is unknown, c is 1."""
+        logits = BOLDNESS * (self.days[...][:, :, None] + self.hours[...][:, None]).reshape(RANK, -1)
+        bins = logits.shape[1]
+        logits += self.shared[...] + np.log(self.calendar.profile)
+        profiles = jnp.concatenate([jax.nn.softmax(logits) * bins * (1 - FLOOR) + FLOOR, jnp.ones((1, bins))])
+        weights = jnp.append(jax.nn.softmax(self.weights(hidden)) * clock.known, ~clock.known)
+        phase, changes = self._phases(clock)
+        before = jnp.pad(jnp.cumsum(profiles[:, :-1], 1), [(0, 0), (1, 0)])
+        at_edges = phase._replace(minute=jnp.full(len(rate.edges), phase.minute[0]))
+        rate = rate._replace(weekly=Weekly(weights @ profiles, weights @ before, at_edges))
+        for number in range(len(changes)):
+            rate = with_change(rate, changes[number], phase.minute[number + 1])
+        return rate
+
+
+class TimeOfWeek(nnx.Module):
+    """Embeds a minute of the local week: its weekday, and its time of day both smoothly and bin by bin."""
+
+    def __init__(self, minutes: int, size: int, rngs: nnx.Rngs) -> None:
+        self.minutes, bins = minutes, MINUTES_A_DAY // minutes
+        self.days, self.bins = nnx.Param(jnp.zeros((7, size))), nnx.Param(jnp.zeros((bins, size)))
+        self.waves = nnx.Param(0.1 * jax.random.normal(rngs.params(), (2 * HARMONICS, size)))
+
+    def __call__(self, minute: Int[Array, "*batch"], known: Array) -> Float[Array, "*batch size"]:
+        bins = len(self.bins[...])
+        angles = 2 * np.pi * np.arange(bins)[:, None] / bins * np.arange(1, HARMONICS + 1)
+        table = BOLDNESS * self.bins[...] + np.hstack([np.cos(angles), np.sin(angles)]) @ self.waves[...]
+        day, within = jnp.divmod(minute, MINUTES_A_DAY)
+        return (table[within // self.minutes] + self.days[...][day]) * jnp.expand_dims(known, -1)

@@ -1,0 +1,176 @@
+"""A rate λ(s) = h(s) · c(t + s), where h steps at some edges and c in equal bins of the local week.
+
+Its integral is Σⱼ hⱼ [C(t + sⱼ₊₁) − C(t + sⱼ)], with C the running sum of c, so a wait can be drawn by
+inversion. In float32 a difference of C would lose a short gap, so C supplies only the whole bins, and the
+two ends of an interval come from its own width.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from tpp_jax.process.base import Scalar
+
+WEEK = 10_080  # minutes
+NEVER = 1e18
+# An event on the stroke of a bin falls in the bin that opens then, however its gap was rounded.
+AHEAD_MINUTES, AHEAD_SHARE = 5e-4, 1e-6
+
+Times = Float[Array, "*shape"]
+
+
+class Phase(NamedTuple):
+    """Where in the local week time 0 lies, which a change of clocks alters from some edge on."""
+
+    minute: Int[Array, "..."]  # since Monday began
+    fraction: Float[Array, ""]
+    pace: Float[Array, ""]  # minutes in a unit of time
+
+    def after(self, elapsed: Times) -> tuple[Int[Array, "*shape"], Times]:
+        """The minutes since that Monday began, and the fraction of the next."""
+        passed = jnp.minimum(self.fraction + AHEAD_MINUTES + elapsed * self.pace * (1 + AHEAD_SHARE), 1e9)
+        whole = jnp.floor(passed)
+        return self.minute + whole.astype(jnp.int32), passed - whole
+
+    def time_until(self, minutes: Int[Array, "*shape"]) -> Times:
+        """The time at which `after` has moved on by whole minutes."""
+        return jnp.maximum(minutes - self.fraction - AHEAD_MINUTES, 0) / (self.pace * (1 + AHEAD_SHARE))
+
+
+class Weekly(NamedTuple):
+    """The factor c, and its sum over the bins before each."""
+
+    values: Float[Array, " bins"]
+    before: Float[Array, " bins"]
+    phase: Phase  # with a minute for each edge of h
+
+    @property
+    def bin_minutes(self) -> int:
+        return WEEK // len(self.values)
+
+    @property
+    def total(self) -> Scalar:
+        return self.before[-1] + self.values[-1]
+
+
+class _Place(NamedTuple):
+    """Some times as they stand in the calendar."""
+
+    time: Float[Array, "..."]
+    bin: Int[Array, "..."]  # counted on through the weeks
+    left: Float[Array, "..."]  # the time until that bin closes
+    value: Float[Array, "..."]
+    before: Float[Array, "..."]
+
+
+def _place(weekly: Weekly, piece: Int[Array, "*shape"] | slice, time: Times) -> _Place:
+    minute, fraction = weekly.phase._replace(minute=weekly.phase.minute[piece]).after(time)
+    number = jax.lax.div(minute, weekly.bin_minutes)  # nothing is negative, which `//` would pay to allow for
+    within, in_week = minute - number * weekly.bin_minutes, jax.lax.rem(number, len(weekly.values))
+    left = (weekly.bin_minutes - within - fraction) / weekly.phase.pace
+    return _Place(time, number, left, weekly.values[in_week], weekly.before[in_week])
+
+
+def _exposure(weekly: Weekly, low: _Place, high: _Place) -> Float[Array, "..."]:
+    """The integral of c from `low` to `high`."""
+    width, bins = high.time - low.time, len(weekly.values)
+    bin_width = weekly.bin_minutes / weekly.phase.pace
+    whole = jnp.where(width > 0, jnp.maximum(high.bin - low.bin - 1, 0), 0)
+    head = jnp.minimum(low.left, width)
+    weeks = jax.lax.div(high.bin, bins) - jax.lax.div(low.bin, bins)
+    tail = jnp.maximum(width - head - whole * bin_width, 0)
+    middle = jnp.maximum(weeks * weekly.total + high.before - low.before - low.value, 0) * (
+        (whole > 0) * bin_width
+    )
+    return low.value * head + middle + high.value * tail
+
+
+class StepRate(NamedTuple):
+    """Piece j runs from `edges[j]` to the next edge, or for ever. The first edge is 0."""
+
+    edges: Float[Array, " pieces"]
+    levels: Float[Array, " pieces"]
+    weekly: Weekly | None = None
+
+    def piece_at(self, time: Times) -> Int[Array, "*shape"]:
+        return (time[..., None] >= self.edges[1:]).sum(-1)
+
+    def at(self, time: Scalar) -> Scalar:
+        piece = self.piece_at(time)
+        level = jnp.where(jnp.arange(len(self.levels)) == piece, self.levels, 0).sum()
+        return level if self.weekly is None else level * _place(self.weekly, piece, time).value
+
+    def within_pieces(self, piece: Int[Array, "*shape"], low: Times, high: Times) -> Times:
+        """The integrals over intervals that each lie in one piece."""
+        if self.weekly is None:
+            return self.levels[piece] * (high - low)
+        ends = (_place(self.weekly, piece, time) for time in (low, high))
+        return self.levels[piece] * _exposure(self.weekly, *ends)
+
+    def by_piece(self, lower: Scalar, upper: Scalar) -> Float[Array, " pieces"]:
+        """Each piece's part of the integral from `lower` to `upper`."""
+        edges = jnp.append(jnp.clip(self.edges, lower, upper), upper)
+        if self.weekly is None:
+            return self.levels * jnp.diff(edges)
+        # A change of clocks is two edges at one time, so both ends of any other piece have one phase.
+        phase = self.weekly.phase._replace(minute=jnp.pad(self.weekly.phase.minute, (0, 1), "edge"))
+        places = _place(self.weekly._replace(phase=phase), slice(None), edges)
+        low, high = (
+            jax.tree.map(lambda leaf, part=part: leaf[part], places) for part in (slice(-1), slice(1, None))
+        )
+        return self.levels * _exposure(self.weekly, low, high)
+
+    def invert(self, integral: Scalar) -> Scalar:
+        """The time at which the integral from 0 reaches this value."""
+        parts = self.by_piece(jnp.zeros(()), jnp.asarray(NEVER))[:-1]
+        reached = jnp.cumsum(parts)
+        piece = (reached <= integral).sum()
+        start, stop = self.edges[piece], jnp.append(self.edges, NEVER)[piece + 1]
+        wanted = (integral - jnp.append(0, reached)[piece]) / self.levels[piece]
+        if self.weekly is not None:
+            wanted = _time_to_gather(self.weekly, _place(self.weekly, piece, start), wanted)
+        return jnp.minimum(start + wanted, stop)
+
+    def bound(self, edges: Float[Array, " edges"]) -> Float[Array, " edges-1"]:
+        """An upper bound between each pair of neighbouring edges."""
+        piece, number = self.piece_at(edges), jnp.arange(len(self.levels))
+        highest = jnp.where((piece[:-1, None] <= number) & (number <= piece[1:, None]), self.levels, 0).max(1)
+        if self.weekly is None:
+            return highest
+        bins, minute = len(self.weekly.values), self.weekly.phase.minute
+        first, last = (
+            self.weekly.phase._replace(minute=extreme).after(ends)[0] // self.weekly.bin_minutes
+            for extreme, ends in ((minute.min(), edges[:-1]), (minute.max(), edges[1:]))
+        )
+        touched = (jnp.arange(bins) - first[:, None]) % bins <= (last - first)[:, None]
+        return highest * jnp.where(touched, self.weekly.values, 0).max(1)
+
+
+def _time_to_gather(weekly: Weekly, start: _Place, exposure: Scalar) -> Scalar:
+    """How long after `start` the integral of c reaches `exposure`."""
+    bins, bin_width = len(weekly.values), weekly.bin_minutes / weekly.phase.pace
+    beyond = (exposure - start.value * start.left) / bin_width
+    weeks, rest = jnp.divmod(start.before + start.value + jnp.maximum(beyond, 0), weekly.total)
+    last = (weekly.before[1:] <= rest).sum()
+    part = jnp.clip((rest - weekly.before[last]) / weekly.values[last], 0, 1)
+    passed = jnp.maximum(weeks * bins + (last - start.bin % bins - 1) + part, 0)
+    return jnp.where(beyond > 0, start.left + passed * bin_width, exposure / start.value)
+
+
+def with_change(rate: StepRate, time: Scalar, minute: Int[Array, ""]) -> StepRate:
+    """The same rate, with time 0 at another minute of the week from `time` on. Add changes in order."""
+    assert rate.weekly is not None
+    position, count = jnp.arange(len(rate.edges) + 2), (rate.edges <= time).sum()
+
+    def inserted(values: Array, new: Array) -> Array:
+        later = jnp.where(position < count + 2, new, jnp.pad(values, (2, 0)))
+        return jnp.where(position < count, jnp.pad(values, (0, 2)), later)
+
+    level = jnp.where(position[:-2] == count - 1, rate.levels, 0).sum()
+    phase = rate.weekly.phase
+    phase = phase._replace(minute=jnp.where(position <= count, jnp.pad(phase.minute, (0, 2), "edge"), minute))
+    return StepRate(
+        inserted(rate.edges, time), inserted(rate.levels, level), rate.weekly._replace(phase=phase)
+    )

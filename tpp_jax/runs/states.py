@@ -1,0 +1,183 @@
+"""What a run remembers of its users, which they can keep and bring up to date."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from tpp_jax.data.batching.references import reference_table
+from tpp_jax.data.events import EventData
+from tpp_jax.data.recent import ROUNDING, RecentEvents
+from tpp_jax.data.sequences import ranges
+from tpp_jax.data.ties import run_starts
+from tpp_jax.errors import InputError
+from tpp_jax.inference.carrying import StoredStates
+from tpp_jax.inference.histories import Carried, Histories
+from tpp_jax.inference.trained import Trained
+from tpp_jax.runs import states_file
+from tpp_jax.runs.reading import read_after
+
+MAX_LEGS = 1000
+
+Users = Int[np.ndarray, " users"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class States:
+    """Every user's state at one instant. `run.track` makes it, the tables take it, and no method changes it.
+
+    A stream's state is the decoder's own. That of a windowed model is the user's latest windows, since each
+    new window reads them again.
+    """
+
+    run: Trained
+    recent: RecentEvents | EventData  # the events that `stored` has not read, or ready-made sequences
+    stored: StoredStates | None = None
+
+    @property
+    def users(self) -> list[str]:
+        """The ids, in the order of a table's rows."""
+        return list(self.recent.user_ids)
+
+    @property
+    def now(self) -> Any:
+        """The instant, as a table would give it. Ready-made sequences have none."""
+        if not isinstance(self.recent, RecentEvents):
+            return None
+        return self.recent.clock.column(np.array([self.recent.now])).to_pandas().tolist()[0]
+
+    def __len__(self) -> int:
+        return len(self.recent.user_ids)
+
+    def __repr__(self) -> str:
+        return f"States({len(self):,} users, now={self.now})"
+
+    def update(self, new_events: Any, now: Any = None, **reading: Any) -> "States":
+        """The states after more events, of known users or new ones.
+
+        Args:
+            new_events: A file, a frame or loaded events, none of them older than `self.now`. With `None`, or
+                a table without rows, only time passes.
+            now: By default one tick after the last of them. Events from then on are ignored.
+            **reading: Settings such as `separator=";"`, where the file differs from the training one.
+        """
+        return self.followed_by(read_after(self.run, self.log, new_events, reading, now)).settled()
+
+    def select(self, users: Iterable[Any]) -> "States":
+        """The states of these users alone."""
+        wanted = {str(users)} if isinstance(users, str | int) else {str(user) for user in users}
+        if unknown := sorted(wanted.difference(self.recent.user_ids)):
+            raise InputError(
+                f"These states have no user {unknown[0]!r} ({len(unknown):,} unknown): see `states.users`."
+            )
+        if not wanted:
+            raise InputError("`users` is empty: name at least one.")
+        return self.take(np.flatnonzero([user in wanted for user in self.recent.user_ids]))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file for `run.load_states`. One that is already there changes only if all goes well."""
+        states_file.write(Path(path), self.run, self.log, self.stored)
+
+    # The rest serves the run and the tables.
+
+    @classmethod
+    def of(cls, run: Trained, events: RecentEvents | EventData) -> "States":
+        """States that have yet to read their events."""
+        streams = not run.model.windowed and isinstance(events, RecentEvents)
+        return cls(run, events, StoredStates.fresh(run, len(events.user_ids)) if streams else None)
+
+    @classmethod
+    def load(cls, run: Trained, path: str | os.PathLike[str]) -> "States":
+        return cls(run, *states_file.read(Path(path), run))
+
+    @property
+    def log(self) -> RecentEvents:
+        if not isinstance(self.recent, RecentEvents):
+            raise InputError(
+                "These states are of ready-made sequences, which share no clock, so they can be neither updated "
+                "nor saved: track a flat log."
+            )
+        return self.recent
+
+    def take(self, users: Users) -> "States":
+        if isinstance(self.recent, RecentEvents):
+            return States(self.run, self.recent.select(users), self.stored and self.stored.take(users))
+        kept = self.recent.take(np.flatnonzero(np.isin(self.recent.user, users)))
+        names = tuple(kept.user_ids[user] for user in users)
+        return States(self.run, replace(kept, user=np.searchsorted(users, kept.user), user_ids=names))
+
+    def followed_by(self, new: RecentEvents) -> "States":
+        """With more events, which are yet to be read."""
+        recent, known = self.log.followed_by(new)
+        joined = States.of(self.run, recent)
+        return replace(
+            joined, stored=self.stored and joined.stored and joined.stored.replaced(known, [self.stored])
+        )
+
+    def settled(self) -> "States":
+        """Read the events, and keep only those that will be needed again."""
+        if not isinstance(self.recent, RecentEvents):
+            return self
+        if self.stored is None:
+            references = self.run.config.data.max_references * self.run.model.personalised
+            return States(self.run, self.recent.last_windows(references + 1))
+        left = self.recent.unsettled()
+        before, after = (np.bincount(events.user, minlength=len(self)) for events in (self.recent, left))
+        return States(self.run, left, self.stored.advanced(self.run, self.windows, before - after))
+
+    @cached_property
+    def windows(self) -> EventData:
+        """The recent events as sequences. A stream's first opens where its stored state was made."""
+        if not isinstance(self.recent, RecentEvents):
+            return self.recent
+        data = self.recent.windows()
+        if self.stored is None:
+            return data
+        users = np.flatnonzero(~np.isnan(self.stored.made) & ~self.recent.entering)
+        heads = np.flatnonzero(run_starts(data.user))[users]
+        return replace(
+            data, sequences=data.sequences.opened_earlier(heads, data.origin[heads] - self.stored.made[users])
+        )
+
+    def carried(self, owner: Int[np.ndarray, " sequences"]) -> Carried | None:
+        """The stored states, by the sequences of some pool, of which these users are the owners."""
+        stored = self.stored
+        return None if stored is None else lambda sequences: stored.states(self.run, owner[sequences])
+
+    def histories(self, users: Users) -> tuple[Histories, Float[np.ndarray, " users"]]:
+        """Some users' latest sequences in the run's own marks, and the time at which each ends."""
+        data, run = self.windows, self.run
+        start, stop = np.searchsorted(data.user, users), np.searchsorted(data.user, users, side="right")
+        if run.model.windowed:
+            start = np.maximum(start, stop - 1 - run.config.data.max_references)
+        members, last = ranges(start, stop - start), np.cumsum(stop - start) - 1
+        pool, first = data.sequences.take(members), last + 1 - (stop - start)
+        pool = replace(
+            pool, marks=run.vocabulary.columns(pool.labels)[pool.marks], labels=run.vocabulary.labels
+        )
+        references = reference_table(first if run.model.windowed else last, last, last, last)
+        ends = pool.durations(last) if data.end is None else np.full(len(users), self.log.now)
+        return Histories(pool, last, references, first, self.carried(data.user[members])), ends
+
+    def legs(self, horizon: Any) -> Float[np.ndarray, " legs"]:
+        """A horizon, cut where a windowed model resets. When now lies on a boundary, the first leg is empty."""
+        window, length = self.run.model.window, self.duration(horizon)
+        if not (self.run.model.windowed and isinstance(self.recent, RecentEvents)):
+            return np.array([length])
+        if length > MAX_LEGS * window:
+            raise InputError(f"The horizon {horizon} spans over {MAX_LEGS:,} windows: give a shorter one.")
+        return np.diff([0.0, *np.arange(self.recent.left, length * (1 - ROUNDING), window), length])
+
+    def duration(self, horizon: Any) -> float:
+        """A horizon in the model's unit. A bare number is in the file's own."""
+        if horizon is None:
+            return self.run.model.window
+        clock = self.recent.clock if isinstance(self.recent, RecentEvents) else self.run.clock
+        if (length := clock.duration(horizon, "The horizon")) == 0:
+            raise InputError(f"The horizon is {horizon!r}: give a duration above 0.")
+        return length

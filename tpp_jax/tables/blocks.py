@@ -1,0 +1,31 @@
+"""Going through the users a block at a time, which bounds the memory."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+from tqdm import tqdm
+
+from tpp_jax.inference.histories import Histories
+from tpp_jax.runs.states import States
+
+
+class Block(NamedTuple):
+    user: Int[np.ndarray, " users"]
+    histories: Histories
+    now: Float[np.ndarray, " users"]
+
+
+def in_blocks(states: States, shares: Float[np.ndarray, " users"]) -> Iterator[Block]:
+    """All the users, with progress. Each takes the given share of a block."""
+    block = (np.cumsum(shares) - shares).astype(np.int64)
+    with progress(len(shares), "user") as bar:
+        for user in np.split(np.arange(len(shares)), np.flatnonzero(np.diff(block)) + 1):
+            yield Block(user, *states.histories(user))
+            bar.update(len(user))
+
+
+def progress(total: int, unit: str) -> tqdm:
+    """A bar that shows only on a terminal, and only once the job has taken a while."""
+    return tqdm(total=total, unit=unit, disable=None, delay=1, leave=False)

@@ -1,0 +1,20 @@
+"""The batches that suit a model: windows with their references, or whole streams."""
+
+from tpp_jax.config import TrainConfig
+from tpp_jax.data.batching.batches import Batcher
+from tpp_jax.data.batching.streams import StreamBatcher
+from tpp_jax.data.events import EventData
+from tpp_jax.models.model import Model
+
+
+def batcher_for(
+    model: Model, data: EventData, shards: int, config: TrainConfig | None = None
+) -> Batcher | StreamBatcher:
+    """For training with a `config`, and for validation without."""
+    index, size = data.indices("train" if config else "validation"), config.batch_size if config else None
+    if not model.windowed:
+        return StreamBatcher(data, index, timed=model.timed, batch_size=size, shards=shards)
+    length = config.max_length if config else None
+    return Batcher(
+        data, index, personalised=model.personalised, batch_size=size, max_length=length, shards=shards
+    )
