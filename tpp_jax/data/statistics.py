@@ -24,6 +24,7 @@ class Gaps(NamedTuple):
     repeats: Float[np.ndarray, " sampled"]  # the scored events before it in its sequence or stream
     age: Float[np.ndarray, " sampled"]  # the time before it there
     opens: Float[np.ndarray, " sampled"]  # in days since 1970, or NaN
+    mark: Int[np.ndarray, " sampled"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,4 +80,4 @@ def _sample(slots: Slots, stride: int) -> Gaps:
     kept = np.union1d(seen[::stride], seen[np.argsort(slots.gap[seen])[-1:]])
     repeats, age = sum_before(np.stack([slots.scored, slots.gap]), slots.first)[:, kept]
     opens = np.full(len(kept), np.nan) if slots.clock is None else slots.clock.days[kept]
-    return Gaps(slots.gap[kept], slots.scored[kept], repeats, age, opens)
+    return Gaps(slots.gap[kept], slots.scored[kept], repeats, age, opens, slots.mark[kept])

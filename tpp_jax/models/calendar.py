@@ -8,10 +8,16 @@ from jaxtyping import Float, Int
 from tpp_jax.data.events import EventData
 from tpp_jax.data.statistics import Gaps
 from tpp_jax.data.zones import MINUTES_A_DAY, local_minutes, minute_of_week
-from tpp_jax.models.scales import shrunk_ratios
+from tpp_jax.models.scales import STRENGTHS, shrunk_ratios
 
 FEWEST_DAYS = 14  # in fewer, a weekday cannot be told from a trend
 HALF_HOURS = 48
+FINE_MINUTES, WORTH_FINE = (
+    5,
+    0.05,
+)  # finer bins for the marks cost time, and must gain this many nats an event
+
+Events = Int[np.ndarray, " events"]
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,7 @@ class Calendar:
 
     timezone: str = "UTC"
     profile: tuple[float, ...] = (1.0,) * (7 * HALF_HOURS)
+    mark_minutes: int = 30  # the marks see the clock in bins of this width
 
     @property
     def bins_a_day(self) -> int:
@@ -38,15 +45,33 @@ class Calendar:
             return None
         bins = 1 if tick == 1 else HALF_HOURS
         local = local_minutes(days, data.clock.timezone)
-        profile = _profile(
-            minute_of_week(local) * bins // MINUTES_A_DAY, local // (7 * MINUTES_A_DAY) % 2, bins
-        )
-        return cls(data.clock.timezone, tuple((profile / profile.mean()).tolist()))
+        minute, fold = minute_of_week(local), local // (7 * MINUTES_A_DAY) % 2
+        profile, width = _profile(minute * bins // MINUTES_A_DAY, fold, bins), MINUTES_A_DAY // bins
+        if (
+            bins > 1
+            and _gain_from_fine_bins(minute % MINUTES_A_DAY, gaps.mark[gaps.ended], fold) > WORTH_FINE
+        ):
+            width = FINE_MINUTES
+        return cls(data.clock.timezone, tuple((profile / profile.mean()).tolist()), width)
 
 
-def _profile(
-    number: Int[np.ndarray, " events"], fold: Int[np.ndarray, " events"], bins: int
-) -> Float[np.ndarray, " week"]:
+def _gain_from_fine_bins(minute: Events, mark: Events, fold: Events) -> float:
+    """How much better counts from even weeks foretell the marks of odd ones, by fine bins than by half hours."""
+
+    def seen(key: Events) -> Events:
+        known = np.sort(key[fold == 0])
+        return np.searchsorted(known, key[fold == 1], "right") - np.searchsorted(known, key[fold == 1])
+
+    marks, scores = int(mark.max()) + 1, []
+    chances = np.full(np.count_nonzero(fold), 1 / marks)
+    for width in (MINUTES_A_DAY, 30, FINE_MINUTES):
+        own, every = seen(minute // width * marks + mark), seen(minute // width)
+        chances = max(((own + s * chances) / (every + s) for s in STRENGTHS), key=lambda p: np.log(p).sum())
+        scores.append(np.log(chances).sum())
+    return (scores[2] - scores[1]) / max(len(chances), 1)
+
+
+def _profile(number: Events, fold: Events, bins: int) -> Float[np.ndarray, " week"]:
     """Ever finer patterns in turn, each trusted as far as odd and even weeks agree on it."""
     counts = np.stack([np.bincount(number[fold == half], minlength=7 * bins) for half in (0, 1)])
     profile, week = np.ones(7 * bins), np.arange(7 * bins)

@@ -22,6 +22,7 @@ class Scales:
     knots: tuple[float, ...] = ()  # of the hazard decoder
     knot_rates: tuple[float, ...] = ()  # the pooled hazard at each knot
     smoothing: float = 10.0  # the pseudo-count with which copying starts
+    events: int = 10**9  # in the training split
     gamma_shape: float = 1.0  # of the stream decoder's prior over users' rates
     step_factors: tuple[float, ...] = ()  # by which the pooled hazard between knots departs from that prior's
 

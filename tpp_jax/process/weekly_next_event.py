@@ -14,7 +14,8 @@ from tpp_jax.process.base import Scalar
 from tpp_jax.process.next_event import NextEvent, Survival, of_one_state
 from tpp_jax.process.step_rate import WEEK, StepRate
 
-FINE_WEEKS = 4  # after these a cell may span bins, and shares its chance among them as c does
+# Each bin is a cell of its own, up to these limits. A later cell shares its chance among the bins as c does.
+FINE_CELLS, FINE_WEEKS = 4032, 6
 WARPED_CELLS, FAR_CELLS, UNFOLDED_CELLS = 128, 256, 448
 
 # log p(mark | wait, minute of the local week)
@@ -30,7 +31,11 @@ def weekly_next_event(
     scale = jax.lax.stop_gradient(jnp.minimum(time_scale, 0.5 / (rate.at(0 * horizon) + 1e-30)))
     bins, pace = WEEK // mark_minutes, weekly.phase.pace
     minute, fraction = weekly.phase._replace(minute=weekly.phase.minute[0]).after(0 * horizon)
-    fine = (mark_minutes * jnp.arange(1, FINE_WEEKS * bins + 1) - minute % mark_minutes - fraction) / pace
+    fine = (
+        mark_minutes * jnp.arange(1, min(FINE_CELLS, FINE_WEEKS * bins) + 1)
+        - minute % mark_minutes
+        - fraction
+    ) / pace
     warped = scale * jnp.expm1(jnp.log1p(horizon / scale) * jnp.arange(1, WARPED_CELLS) / WARPED_CELLS)
     far = fine[-1] * (horizon / fine[-1]) ** (jnp.arange(1, FAR_CELLS) / FAR_CELLS)
     edges = jnp.append(

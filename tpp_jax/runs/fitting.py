@@ -96,7 +96,8 @@ def untrained(data: EventData, config: Config) -> Untrained:
             config.train.batch_size, len(lengths)
         )
     else:
-        slots = slots_a_step(int(lengths.sum()), config.train.batch_size)
+        scales = replace(scales, events=int(lengths.sum()))
+        slots = slots_a_step(scales.events, config.train.batch_size)
         scales, calendar = (
             scales.with_gamma_poisson(gaps),
             Calendar.of(data, gaps) if settings.calendar else None,

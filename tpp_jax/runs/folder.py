@@ -54,7 +54,8 @@ def write_manifest(folder: Path, run: Trained, finished: bool) -> None:
                 k: v for k, v in manifest["config"][section].items() if k not in added
             }
         del manifest["calendar"], manifest["clock"]["timezone"]
-        del manifest["scales"]["gamma_shape"], manifest["scales"]["step_factors"]
+        for name in ("events", "gamma_shape", "step_factors"):
+            del manifest["scales"][name]
     write_json(folder / MANIFEST, manifest)
 
 

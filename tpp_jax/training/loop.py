@@ -18,6 +18,7 @@ from tpp_jax.data.slots import Batch
 from tpp_jax.data.statistics import TrainingStatistics
 from tpp_jax.errors import NumericalError
 from tpp_jax.hardware.devices import Devices, on_any_host
+from tpp_jax.hardware.memory import release_freed_memory
 from tpp_jax.models.model import Model, Params
 from tpp_jax.training.batches import batcher_for
 from tpp_jax.training.checkpoints import Checkpoints, Position
@@ -26,6 +27,7 @@ from tpp_jax.training.step import Stepper, empty_tally
 from tpp_jax.training.validation import Validator, per_event
 
 FEWEST_SKIPPED, MOST_SKIPPED = 4, 20  # an epoch of skipped steps in a row, within these, stops a run
+STREAM_IMPATIENCE = 8  # a stream's tolerance is multiplied by this many times the nats that it has gained
 STEPS_BETWEEN_AGREEMENTS = 100  # hosts wait for each other to agree, so they do so seldom
 
 
@@ -59,6 +61,8 @@ class Trainer:
         self.reporter = Reporter(config, folder, self.batcher.steps)
         self.saved_at = time.monotonic()
         self.signals: list[int] = []
+        self.compiled = False
+        release_freed_memory()
 
     def train(self, introduction: str = "") -> tuple[Params, list[dict[str, Any]]]:
         """The parameters of the best epoch, and the record of every epoch."""
@@ -89,7 +93,11 @@ class Trainer:
         scores = np.nan_to_num(scores, nan=-np.inf)
         # The cap keeps a large log, with its many steps, from stopping while it still gains.
         steps = min(sum(record["steps"] for record in history[-patience:]), 5000)
-        to_beat = scores[:-patience].max(initial=-np.inf) + self.config.tolerance * steps / 1000
+        earlier, wanted = scores[:-patience].max(initial=-np.inf), self.config.tolerance * steps / 1000
+        if not self.stepper.model.windowed and np.isfinite(scores[:1] + earlier).any():
+            # A calendar can go on gaining a little for hundreds of epochs.
+            wanted *= max(1, STREAM_IMPATIENCE * (earlier - scores[0]))
+        to_beat = earlier + wanted
         return len(history) < patience or scores[-patience:].max() > to_beat
 
     def batches(self, epoch: int) -> Iterator[Batch]:
@@ -109,6 +117,9 @@ class Trainer:
         self.reporter.begin_epoch(epoch, position.steps)
         for batch in self.batches(epoch):
             self.state = self.stepper.advance(self.state, batch)
+            if not self.compiled:
+                self.compiled = True
+                release_freed_memory()
             position.steps += 1
             self.reporter.bar.update()
             if jax.process_count() == 1 or position.steps % STEPS_BETWEEN_AGREEMENTS == 0:
@@ -139,6 +150,7 @@ class Trainer:
         position.steps = 0
         self.state = self.state._replace(tally=self.devices.replicate(empty_tally()))
         if epoch == 1:
+            release_freed_memory()
             self.save()
         self.reporter.end_epoch(position.history, improved)
         self._attend()

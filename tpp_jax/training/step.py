@@ -112,7 +112,10 @@ class Stepper:
 
     def place(self, state: TrainState) -> TrainState:
         """From the host to the devices."""
+        if on_one_cpu():
+            return self.devices.replicate(state)
         carry = self.devices.distribute(take(state.carry, self.devices.share))
+        carry = jax.device_put(carry, self.devices.sharded)
         return self.devices.replicate(state._replace(carry=None))._replace(carry=carry)
 
     def advance(self, state: TrainState, batch: Batch) -> TrainState:

@@ -20,9 +20,10 @@ from tpp_jax.data.ties import run_starts
 Index = Int[np.ndarray, " n"]
 Columns = Int[np.ndarray, " labels"]
 
-STRETCH = 64  # slots of a row in one step, and so how far back a gradient reaches
+STRETCH = 32  # slots of a row in one step, and so how far back a gradient reaches
 SLOTS_A_SEQUENCE = 16  # what one of `train.batch_size` stands for
 FEWEST_STEPS = 24  # in a pass; a small log gets smaller steps
+WHOLE_PACK = 512  # slots in a pack of whole streams, unless one is longer
 LAID_AT_ONCE = 2**18  # slots; this bounds the memory of a pass
 RESTARTED, WITHOUT_CLOCK = 0.1, 0.05  # shares of the streams in training
 
@@ -86,8 +87,8 @@ class StreamBatcher:
         self.streams, self.timed, self.shards = Streams(data, index), timed, shards
         total = int(self.streams.sizes.sum())
         if batch_size is None:
-            self.length = max(int(self.streams.sizes.max()), min(4 * STRETCH, total))
-            self.rows = max(1, min(8 * STRETCH, total) // self.length)
+            self.length = max(int(self.streams.sizes.max()), min(WHOLE_PACK // 2, total))
+            self.rows = max(1, min(WHOLE_PACK, total) // self.length)
         else:
             in_a_pack = -(-slots_a_step(total, batch_size) // shards)
             self.length = min(STRETCH, in_a_pack)
@@ -156,7 +157,7 @@ class StreamBatcher:
 
 def slots_a_step(total: int, batch_size: int) -> int:
     """For training on streams of `total` slots."""
-    return min(SLOTS_A_SEQUENCE * batch_size, max(total // FEWEST_STEPS, STRETCH))
+    return min(SLOTS_A_SEQUENCE * batch_size, max(total // FEWEST_STEPS, 2 * STRETCH))
 
 
 def _restarted(slots: Slots, span: float, rng: np.random.Generator) -> Slots:

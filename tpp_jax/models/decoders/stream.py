@@ -6,13 +6,14 @@ Here t is the instant of the last event and s the time since. h steps at knots, 
 mixes a softmax with counts of the user's own marks. All three read one summary of the history.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from tpp_jax.data.slots import Event, Instant, Slots
 from tpp_jax.data.zones import MINUTES_A_DAY
@@ -33,6 +34,7 @@ from tpp_jax.process.weekly_next_event import weekly_next_event
 EVENT_FADES = np.array([1.0, 0.97, 0.85, 0.5, 0.0])
 TIME_FADES = 4  # counts that fade with time, on scales spread over the training gaps
 FADES = len(EVENT_FADES) + TIME_FADES
+AMPLE_EVENTS = 400  # of each mark, on average
 
 
 class StreamState(NamedTuple):
@@ -55,12 +57,17 @@ class Stream(Decoder):
         super().__init__(blueprint, rngs)
         config, size, zeros = blueprint.config, blueprint.config.hidden_size, nnx.initializers.zeros
         self.copies, self.timed = config.copy, blueprint.calendar is not None
+        # Adam moves every parameter at one pace, so those of rare marks would overfit before the rest had
+        # learned. Scaling down what they contribute slows them.
+        self.support = float(np.clip(np.sqrt(self.scales.events / self.num_marks / AMPLE_EVENTS), 0.15, 1))
         self.embedding = mark_embedding(blueprint, rngs)
         self.time = time_embedding(blueprint, rngs, default="soft_one_hot")
         if blueprint.calendar is not None:
             self.week = Week(blueprint.calendar, self.scales.unit * MINUTES_A_DAY, size, rngs)
-            self.event_clock = TimeOfWeek(max(self.week.mark_minutes, 30), config.mark_size, rngs)
-            self.mark_clock = TimeOfWeek(self.week.mark_minutes, size, rngs)
+            self.event_clock = TimeOfWeek(
+                MINUTES_A_DAY // blueprint.calendar.bins_a_day, config.mark_size, rngs
+            )
+            self.mark_clock = TimeOfWeek(blueprint.calendar.mark_minutes, 2 * size, rngs)
         inputs = self.time.size + 2 * FADES + 1 + config.mark_size * self.timed
         self.history = GatedLinearRecurrence(inputs, size, config.layers, rngs)
         features = self.history.memory_size + FADES + 5
@@ -108,7 +115,7 @@ class Stream(Decoder):
             memory=self.history.step(state.memory, inputs),
             counts=copying.add_mark(state.counts, event.mark, decay),
             mass=state.mass * jnp.exp(-decay) + 1,
-            repeats=state.repeats + _is_repeat(gap, state.mass),
+            repeats=state.repeats + _is_repeat(gap, state.mass[0] > 0),
             age=state.age + gap,
             silence=0 * gap,
             clock=self._later(opened, ahead),
@@ -119,21 +126,22 @@ class Stream(Decoder):
             return super().scan(carry, initial, slots)  # each instant then follows from the one before
         event, clock = slots.event[..., None], slots.clock if self.timed else None
 
-        def run(name: str, keep: Array, add: Array) -> tuple[Array, Array]:
-            """A field that obeys a linear recurrence: its last value, and its value during each slot."""
-            carried, fresh = (getattr(state, name) for state in (carry, initial))
-            keep, add = jnp.broadcast_arrays(1.0 * keep, 1.0 * add)
-            shape = (*slots.gap.shape, *carried.shape[1:])
-            known = carried.reshape(len(carried), -1), fresh.reshape(len(fresh), -1)[slots.sequence]
-            during, after = recur(*known, slots.first, keep, add)
-            return after.reshape(shape)[-1], during.reshape(shape)
+        def run(field: Callable[[StreamState], Array], keep: Array, add: Array) -> tuple[Array, Array]:
+            """Fields that obey a linear recurrence: their last values, and their values during each slot."""
+            during, after = recur(field(carry), field(initial)[slots.sequence], slots.first, keep, add)
+            return after[-1], during
 
-        silence = run("silence", ~event, slots.gap[..., None] * ~event)
-        gap = silence[1] + slots.gap
+        # An event ends both a silence and the time in which a user has had none.
+        quiet, add = 1.0 * ~event, jnp.stack([slots.gap, 0 * slots.gap], -1)
+        lulls = run(lambda s: jnp.column_stack([s.silence, s.mass[:, 0] == 0]), quiet, add * quiet)
+        silence, gap = [part[..., 0] for part in lulls], lulls[1][..., 0] + slots.gap
         decay = self._decay(gap) * event
-        mass = run("mass", jnp.exp(-decay), event)
-        repeats = run("repeats", jnp.ones(()), event & _is_repeat(gap, mass[1])[..., None])
-        age = run("age", jnp.ones(()), gap[..., None] * event)
+        keep = jnp.pad(jnp.exp(-decay), [(0, 0), (0, 0), (0, 2)], constant_values=1)
+        add = jnp.dstack([jnp.ones_like(decay), _is_repeat(gap, lulls[1][..., 1] == 0), gap]) * event
+        sums = run(lambda s: jnp.column_stack([s.mass, s.repeats, s.age]), keep, add)
+        mass, repeats, age = (
+            [part[..., field] for part in sums] for field in (slice(FADES), FADES, FADES + 1)
+        )
         counts, own = copying.scan_counts(carry.counts, initial.counts, slots, decay, slots.event)
         inputs = self._inputs(gap, slots.mark, own, mass[1], clock, slots.gap)
         memory = self.history.scan(
@@ -163,8 +171,12 @@ class Stream(Decoder):
     ) -> Vector:
         """What the history reads of an event that comes `ahead` after the instant `opened`."""
         # It sees how familiar each mark was, and so learns how much this user repeats.
-        parts = [self.time(gap, self.embedding(mark)), jnp.log1p(own) * self.copies, jnp.log1p(mass) / 2]
-        parts.append(_is_repeat(gap, mass)[..., None] - 1.0)
+        parts = [
+            self.time(gap, self.support**2 * self.embedding(mark)),
+            jnp.log1p(own) * self.copies,
+            jnp.log1p(mass) / 2,
+        ]
+        parts.append(_is_repeat(gap, mass[..., 0] > 0)[..., None] - 1.0)
         if opened is not None:
             minute_after = self.week.minute_after
             for _ in range(gap.ndim):
@@ -225,10 +237,11 @@ class Stream(Decoder):
         hidden = self._read(self.mark_hidden, state)
         hidden += self.mark_time(copying.gap_bumps(self.scales.log_gap(state.silence + elapsed)))
         if state.clock is not None and minute is not None:
-            hidden += self.mark_clock(minute, state.clock.known)
+            shift, gain = jnp.split(self.support * self.mark_clock(minute, state.clock.known), 2)
+            hidden = (hidden + shift) * (1 + gain)
         hidden = jax.nn.gelu(hidden)
         gates = self.gates(hidden) if self.copies else None
-        return copying.log_marks(self.logits(hidden), gates, state.counts, state.mass, mark)
+        return copying.log_marks(self.logits(self.support * hidden), gates, state.counts, state.mass, mark)
 
     def log_intensity(self, state: StreamState, elapsed: Scalar, mark: Mark | None) -> Float[Array, "..."]:
         minute = state.clock and self.week.minute_after(state.clock, elapsed)
@@ -246,10 +259,10 @@ class Stream(Decoder):
             return self._log_marks(state, wait, minute, None)
 
         return weekly_next_event(
-            self._rate(state), log_marks, self.week.mark_minutes, horizon, self.time_scale(state)
+            self._rate(state), log_marks, self.week.calendar.mark_minutes, horizon, self.time_scale(state)
         )
 
 
-def _is_repeat(gap: Float[Array, "*batch"], mass: Float[Array, "*batch fades"]) -> Array:
+def _is_repeat(gap: Float[Array, "*batch"], had_events: Bool[Array, "*batch"]) -> Bool[Array, "*batch"]:
     """A stream that opens with an event was started by it, so that event says nothing of the user's rate."""
-    return (gap > 0) | (mass[..., 0] > 0)
+    return (gap > 0) | had_events

@@ -38,7 +38,7 @@ def _accumulate_jvp(primals: tuple[Steps, Steps], tangents: tuple[Steps, Steps])
 
 
 def _shifted(values: Steps, by: int = 1) -> Steps:
-    return jax.lax.pad(values, jnp.zeros((), values.dtype), [(by, -by, 0)] + [(0, 0, 0)] * (values.ndim - 1))
+    return jnp.pad(values[:-by], [(by, 0)] + [(0, 0)] * (values.ndim - 1))
 
 
 def recur(

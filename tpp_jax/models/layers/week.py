@@ -6,6 +6,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
+from numpy.lib.stride_tricks import sliding_window_view
 from tpp_jax.data.slots import Instant
 from tpp_jax.data.zones import MINUTES_A_DAY, clock_changes, minute_of_week
 from tpp_jax.models.calendar import Calendar
@@ -13,7 +14,6 @@ from tpp_jax.process.step_rate import WEEK, Phase, StepRate, Weekly, with_change
 
 RANK = 12
 CHANGES_AHEAD = 2  # of clocks, within one gap; after them the last offset holds until the next event
-MARK_MINUTES = 15
 HARMONICS = 6
 FLOOR = 1e-4  # of c, so that no time is impossible
 BOLDNESS = 4.0  # Adam moves each parameter at one pace, and these logarithms have far to go
@@ -37,7 +37,6 @@ class Week(nnx.Module):
 
     def __init__(self, calendar: Calendar, pace: float, size: int, rngs: nnx.Rngs) -> None:
         self.calendar, self.pace, bins = calendar, pace, calendar.bins_a_day
-        self.mark_minutes = MARK_MINUTES if bins > 1 else MINUTES_A_DAY
         # The profiles start at different hours, or on different days, so that a state can choose.
         turns = np.arange(RANK)[:, None] / RANK
         hours = np.cos(2 * np.pi * (np.arange(bins) / bins - turns)) * (bins > 1)
@@ -50,15 +49,9 @@ class Week(nnx.Module):
         """The phase under the offset in force and under the next ones, and the times until those begin."""
         changes, offsets = clock_changes(self.calendar.timezone)
         count = min(CHANGES_AHEAD, len(changes))
-        passed = (
-            jnp.searchsorted(jnp.asarray(changes), clock.minute, "right", method="scan_unrolled")
-            if count
-            else 0
-        )
-        coming = jnp.asarray(np.pad(changes, (0, count), constant_values=_NO_CHANGE))[
-            passed + jnp.arange(count)
-        ]
-        offset = jnp.asarray(np.pad(offsets, (0, count), "edge"))[passed + jnp.arange(count + 1)]
+        padded = np.pad(changes, (0, count), constant_values=_NO_CHANGE), np.pad(offsets, (0, count), "edge")
+        table = np.hstack([sliding_window_view(padded[0], count), sliding_window_view(padded[1], count + 1)])
+        coming, offset = jnp.split(jnp.asarray(table)[(changes <= clock.minute).sum()], [count])
         phase = Phase(
             minute_of_week(clock.minute + offset), jnp.maximum(clock.fraction, 0), jnp.asarray(self.pace)
         )
@@ -67,7 +60,14 @@ class Week(nnx.Module):
     def minute_after(self, clock: Instant, elapsed: Float[Array, ""]) -> Int[Array, ""]:
         """The minute of the local week, some time after an instant."""
         phase, changes = self._phases(clock)
-        return phase._replace(minute=phase.minute[(changes <= elapsed).sum()]).after(elapsed)[0] % WEEK
+        return (
+            phase._replace(
+                minute=jnp.where(
+                    jnp.arange(len(phase.minute)) == (changes <= elapsed).sum(), phase.minute, 0
+                ).sum()
+            ).after(elapsed)[0]
+            % WEEK
+        )
 
     def scale(self, rate: StepRate, hidden: Float[Array, " size"], clock: Instant) -> StepRate:
         """Multiply a rate by c. Where the instant is unknown, c is 1."""

@@ -1,0 +1,65 @@
+"""A stepped weekly rate against the same rate summed minute by minute in float64."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from tpp_jax.process.step_rate import WEEK, Phase, StepRate, Weekly, with_change
+
+RNG = np.random.default_rng(0)
+EDGES = np.array([0.0, 3, 50, 700, 4000, 15_000])  # in minutes
+LEVELS, VALUES = RNG.lognormal(-7, 1, 6), RNG.lognormal(0, 1.5, 336)
+MINUTE, CHANGE, SHIFT, LONGEST = WEEK - 47, 900.0, 60, 40_000
+
+
+def rate_of(levels=LEVELS):
+    phase = Phase(jnp.full(6, MINUTE), jnp.zeros(()), jnp.ones(()))
+    weekly = Weekly(jnp.array(VALUES), jnp.array(np.cumsum(VALUES) - VALUES), phase)
+    rate = StepRate(jnp.array(EDGES), jnp.array(levels), weekly)
+    return with_change(rate, jnp.array(CHANGE), jnp.array((MINUTE + SHIFT) % WEEK))
+
+
+def by_minute(shift=SHIFT):
+    minutes = np.arange(LONGEST)
+    local = MINUTE + minutes + shift * (minutes >= CHANGE)
+    return LEVELS[np.searchsorted(EDGES, minutes, "right") - 1] * VALUES[local % WEEK // 30]
+
+
+def integral_to(times, shift=SHIFT):
+    return np.interp(times, np.arange(LONGEST + 1), np.append(0, np.cumsum(by_minute(shift))))
+
+
+def test_the_rate_follows_the_local_week_and_a_bin_opens_on_the_stroke():
+    minutes = np.arange(0, LONGEST, 1.0)
+    np.testing.assert_allclose(jax.jit(jax.vmap(rate_of().at))(minutes), by_minute(), rtol=1e-5)
+
+
+def test_integrals_are_exact_across_bins_weeks_and_a_change_of_clocks():
+    lower, upper = np.sort(np.expm1(RNG.uniform(0, np.log(LONGEST), (2, 500))).astype(np.float32), 0)
+    found = jax.jit(jax.vmap(rate_of().by_piece))(lower, upper).sum(1)
+    np.testing.assert_allclose(found, integral_to(upper) - integral_to(lower), rtol=5e-4, atol=2e-5)
+    assert not np.allclose(found, integral_to(upper, 0) - integral_to(lower, 0), rtol=1e-2)
+
+
+@pytest.mark.parametrize("lower", [0.0, 16.9, 16.999])
+def test_a_short_gap_late_in_the_week_keeps_its_digits(lower):
+    lower, upper = np.float32([lower, lower + 0.002])
+    found = rate_of().by_piece(jnp.array(lower), jnp.array(upper)).sum()
+    # A bin opens 30 ms early, so that rounding cannot put an event before its stroke.
+    early = np.array([lower, upper], float) + 5e-4 + 1e-6 * lower
+    assert found == pytest.approx(np.diff(integral_to(early))[0], rel=2e-3)
+
+
+def test_inversion_undoes_the_integral():
+    targets = np.geomspace(1e-6, integral_to(LONGEST - 1), 300)
+    times = jax.jit(jax.vmap(rate_of().invert))(targets)
+    np.testing.assert_allclose(integral_to(times), targets, rtol=5e-4)
+
+
+def test_the_bound_holds_and_is_tight_within_a_bin():
+    edges = np.array([0, 1, 2, 16, 20, 800, 1000, 1001, 9000, LONGEST - 1])
+    highest = np.maximum.reduceat(by_minute()[:-1], edges[:-1])
+    found = rate_of().bound(jnp.array(edges, float))
+    assert (found >= highest * (1 - 1e-6)).all()
+    assert found[0] < 0.5 * LEVELS[0] * VALUES.max()

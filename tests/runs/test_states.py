@@ -1,0 +1,216 @@
+"""States that users keep: a log in pieces gives what it gives whole, and bad input loses nothing."""
+
+import errno
+import functools
+import json
+import os
+import zipfile
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import pytest
+from tiny_run import refusal, status_of
+from weekly import SIZES, START, ZONE, shaken_run, shop_data, shop_log, shop_run, with_the_shop
+
+import tpp_jax
+from tpp_jax import InputError, tables
+from tpp_jax.runs import states_file
+from tpp_jax.runs.fitting import untrained
+
+pytestmark = with_the_shop
+
+GRID = pd.Timestamp(shop_log()["time"].min())
+# Within a window, on a boundary, after one quiet second, across the change of clocks, and within a tick.
+CUTS = [START + pd.Timedelta("10d 9h"), GRID + pd.Timedelta("14D"), GRID + pd.Timedelta("14D 1s")]
+CUTS += [START + pd.Timedelta("58d 8h 30min 20s"), START + pd.Timedelta("80D")]
+
+
+@functools.cache
+def log():
+    """Forty users, with ties, marks that the run has not seen, and an event whose minute a cut falls in."""
+    found = shop_log()[shop_log()["user"].astype(int) < 40]
+    found = pd.concat([found, found[::9].assign(mark="tea"), found[:1].assign(time=CUTS[3].floor("min"))])
+    return found[found["time"] < CUTS[-1]]
+
+
+def between(start, stop, frame=None):
+    frame = log() if frame is None else frame
+    return frame[(frame["time"] >= start) & (frame["time"] < stop)]
+
+
+def with_data(run, **settings):
+    return replace(run, config=replace(run.config, data=replace(run.config.data, **settings)))
+
+
+@functools.cache
+def windowed_run():
+    model = tpp_jax.ModelConfig(decoder="hazard", encoder_size=4, **SIZES)
+    run = untrained(shop_data(), tpp_jax.Config(shop_data().config, model)).run
+    rng = np.random.default_rng(0)
+    params = {name: rng.normal(0, 0.2, shape).astype(np.float32) for name, shape in run.model.shapes.items()}
+    return with_data(replace(run, params=params), max_references=3)
+
+
+def assert_alike(found, wanted):
+    def numbers(frame):
+        dates = frame.select_dtypes("datetimetz")
+        return frame.assign(**{name: (dates[name] - START) / pd.Timedelta("1D") for name in dates})
+
+    pd.testing.assert_frame_equal(numbers(found), numbers(wanted), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("make", "settings"),
+    [
+        (shaken_run, {}),
+        (shaken_run, {"entry": "start"}),
+        (shaken_run, {"entry": "window", "tick": "3d", "ties": "file_order"}),
+        (shaken_run, {"tick": "1d"}),
+        (windowed_run, {}),
+        (windowed_run, {"entry": "start", "tick": "1d"}),
+    ],
+)
+def test_a_log_in_pieces_with_saves_between_gives_what_it_gives_whole(make, settings, tmp_path):
+    run, path = with_data(make(), **settings), tmp_path / "users.states"
+    first = between(START, CUTS[0])
+    windows = [tables.score(run, first, now=CUTS[0])]
+    states = run.track(first, CUTS[0])
+    assert len(states) < 20
+    for start, stop in pairwise(CUTS):
+        states.save(path)
+        states, new = run.load_states(path), between(start, stop)
+        windows.append(tables.score(run, new, states=states, now=stop))
+        events = tables.score(run, log(), by="event", now=stop)
+        assert_alike(
+            tables.score(run, new, states=states, by="event", now=stop),
+            events[events["time"] >= start].reset_index(drop=True),
+        )
+        states = states.update(new, stop)
+    assert states.now == CUTS[-1] and states.users == sorted(set(log()["user"]), key=int)
+    assert_alike(tables.predict(run, states, "5d"), tables.predict(run, log(), "5d", CUTS[-1]))
+    assert_alike(tables.embed(run, states), tables.embed(run, log(), now=CUTS[-1]))
+
+    sums = {"start": "min", "end": "max", "events": "sum", "expected_events": "sum", "log_likelihood": "sum"}
+    joined = pd.concat(windows).groupby(["user", "window"]).agg(sums)
+    assert_alike(joined, tables.score(run, log(), now=CUTS[-1]).groupby(["user", "window"]).agg(sums))
+
+
+def test_a_state_keeps_neither_events_nor_marks_that_its_user_never_had():
+    states = shaken_run().track(log()[log()["mark"] == "wine"])
+    [counts] = [matrix for matrix in states.stored.matrices if not isinstance(matrix, np.ndarray)]
+    assert len(states.recent.stamp) == 0 and set(counts.indices % 3) == {shaken_run().marks.index("wine")}
+
+
+def test_an_update_leaves_the_old_states_and_a_selection_answers_alike():
+    run, old = shaken_run(), shaken_run().track(between(START, CUTS[1]), CUTS[1])
+    before = tables.predict(run, old)
+    new = old.update(between(CUTS[1], CUTS[-1]))
+    pd.testing.assert_frame_equal(tables.predict(run, old), before)
+    assert new.now == log()["time"].max() + pd.Timedelta("1min") and len(new) > len(old)
+    chosen = tables.predict(run, old.select([int(old.users[5]), old.users[2]]))
+    assert_alike(chosen, before.iloc[[2, 5]].reset_index(drop=True))
+
+
+def test_a_later_now_is_a_silence_and_forecasts_start_from_states():
+    run, seen = shaken_run(), between(START, CUTS[1])
+    states = run.track(seen)
+    assert_alike(tables.predict(run, states, now=CUTS[3]), tables.predict(run, seen, now=CUTS[3]))
+    assert states.update(seen[:0]).now == states.now
+    assert_alike(tables.forecast(run, states, "3d"), tables.forecast(run, seen, "3d"))
+
+
+@pytest.fixture
+def saved(tmp_path):
+    shop_run().track(between(START, CUTS[1]), CUTS[1]).save(tmp_path / "users.states")
+    return tmp_path / "users.states"
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda states: states.update(log()), r"event\(s\) older than the states' now"),
+        (lambda states: tables.score(shop_run(), log(), states=states), "older than the states' now"),
+        (lambda states: states.update(None, now=CUTS[0]), "cannot go back"),
+        (lambda states: tables.predict(shop_run(), states, now=CUTS[0]), "cannot go back"),
+        (lambda states: states.update(log()[:0], tick="1d"), "tick was fixed"),
+        (
+            lambda states: states.update(pd.DataFrame({"user": "u", "time": [1], "mark": "a"})),
+            "plain numbers",
+        ),
+        (lambda states: states.select(["nobody"]), "no user 'nobody'"),
+        (lambda states: tables.predict(shaken_run(), states), "from another run"),
+        (lambda states: tables.predict(shop_run(), states, separator=";"), "already read"),
+        (lambda states: tables.score(shop_run(), states), "in place of events"),
+        (lambda states: shop_run().load_states("gone.states"), "no such file"),
+        (
+            lambda states: shop_run().track(pd.DataFrame({"T": [2.0], "times": [[1.0]]})).save("x"),
+            "share no clock",
+        ),
+    ],
+)
+def test_bad_input_is_refused(call, message, saved):
+    with pytest.raises(InputError, match=message):
+        call(shop_run().load_states(saved))
+
+
+def test_a_file_has_a_format_and_no_pickle_and_belongs_to_its_run(saved, monkeypatch):
+    with np.load(saved, allow_pickle=False) as archive:
+        assert all(archive[name].dtype != object for name in archive if name != "states.json")
+        assert json.loads(archive["states.json"])["format"] == states_file.FORMAT
+    with pytest.raises(InputError, match="from another run"):
+        shaken_run().load_states(saved)
+    monkeypatch.setattr(states_file, "FORMAT", 0)
+    with pytest.raises(InputError, match="upgrade tpp-jax"):
+        shop_run().load_states(saved)
+
+
+def test_damage_anywhere_in_the_content_is_noticed(saved):
+    whole = saved.read_bytes()
+    with zipfile.ZipFile(saved) as archive:
+        places = [member.header_offset + 60 + member.compress_size // 2 for member in archive.infolist()]
+    flipped = [whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :] for place in places]
+    for content in (b"", b"user,time\n", whole[:-30], *flipped):
+        saved.write_bytes(content)
+        with pytest.raises(InputError, match=r"users\.states is damaged"):
+            shop_run().load_states(saved)
+
+
+def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
+    def full_disk(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    states, before = shop_run().load_states(saved), saved.read_bytes()
+    monkeypatch.setattr(zipfile.ZipFile, "writestr", full_disk)
+    with pytest.raises(OSError, match="free some space"):
+        states.update(None, CUTS[3]).save(saved)
+    assert saved.read_bytes() == before and list(saved.parent.iterdir()) == [saved]
+
+
+def test_a_nightly_job_on_the_command_line(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    run, local = shop_run(), log().assign(time=log()["time"].dt.tz_localize(None))
+    for name, rows in {
+        "old": log()["time"] < CUTS[3],
+        "new": log()["time"] >= CUTS[3],
+        "quiet": slice(0),
+    }.items():
+        local[rows].to_csv(f"{name}.csv", index=False)
+    folder, last = run.folder, ["--states", "u.states", "--out", "u.states"]
+    assert status_of(["track", folder, "old.csv", "--out", "u.states"]) == 0
+    assert (
+        status_of(["score", folder, "new.csv", "--states", "u.states", "--by", "event", "--out", "s.parquet"])
+        == 0
+    )
+    assert status_of(["track", folder, "new.csv", *last]) == 0
+    assert status_of(["track", folder, "quiet.csv", "--now", CUTS[-1].isoformat(), *last]) == 0
+    assert status_of(["predict", folder, "u.states", "--out", "p.parquet"]) == 0
+    assert_alike(pd.read_parquet("p.parquet"), tables.predict(run, log(), now=CUTS[-1]))
+    assert len(pd.read_parquet("s.parquet")) == (log()["time"] >= CUTS[3]).sum()
+    assert str(pd.read_parquet("p.parquet")["start"].dt.tz) == ZONE
+
+    before = (tmp_path / "u.states").read_bytes()
+    assert "older than the states' now" in refusal(["track", folder, "new.csv", *last], capsys)
+    assert "not a states file" in refusal(["track", folder, "new.csv", "--out", "old.csv"], capsys)
+    assert (tmp_path / "u.states").read_bytes() == before
