@@ -1,6 +1,6 @@
-"""Tiny saved runs, one for each decoder. As a script, it saves those that the current format lacks.
+"""Tiny saved runs and states. As a script, it saves those that the current formats lack.
 
-A saved run and its expected scores never change once they are committed.
+`FORMAT/NAME` is a run folder, with the answers that it gave when it was written. None of it ever changes.
 """
 
 import json
@@ -10,29 +10,49 @@ from pathlib import Path
 import pandas as pd
 
 import tpp_jax
-from tpp_jax import EventSequence
-from tpp_jax.inference.trained import FORMAT
+from tpp_jax import EventSequence, tables
 
 HERE = Path(__file__).parent
 MODELS = {
-    "hazard": {"encoder": "pooled"},
-    "nhp": {"encoder": "mixture"},
-    "rmtpp": {"encoder": "mixture", "time_embedding": "time_mask", "cell": "lstm"},
-    "lognormal": {"encoder": "none", "time_embedding": "scalar"},
-    "ssm": {"encoder": "none"},
-    "hawkes": {"encoder": "none"},
+    1: {
+        "hazard": {"encoder": "pooled"},
+        "nhp": {"encoder": "mixture"},
+        "rmtpp": {"encoder": "mixture", "time_embedding": "time_mask", "cell": "lstm"},
+        "lognormal": {"encoder": "none", "time_embedding": "scalar"},
+        "ssm": {"encoder": "none"},
+        "hawkes": {"encoder": "none"},
+    },
+    2: {"stream": {}, "hazard": {"encoder": "pooled"}},
 }
-SIZES = dict(hidden_size=4, mark_size=2, time_size=2, encoder_size=2, latent_size=2, knots=8, state_size=2)
+SIZES = dict(
+    hidden_size=4,
+    mark_size=2,
+    time_size=2,
+    encoder_size=2,
+    latent_size=2,
+    knots=8,
+    state_size=2,
+    components=2,
+)
 TRAINING = dict(epochs=3, batch_size=8, learning_rate=0.05, warmup_steps=1, progress=False)
-WITH_CHECKPOINT = "hawkes"
+WITH_CHECKPOINT = {1: "hawkes", 2: "stream"}
 
 SEQUENCE = EventSequence([0.5, 0.75, 3.0, 6.5], ["a", "b", "new", "a"], 9.0)
 REFERENCES = [EventSequence([1.0, 4.0], ["b", "b"], 10.0), EventSequence([2.5], ["c"], 10.0)]
 
 
-def training_data():
+def log(version):
+    """Plain numbers for format 1, and since then dates around a change of clocks."""
     rows = [(n % 10, n * n % 293 / 10, "abc"[n * n % 7 % 3]) for n in range(120)]
-    return tpp_jax.load_events(pd.DataFrame(rows, columns=["user", "time", "mark"]), window=10)
+    frame = pd.DataFrame(rows, columns=["user", "time", "mark"])
+    dates = pd.Timestamp("2024-03-15") + pd.to_timedelta((frame["time"] * 1440).round(), unit="min")
+    return frame if version == 1 else frame.assign(time=dates)
+
+
+def training_data(version):
+    return tpp_jax.load_events(
+        log(version), window=10, **({"timezone": "Europe/London"} if version > 1 else {})
+    )
 
 
 def scores(run):
@@ -42,15 +62,37 @@ def scores(run):
     }
 
 
+def answers(run, version):
+    """With every setting at its default, so that they depend on the draws of z too."""
+    return {
+        "log_likelihood": run.log_likelihood([SEQUENCE], [REFERENCES]).tolist(),
+        "mean_time": run.predict([SEQUENCE], [REFERENCES]).mean_time.tolist(),
+        "evaluate": tpp_jax.evaluate(run, training_data(version))["likelihood"]["ll_per_event"],
+        "score": tables.score(run, log(version))["log_likelihood"].tolist(),
+        "predict": tables.predict(run, log(version), 2)["event_prob"].tolist(),
+        "embed": tables.embed(run, log(version))["z_0"].tolist(),
+    }
+
+
 if __name__ == "__main__":
-    for decoder, settings in MODELS.items():
+    from tpp_jax.inference.trained import FORMAT
+    from tpp_jax.runs import states_file
+
+    for decoder, settings in MODELS[FORMAT].items():
         folder = HERE / str(FORMAT) / decoder
         if not folder.exists():
-            model = {"decoder": decoder, "components": 2} | SIZES | settings
-            run = tpp_jax.fit(training_data(), out=folder, model=model, train=TRAINING)
+            run = tpp_jax.fit(
+                training_data(FORMAT),
+                out=folder,
+                model={"decoder": decoder} | SIZES | settings,
+                train=TRAINING,
+            )
             (folder / "expected.json").write_text(json.dumps(scores(run)) + "\n")
+            (folder / "answers.json").write_text(json.dumps(answers(run, FORMAT)) + "\n")
             (folder / ".lock").unlink(missing_ok=True)
-            if decoder != WITH_CHECKPOINT:
+            if decoder != WITH_CHECKPOINT[FORMAT]:
                 shutil.rmtree(folder / "checkpoints")
             for marker in folder.rglob("commit_success.txt"):
                 marker.write_text("")  # Orbax writes the absolute path there
+        if not (states := folder / f"format-{states_file.FORMAT}.states").exists():
+            tpp_jax.load(folder).track(log(FORMAT)).save(states)

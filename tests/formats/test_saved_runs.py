@@ -3,29 +3,68 @@ import shutil
 
 import numpy as np
 import pytest
-from saved_runs import HERE, WITH_CHECKPOINT, scores, training_data
+from saved_runs import HERE, MODELS, SIZES, TRAINING, WITH_CHECKPOINT, answers, log, scores, training_data
 
 import tpp_jax
+from tpp_jax.cli import main
 from tpp_jax.models.model import DECODERS
 
 
-def assert_scores_as_expected(run, folder):
-    found = scores(run)
-    for name, expected in json.loads((folder / "expected.json").read_text()).items():
-        np.testing.assert_allclose(found[name], expected, rtol=1e-4)
+def assert_as_saved(found, path):
+    for name, expected in json.loads(path.read_text()).items():
+        np.testing.assert_allclose(found[name], expected, rtol=1e-4, atol=1e-6, err_msg=name)
 
 
-@pytest.mark.parametrize("decoder", [name for name in DECODERS if name != "stream"])
-def test_format_1_opens_whole_and_scores_as_it_did(decoder):
-    run = tpp_jax.load(HERE / "1" / decoder)
+def test_every_decoder_has_a_saved_run():
+    assert {name for models in MODELS.values() for name in models} == set(DECODERS)
+
+
+@pytest.mark.parametrize(
+    ("version", "decoder"), [(version, name) for version in MODELS for name in MODELS[version]]
+)
+def test_a_run_opens_whole_and_scores_as_it_did(version, decoder):
+    run = tpp_jax.load(HERE / str(version) / decoder)
     assert (run.config.model.decoder, run.marks, len(run.history)) == (decoder, ["a", "b", "c", "<other>"], 3)
-    assert_scores_as_expected(run, run.folder)
+    assert run.config.data.entry == ("window" if version == 1 else "first_event")
+    assert_as_saved(scores(run), run.folder / "expected.json")
 
 
-def test_a_checkpoint_of_format_1_rebuilds_its_parameters(tmp_path):
-    saved = HERE / "1" / WITH_CHECKPOINT
+@pytest.mark.parametrize(("version", "decoder"), [(1, "hazard"), (2, "stream"), (2, "hazard")])
+def test_a_run_and_its_states_give_the_tables_that_they_did(version, decoder):
+    run = tpp_jax.load(HERE / str(version) / decoder)
+    found = answers(run, version)
+    assert_as_saved(found, run.folder / "answers.json")
+    if version > 1:
+        table = tpp_jax.tables.predict(run, run.load_states(run.folder / "format-1.states"), 2)
+        assert_as_saved(found | {"predict": table["event_prob"]}, run.folder / "answers.json")
+
+
+@pytest.mark.parametrize("version", MODELS)
+def test_a_checkpoint_rebuilds_its_parameters_in_its_own_format(version, tmp_path):
+    saved = HERE / str(version) / WITH_CHECKPOINT[version]
     copy = shutil.copytree(saved, tmp_path / "run", ignore=shutil.ignore_patterns("params.npz"))
     stored = tpp_jax.load(saved)
-    run = tpp_jax.fit(training_data(), stored.config, out=copy)
+    run = tpp_jax.fit(training_data(version), stored.config, out=copy)
     assert run.history == stored.history  # with their seconds, so no epoch ran again
-    assert_scores_as_expected(run, saved)
+    assert_as_saved(scores(run), saved / "expected.json")
+    assert json.loads((copy / "run.json").read_text()) == json.loads((saved / "run.json").read_text())
+
+
+def test_the_call_that_made_a_default_run_of_format_1_reopens_it(tmp_path):
+    copy = shutil.copytree(HERE / "1" / "hazard", tmp_path / "run")
+    run = tpp_jax.fit(training_data(1), out=copy, model=SIZES, train=TRAINING)
+    assert (run.config.model.decoder, run.config.data.entry) == ("hazard", "window")
+    with pytest.raises(tpp_jax.InputError, match="holds another run"):
+        tpp_jax.fit(training_data(1), out=copy, model=SIZES | {"decoder": "stream"}, train=TRAINING)
+
+
+def test_runs_with_other_rules_of_entry_are_compared_on_the_same_events(tmp_path, capsys):
+    old, new = (shutil.copytree(HERE / "1" / "hawkes", tmp_path / name) for name in ("old", "new"))
+    manifest = json.loads((new / "run.json").read_text()) | {"format": 2}
+    (new / "run.json").write_text(json.dumps(manifest))
+    log(1).to_csv(tmp_path / "log.csv", index=False)
+    main(["eval", str(old), str(new), "--data.path", str(tmp_path / "log.csv")])
+    said = capsys.readouterr()
+    rows = {line.split()[0]: line.split()[1:] for line in said.out.splitlines()}
+    assert rows["old"] == rows["new"] and "22 events" in said.out and "differ in data.entry" in said.err
+    assert (new / "metrics.json").exists() and not (old / "metrics.json").exists()

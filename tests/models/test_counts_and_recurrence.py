@@ -39,4 +39,4 @@ def test_the_parallel_scan_and_its_gradient_equal_a_loop():
     for step in range(37):
         wanted.append(np.asarray(keep[step], float) * wanted[-1] + np.asarray(add[step], float))
     np.testing.assert_allclose(accumulate(keep, add), wanted[1:], rtol=1e-5)
-    check_grads(accumulate, (keep, add), order=1, eps=1e-2, rtol=1e-2)
+    check_grads(jax.jit(accumulate), (keep, add), order=1, eps=1e-2, rtol=1e-2)

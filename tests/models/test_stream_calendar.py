@@ -23,7 +23,7 @@ SEQUENCE = EventSequence(TIMES, MARKS, 9.0, origin=ORIGIN)
 KEY = jax.random.key(0)
 
 
-def cells(start, stop, step=MINUTE):
+def cells(start, stop, step=MINUTE / 10):
     """Middles and edges of cells that are fine just after `start`, and that no minute's stroke cuts."""
     strokes = np.arange(np.ceil(start / step), stop / step) * step
     edges = np.unique(np.r_[start, start + np.geomspace(1e-8, stop - start, 4000), strokes].clip(start, stop))

@@ -62,4 +62,4 @@ def test_the_bound_holds_and_is_tight_within_a_bin():
     highest = np.maximum.reduceat(by_minute()[:-1], edges[:-1])
     found = rate_of().bound(jnp.array(edges, float))
     assert (found >= highest * (1 - 1e-6)).all()
-    assert found[0] < 0.5 * LEVELS[0] * VALUES.max()
+    np.testing.assert_allclose(found[:2], highest[:2], rtol=1e-6)

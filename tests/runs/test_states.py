@@ -145,7 +145,9 @@ def saved(tmp_path):
         (lambda states: tables.score(shop_run(), states), "in place of events"),
         (lambda states: shop_run().load_states("gone.states"), "no such file"),
         (
-            lambda states: shop_run().track(pd.DataFrame({"T": [2.0], "times": [[1.0]]})).save("x"),
+            lambda states: (
+                shop_run().track(pd.DataFrame({"user": "u", "T": [2.0], "times": [[1.0]]})).save("x")
+            ),
             "share no clock",
         ),
     ],

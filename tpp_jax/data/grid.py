@@ -164,7 +164,8 @@ def _suggest_window(log: Log, watched: float, span: float, tick: float) -> float
         choices = [float(f"{digit}e{exponent}") for exponent in (power - 1, power) for digit in (1, 2, 5)]
     else:
         choices = [log.clock.duration(window) for window in _ROUND_WINDOWS]
-    return max(tick, choices[0], *(choice for choice in choices if choice <= ideal))
+    least = next((choice for choice in choices if span <= choice * limits.MAX_WINDOWS), choices[0])
+    return max(tick, least, *(choice for choice in choices if choice <= ideal))
 
 
 def too_short(log: Log, outcome: str) -> InputError:

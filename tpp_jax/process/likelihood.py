@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from tpp_jax.data.slots import Slots
+from tpp_jax.data.slots import AnyArray, Slots
 from tpp_jax.errors import InputError
 from tpp_jax.process.base import Mark, PointProcess, Scalar, State, select, take
 from tpp_jax.process.blocks import map_in_blocks, scan_in_chunks
@@ -20,12 +20,12 @@ AnyIntegrator = Integrator | ClosedForm | None  # None: the closed form if there
 class Scores(NamedTuple):
     """The terms of each slot. They are zero wherever nothing is scored."""
 
-    log_intensity: Float[Array, "..."]  # of the event's own mark
-    log_total: Float[Array, "..."]  # of all marks together, at the event
-    integral: Float[Array, "..."]
+    log_intensity: Float[AnyArray, "..."]  # of the event's own mark
+    log_total: Float[AnyArray, "..."]  # of all marks together, at the event
+    integral: Float[AnyArray, "..."]
 
     @property
-    def log_likelihood(self) -> Float[Array, "..."]:
+    def log_likelihood(self) -> Float[AnyArray, "..."]:
         return self.log_intensity - self.integral
 
 

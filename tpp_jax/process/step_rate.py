@@ -136,13 +136,18 @@ class StepRate(NamedTuple):
     def bound(self, edges: Float[Array, " edges"]) -> Float[Array, " edges-1"]:
         """An upper bound between each pair of neighbouring edges."""
         piece, number = self.piece_at(edges), jnp.arange(len(self.levels))
-        highest = jnp.where((piece[:-1, None] <= number) & (number <= piece[1:, None]), self.levels, 0).max(1)
+        inside = (piece[:-1, None] <= number) & (number <= piece[1:, None])
+        highest = jnp.where(inside, self.levels, 0).max(1)
         if self.weekly is None:
             return highest
-        bins, minute = len(self.weekly.values), self.weekly.phase.minute
+        bins, phase = len(self.weekly.values), self.weekly.phase
+        earliest, latest = (
+            jnp.where(inside, phase.minute, WEEK).min(1),
+            jnp.where(inside, phase.minute, 0).max(1),
+        )
         first, last = (
-            self.weekly.phase._replace(minute=extreme).after(ends)[0] // self.weekly.bin_minutes
-            for extreme, ends in ((minute.min(), edges[:-1]), (minute.max(), edges[1:]))
+            phase._replace(minute=minute).after(ends)[0] // self.weekly.bin_minutes
+            for minute, ends in ((earliest, edges[:-1]), (latest, edges[1:]))
         )
         touched = (jnp.arange(bins) - first[:, None]) % bins <= (last - first)[:, None]
         return highest * jnp.where(touched, self.weekly.values, 0).max(1)

@@ -132,7 +132,10 @@ class Stream(Decoder):
             return after[-1], during
 
         # An event ends both a silence and the time in which a user has had none.
-        quiet, add = 1.0 * ~event, jnp.stack([slots.gap, 0 * slots.gap], -1)
+        quiet, add = (
+            jnp.repeat(~event, 2, -1).astype(slots.gap.dtype),
+            jnp.stack([slots.gap, 0 * slots.gap], -1),
+        )
         lulls = run(lambda s: jnp.column_stack([s.silence, s.mass[:, 0] == 0]), quiet, add * quiet)
         silence, gap = [part[..., 0] for part in lulls], lulls[1][..., 0] + slots.gap
         decay = self._decay(gap) * event

@@ -10,17 +10,23 @@ from tpp_jax.models.layers.activations import sigmoid
 from tpp_jax.models.layers.recurrence import Vector, dense
 
 LONGEST_MEMORY = 300.0  # events
+UNROLLED_ROUNDS = 5  # those of a training step; longer rows run seldom, and a loop compiles sooner
 
 Steps = Float[Array, "length *batch"]
 
 
 def _doubling_scan(keep: Steps, add: Steps) -> Steps:
-    """An associative scan in log₂(length) rounds. `jax.lax.associative_scan` does less arithmetic, in far more kernels."""
-    reach = 1
-    while reach < len(add):
-        keep, add = keep * _shifted(keep, reach), keep * _shifted(add, reach) + add
-        reach *= 2
-    return add
+    """An associative scan, in which each of log₂(length) rounds doubles the steps that an entry has summed.
+
+    `jax.lax.associative_scan` does less arithmetic, but in several times as many kernels.
+    """
+
+    def double(pair: tuple[Steps, Steps], reach: Array) -> tuple[tuple[Steps, Steps], None]:
+        keep, add = pair
+        return (keep * _shifted(keep, reach), keep * _shifted(add, reach) + add), None
+
+    reaches = 2 ** np.arange((len(add) - 1).bit_length())
+    return jax.lax.scan(double, (keep, add), reaches, unroll=len(reaches) <= UNROLLED_ROUNDS)[0][1]
 
 
 @jax.custom_jvp
@@ -37,8 +43,9 @@ def _accumulate_jvp(primals: tuple[Steps, Steps], tangents: tuple[Steps, Steps])
     return after, _doubling_scan(keep, d_add + d_keep * _shifted(after))
 
 
-def _shifted(values: Steps, by: int = 1) -> Steps:
-    return jnp.pad(values[:-by], [(by, 0)] + [(0, 0)] * (values.ndim - 1))
+def _shifted(values: Steps, by: Array | int = 1) -> Steps:
+    padded = jnp.concatenate([jnp.zeros_like(values), values])
+    return jax.lax.dynamic_slice_in_dim(padded, len(values) - by, len(values), allow_negative_indices=False)
 
 
 def recur(
