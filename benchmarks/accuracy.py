@@ -5,23 +5,24 @@ python benchmarks/accuracy.py TABLE --data DATA
 
 import argparse
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 import pyarrow
-from experiments import ABLATIONS, EMBEDDINGS, PAPER, Experiments, spread
+from experiments import EMBEDDINGS, PAPER, STREAMS, WINDOWED, Experiments, spread
 from matplotlib.figure import Figure
 from measure import print_table
 
 import tpp_jax
 from tpp_jax.cli.runtime import start_jax
+from tpp_jax.evaluation.estimates import pool
 from tpp_jax.evaluation.report.plots import save_over_time
-from tpp_jax.inference.gap_scores import pool
-from tpp_jax.inference.scoring import model_terms
+from tpp_jax.inference.scoring import gap_scores
 
 SEEDS = range(3)
 TWO_LOGS = {"flights": "Flights", "collegemsg": "CollegeMsg"}
+LOGS = TWO_LOGS | {"cdnow": "CDNOW", "helpdesk": "Help desk", "retail": "Online Retail"}
 BASELINES = {"counts": "Counts", "poisson": "Poisson"}
 REFERENCES = [0, 1, 2, 4, 8, 16]
 TAOBAO_LATTICE = 1e-4
@@ -44,25 +45,64 @@ def paper(runs: Experiments, images: Path) -> None:
     print_table(["Flights", "Log-likelihood", "SCE", "PP+", "PP−"], rows)
 
 
+def _after_first_events(runs: Experiments, name: str, model: str, seed: int = 0) -> tuple[float, float]:
+    """The test users' log-likelihood and SCE from each one's first event on, whatever the run's rule of entry."""
+    run, data = runs.run(name, model, seed), runs.data(name)
+    test = data.take(data.indices("test"))
+    windows, events = (
+        tpp_jax.tables.score(run, test, by=by, now=data.clock.spell_instant(data.end))
+        for by in ("window", "event")
+    )
+    is_later = events.duplicated("user")
+    total = windows["log_likelihood"].sum() + events["surprise"][~is_later].sum()
+    return total / is_later.sum(), events["mark_surprise"][is_later].mean()
+
+
 def default(runs: Experiments, images: Path) -> None:
-    """The default model against the paper's and the baselines."""
-    for data, label in (TWO_LOGS | {"retail": "Online Retail"}).items():
-        seeds = {"Default": SEEDS} | dict.fromkeys(PAPER if data in TWO_LOGS else (), range(1))
+    """The default model against the best windowed one and the baselines, on the same events."""
+
+    def row(name: str, label: str) -> list[str]:
+        seeds = SEEDS if name in TWO_LOGS else range(1)
+        stream = np.transpose([_after_first_events(runs, name, "Stream", seed) for seed in seeds])
+        hazard, baselines = (
+            _after_first_events(runs, name, "Hazard"),
+            runs.metrics(name, "Stream")["baselines"],
+        )
+        cells = [spread(stream[0]), f"{hazard[0]:.3f}", f"{stream[0].mean() - hazard[0]:+.2f}"]
+        cells += [f"{baselines[key]['ll_per_event']:.3f}" for key in BASELINES]
+        return [label, *cells, spread(stream[1]), f"{hazard[1]:.3f}"]
+
+    header = ["Log", "Stream", "Hazard", "Gain", *BASELINES.values(), "SCE, stream", "SCE, hazard"]
+    print_table(header, (row(name, label) for name, label in LOGS.items()))
+
+
+def windowed(runs: Experiments, images: Path) -> None:
+    """The hazard decoder against the paper's models and the baselines, on whole windows."""
+    for data, label in TWO_LOGS.items():
+        seeds = {"Hazard": SEEDS} | dict.fromkeys(PAPER, range(1))
         print_table(
             [label, "Log-likelihood", "SCE"], _likelihoods(runs, data, seeds, ["ll_per_event", "sce"])
         )
 
 
-def ablation(runs: Experiments, images: Path) -> None:
-    """The default with one part changed, on the validation split."""
-
+def _on_validation(runs: Experiments, names: Iterable[str]) -> None:
     def cells(name: str) -> Iterator[str]:
         for data in TWO_LOGS:
             figures = runs.metrics(data, name, split="validation")["likelihood"]
             yield from (f"{figures[key]:.3f}" for key in ("ll_per_event", "sce"))
 
     header = [f"{label}, {figure}" for label in TWO_LOGS.values() for figure in ("log-likelihood", "SCE")]
-    print_table(["Model", *header], ([name, *cells(name)] for name in ("Default", *ABLATIONS)))
+    print_table(["Model", *header], ([name, *cells(name)] for name in names))
+
+
+def ablation(runs: Experiments, images: Path) -> None:
+    """The default with one part changed, on the validation split."""
+    _on_validation(runs, STREAMS)
+
+
+def windowed_ablation(runs: Experiments, images: Path) -> None:
+    """Likewise the hazard decoder."""
+    _on_validation(runs, WINDOWED)
 
 
 def tasks(runs: Experiments, images: Path) -> None:
@@ -87,14 +127,14 @@ def references(runs: Experiments, images: Path) -> None:
     figure, rows = Figure(figsize=(9, 3.4), layout="constrained"), []
     for axes, (name, label) in zip(figure.subplots(1, 2), TWO_LOGS.items(), strict=True):
         data = runs.data(name)
-        for model in ("Default", "Mixture encoder"):
+        for model in ("Hazard", "Hazard, mixture encoder"):
             run, scores = runs.run(name, model), []
             for count in REFERENCES:
-                terms = model_terms(run, data, data.indices("test"), run.config.eval, newest=count)
+                terms = gap_scores(run, data, data.indices("test"), run.config.eval, newest=count)
                 scores.append(pool(terms, data.user, run.vocabulary.reserved)["ll_per_event"])
             axes.plot(list(map(str, REFERENCES)), scores, "o-", label=model)
             rows.append([label, model, *(f"{score:.3f}" for score in scores)])
-        without = runs.metrics(name, "No references")["likelihood"]["ll_per_event"]
+        without = runs.metrics(name, "Hazard, no references")["likelihood"]["ll_per_event"]
         rows.append([label, "Trained without references", f"{without:.3f}", *[""] * (len(REFERENCES) - 1)])
         axes.axhline(without, color="grey", linestyle="--", label="Trained without references")
         axes.set(title=label, xlabel="References, at most", ylabel="Log-likelihood, nats an event")
@@ -136,7 +176,7 @@ def _spread_taobao(runs: Experiments) -> tpp_jax.data.events.EventData:
 
 def forecast(runs: Experiments, images: Path) -> None:
     """Each aircraft's departures in the 28 days that follow the training and validation windows."""
-    run, data = runs.run("flights", "Default", split="time"), runs.data("flights", split="time")
+    run, data = runs.run("flights", "Stream", split="time"), runs.data("flights", split="time")
     test = data.indices("test")
     now = data.origin[test].min()
     first = test[data.origin[test] == now]
@@ -149,11 +189,32 @@ def forecast(runs: Experiments, images: Path) -> None:
     expected = table["expected_count"].sum()
     cells = [data.clock.spell_instant(now), f"{len(table):,}", f"{expected:,.0f}", f"{true.sum():,}"]
     cells += [f"{expected / true.sum() - 1:+.1%}", f"{covered.mean():.1%}"]
-    print_table(["From", "Aircraft", "Forecast", "Happened", "Error", "Inside the 90% interval"], [cells])
+    hours = (
+        tpp_jax.tables.sample(run, data, "28d", data.clock.spell_instant(now))["time"]
+        .dt.tz_convert("UTC")
+        .dt.hour
+    )
+    cells.append(f"{hours.between(5, 8).mean():.2%}")
+    print_table(
+        ["From", "Aircraft", "Forecast", "Happened", "Error", "Inside the 90% interval", "At night"], [cells]
+    )
 
 
 def main() -> None:
-    tables = {f.__name__: f for f in (paper, tasks, default, ablation, references, published, forecast)}
+    tables = {
+        f.__name__: f
+        for f in (
+            default,
+            ablation,
+            windowed,
+            windowed_ablation,
+            paper,
+            tasks,
+            references,
+            published,
+            forecast,
+        )
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="+", choices=tables)
     parser.add_argument("--data", type=Path, help="The folder of public data sets.")

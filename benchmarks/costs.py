@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import jax
@@ -20,7 +21,6 @@ from measure import (
     median_seconds,
     peak_gigabytes,
     print_table,
-    seconds,
     step_rate,
     trainer_for,
 )
@@ -43,7 +43,7 @@ def matrix_rate() -> float:
 
 def floor(data_folder: Path | None) -> None:
     """An epoch of NHP on flights, against its matrix products at the machine's best rate."""
-    data = load("flights", min_events=3)
+    data = load("flights", min_events=3, entry="window")
     trainer = trainer_for(data, NHP, {})
     trainer.run_epoch()
     batches, marks = list(trainer.batches(1)), len(data.vocabulary)
@@ -52,7 +52,7 @@ def floor(data_folder: Path | None) -> None:
     operations, rate = slots * 3 * 2 * 64 * (7 * 64 + POINTS * marks), matrix_rate()
     epoch, steps = median_seconds(trainer.run_epoch, 3), events / step_rate(trainer, batches)
     stepper, packs = trainer.stepper, trainer.devices.shards
-    part = stepper.on_core((trainer.state.params, trainer.state.step), stepper.pack(batches[0], 0))
+    part = stepper.on_core(*stepper.pack(trainer.state, batches[0], 0))
 
     def updates() -> jax.Array:
         for _ in batches:
@@ -68,7 +68,7 @@ def floor(data_folder: Path | None) -> None:
         "Validation": median_seconds(lambda: trainer.validate(trainer.state.average), 3),
         "The whole epoch": epoch,
     }
-    rows = ([name, f"{time:.2f}", f"{time / least:.1f}"] for name, time in parts.items())
+    rows = ([name, f"{taken:.2f}", f"{taken / least:.1f}"] for name, taken in parts.items())
     print_table([f"NHP, {events:,} events in {slots:,} slots", "Seconds", "Floors"], rows)
 
 
@@ -82,7 +82,7 @@ def _events(slots: tpp_jax.data.slots.Slots) -> int:
 
 def personalisation(data_folder: Path | None) -> None:
     """The training step on flights with up to 8 references, against the same decoder with none."""
-    data, rows = load("flights", max_references=8), []
+    data, rows = load("flights", max_references=8, entry="window"), []
     for decoder, encoder in (("nhp", "mixture"), ("rmtpp", "mixture"), ("hazard", "pooled")):
         trainers = [
             trainer_for(data, {"decoder": decoder, "encoder": name}, {}) for name in ("none", encoder)
@@ -119,15 +119,26 @@ def commands(data_folder: Path | None) -> None:
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/compiled"}
 
-        def timed(command: str) -> str:
-            words = [sys.executable, "-m", "tpp_jax", *command.split()]
-            options = {"cwd": folder, "env": environment, "check": True, "capture_output": True}
-            return f"{seconds(lambda: subprocess.run(words, **options).returncode):.1f}"
+        def timed(command: str) -> tuple[str, str]:
+            words, start = [sys.executable, "-m", "tpp_jax", *command.split()], time.perf_counter()
+            quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+            _, status, usage = os.wait4(subprocess.Popen(words, cwd=folder, env=environment, **quiet).pid, 0)
+            assert status == 0, command
+            return f"{time.perf_counter() - start:.1f}", f"{peak_gigabytes(usage):.2f}"
 
         pd.read_csv(FLIGHTS).head(1000).to_csv(f"{folder}/small.csv", index=False)
+        flights = pd.read_csv(FLIGHTS)
+        last_day = flights["departure"] >= "2013-12-31T05"
+        flights[~last_day].to_csv(f"{folder}/year.csv", index=False)
+        flights[last_day].to_csv(f"{folder}/day.csv", index=False)
         predict = "predict runs/flights small.csv --out next.csv"
+        nightly = "track runs/flights day.csv --states year.states --out today.states"
         lines = ["train", "eval runs/flights --tasks all", *[predict] * 4]
-        print_table(["Command", "Seconds"], ([f"`tpp-jax {line}`", timed(line)] for line in lines))
+        lines += ["track runs/flights year.csv --out year.states", nightly, nightly]
+        lines += [f"{table} runs/flights today.states --out table.csv" for table in ("predict", "forecast")]
+        print_table(
+            ["Command", "Seconds", "Peak GB"], ([f"`tpp-jax {line}`", *timed(line)] for line in lines)
+        )
 
 
 def main() -> None:

@@ -26,13 +26,15 @@ EMBEDDINGS = {
     f"RMTPP, {name}": PAPER["RMTPP"] | {"time_embedding": name}
     for name in ("soft_one_hot", "time_mask", "scalar")
 }
-ABLATIONS = {
-    "No copying": {"copy": False},
-    "No references": {"encoder": "none"},
-    "Mixture encoder": {"encoder": "mixture"},
-    "Log-normal decoder": {"decoder": "lognormal"},
+WINDOWED = {
+    "Hazard": {"decoder": "hazard"},
+    "Hazard, no copying": {"decoder": "hazard", "copy": False},
+    "Hazard, no references": {"decoder": "hazard", "encoder": "none"},
+    "Hazard, mixture encoder": {"decoder": "hazard", "encoder": "mixture"},
+    "Log-normal": {"decoder": "lognormal"},
 }
-MODELS = {"Default": {}} | PAPER | EMBEDDINGS | ABLATIONS
+STREAMS = {"Stream": {}, "Stream, no calendar": {"calendar": False}, "Stream, no copying": {"copy": False}}
+MODELS = STREAMS | WINDOWED | PAPER | EMBEDDINGS
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,10 @@ class Experiments:
         return load(name, self.data_folder, **settings)
 
     def run(self, data: str, name: str, seed: int = 0, **settings: Any) -> tpp_jax.Run:
-        """`name` is one of MODELS, with all else at its default, or a file in configs/benchmarks."""
+        """`name` is one of MODELS, with all else at its default, or a file in configs/benchmarks.
+
+        Windowed models score whole windows, as in the paper.
+        """
         if name in MODELS:
             sections = {"model": MODELS[name]}
         else:
@@ -53,7 +58,8 @@ class Experiments:
         words = [data, *name.lower().replace(",", "").split(), *map(str, settings.values()), str(seed)]
         folder = self.runs_folder / "-".join(words)
         config = tpp_jax.Config.from_dict(sections)
-        return tpp_jax.fit(self.data(data, **settings), config, out=folder, train={"seed": seed})
+        entry = "first_event" if name in STREAMS else "window"
+        return tpp_jax.fit(self.data(data, entry=entry, **settings), config, out=folder, train={"seed": seed})
 
     def metrics(
         self, data: str, name: str, seed: int = 0, split: str = "test", tasks: str = "likelihood"

@@ -22,11 +22,20 @@ from tpp_jax.runs.fitting import untrained
 from tpp_jax.training.loop import Trainer
 
 LOGS = {
-    "flights": dict(user="aircraft", time="departure", mark="destination", window="28d"),
+    "flights": dict(
+        user="aircraft", time="departure", mark="destination", window="28d", timezone="America/New_York"
+    ),
     "collegemsg": dict(user="src", time="time", mark="dst", epoch_unit="s", window="7d"),
     "retail": dict(user="CustomerID", time="InvoiceDate", mark="StockCode", window="28d"),
+    "cdnow": dict(user="customer", time="date"),
+    "helpdesk": dict(user="case", time="time", mark="activity"),
 }
-FILES = {"collegemsg": "collegemsg.txt", "retail": "online_retail.csv.gz"}
+FILES = {
+    "collegemsg": "collegemsg.txt",
+    "retail": "online_retail.csv.gz",
+    "cdnow": "cdnow_full.csv.gz",
+    "helpdesk": "helpdesk.csv.gz",
+}
 
 
 def load(name: str, folder: Path | None = None, **settings: Any) -> EventData:
@@ -53,7 +62,7 @@ def trainer_for(data: EventData, model: dict, train: dict, folder: Path | None =
     config = tpp_jax.Config.from_dict(
         {"data": data.config, "model": model, "train": {"progress": False} | train}
     )
-    run, statistics = untrained(data, config)
+    run, data, statistics = untrained(data, config)
     return Trainer(run.model, run.config.train, data, statistics, folder)
 
 
@@ -79,10 +88,10 @@ def median_seconds(function: Callable[[], Any], repeats: int) -> float:
     return statistics.median(seconds(function) for _ in range(repeats))
 
 
-def peak_gigabytes() -> float:
-    return (
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9 * (1 if sys.platform == "darwin" else 1024)
-    )
+def peak_gigabytes(usage: resource.struct_rusage | None = None) -> float:
+    """By default of this process."""
+    peak = (usage or resource.getrusage(resource.RUSAGE_SELF)).ru_maxrss
+    return peak / 1e9 * (1 if sys.platform == "darwin" else 1024)
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -30,7 +30,7 @@ with_the_shop = pytest.mark.xdist_group("weekly")
 def is_open(times):
     local = pd.DatetimeIndex(times).tz_convert(ZONE)
     hour = np.asarray(local.hour)
-    return np.where(local.dayofweek < 5, (hour >= 8) & (hour < 12), (hour >= 18) & (hour < 22))
+    return np.where(local.day_of_week < 5, (hour >= 8) & (hour < 12), (hour >= 18) & (hour < 22))
 
 
 @functools.cache

@@ -59,7 +59,7 @@ def test_local_days_keep_a_tick_of_a_day_and_end_at_midnight():
 def test_the_table_of_changes_agrees_with_pandas(zone):
     minutes = np.append(np.random.default_rng(0).integers(0, 3 * 10**7, 5000), 22_714_980 + np.arange(-2, 2))
     local = pd.to_datetime(minutes, unit="m", utc=True).tz_convert(zone)
-    wanted = 1440 * local.dayofweek + 60 * local.hour + local.minute
+    wanted = 1440 * local.day_of_week + 60 * local.hour + local.minute
     np.testing.assert_array_equal(minute_of_week(local_minutes(minutes / 1440, zone)), wanted)
 
 

@@ -103,7 +103,7 @@ def test_packed_rows_scanned_in_chunks_equal_one_update_at_a_time(decoder):
 @every_decoder
 def test_the_default_integral_agrees_with_fine_quadrature(decoder):
     found = on_random_slots(decoder)
-    # Quadrature converges slowly across kinks and steps.
+    # Quadrature converges slowly across the kinks at knots.
     tolerance = 1e-2 if decoder in ("hazard", "stream") else 1e-3
     np.testing.assert_allclose(found["integral"], found["quadrature"], rtol=tolerance, atol=1e-5)
 

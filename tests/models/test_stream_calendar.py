@@ -15,7 +15,7 @@ from tpp_jax.process.base import take
 
 pytestmark = with_the_shop
 
-ORIGIN = CHANGE - pd.Timedelta("4d 1h")
+ORIGIN = CHANGE - pd.Timedelta("4D 1h")
 MINUTE = 1 / 1440
 # Events on the stroke of a bin, seconds apart, and on both sides of the change of clocks.
 TIMES, MARKS = [0.375, 0.375 + 3 / 86400, 1.4, 3.75, 6.3125], ["coffee", "wine", "coffee", "new", "coffee"]

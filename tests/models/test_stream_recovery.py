@@ -46,7 +46,7 @@ def test_the_report_sets_observed_against_expected_hours(tmp_path):
     test_users = {data.user_ids[user] for user in data.user[data.indices("test")]}
     log = shop_log()[shop_log()["user"].isin(test_users)]
     later = log["time"][log.duplicated("user")].dt
-    assert week["observed"] == np.bincount(24 * later.dayofweek + later.hour, minlength=168).tolist()
+    assert week["observed"] == np.bincount(24 * later.day_of_week + later.hour, minlength=168).tolist()
     assert sum(week["expected"]) == pytest.approx(sum(week["observed"]), rel=0.1)
     assert np.corrcoef(week["observed"], week["expected"])[0, 1] > 0.95
     assert (

@@ -4,7 +4,7 @@ import pytest
 
 import tpp_jax
 from tpp_jax.data.batching.batches import Batcher
-from tpp_jax.data.batching.examples import example_batches
+from tpp_jax.data.batching.examples import to_examples
 from tpp_jax.data.batching.references import references_of
 
 
@@ -67,21 +67,11 @@ def test_a_pass_scores_every_event_once_with_its_references(seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_padded_batches_hold_every_sequence_once_in_few_shapes(seed):
+def test_padded_examples_hold_each_sequence_and_its_references(seed):
     data = random_data(np.random.default_rng(seed), "earlier")
     index, columns = np.arange(len(data.sequences)), data.vocabulary.columns(data.sequences.labels)
-    seen, shapes = [], set()
-    for chosen, examples in example_batches(data.sequences, columns, index, references_of(data, index), 16):
-        own, others = examples.slots, examples.reference_slots
-        shapes.add((own.gap.shape, others.gap.shape, examples.references.shape))
-        seen += chosen.tolist()
-        for row, sequence in enumerate(chosen):
-            assert own.gap[row, own.sequence[row] >= 0].tolist() == gaps_of(data, sequence)
-            given = [
-                others.gap[row, others.sequence[row] == n].tolist()
-                for n in examples.references[row]
-                if n >= 0
-            ]
-            assert given == referred_gaps(data, sequence)
-    assert sorted(seen) == index.tolist()
-    assert len(shapes) <= 4
+    own, others, references = to_examples(data.sequences, columns, index, references_of(data, index), False)
+    for row in index:
+        assert own.gap[row, own.sequence[row] >= 0].tolist() == gaps_of(data, row)
+        given = [others.gap[row, others.sequence[row] == n].tolist() for n in references[row] if n >= 0]
+        assert given == referred_gaps(data, row)

@@ -23,8 +23,8 @@ pytestmark = with_the_shop
 
 GRID = pd.Timestamp(shop_log()["time"].min())
 # Within a window, on a boundary, after one quiet second, across the change of clocks, and within a tick.
-CUTS = [START + pd.Timedelta("10d 9h"), GRID + pd.Timedelta("14D"), GRID + pd.Timedelta("14D 1s")]
-CUTS += [START + pd.Timedelta("58d 8h 30min 20s"), START + pd.Timedelta("80D")]
+CUTS = [START + pd.Timedelta("10D 9h"), GRID + pd.Timedelta("14D"), GRID + pd.Timedelta("14D 1s")]
+CUTS += [START + pd.Timedelta("58D 8h 30min 20s"), START + pd.Timedelta("80D")]
 
 
 @functools.cache

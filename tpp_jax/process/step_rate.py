@@ -92,7 +92,7 @@ class StepRate(NamedTuple):
 
     edges: Float[Array, " pieces"]
     levels: Float[Array, " pieces"]
-    weekly: Weekly | None = None
+    weekly: Weekly
 
     def piece_at(self, time: Times) -> Int[Array, "*shape"]:
         return (time[..., None] >= self.edges[1:]).sum(-1)
@@ -100,20 +100,16 @@ class StepRate(NamedTuple):
     def at(self, time: Scalar) -> Scalar:
         piece = self.piece_at(time)
         level = jnp.where(jnp.arange(len(self.levels)) == piece, self.levels, 0).sum()
-        return level if self.weekly is None else level * _place(self.weekly, piece, time).value
+        return level * _place(self.weekly, piece, time).value
 
     def within_pieces(self, piece: Int[Array, "*shape"], low: Times, high: Times) -> Times:
         """The integrals over intervals that each lie in one piece."""
-        if self.weekly is None:
-            return self.levels[piece] * (high - low)
         ends = (_place(self.weekly, piece, time) for time in (low, high))
         return self.levels[piece] * _exposure(self.weekly, *ends)
 
     def by_piece(self, lower: Scalar, upper: Scalar) -> Float[Array, " pieces"]:
         """Each piece's part of the integral from `lower` to `upper`."""
         edges = jnp.append(jnp.clip(self.edges, lower, upper), upper)
-        if self.weekly is None:
-            return self.levels * jnp.diff(edges)
         # A change of clocks is two edges at one time, so both ends of any other piece have one phase.
         phase = self.weekly.phase._replace(minute=jnp.pad(self.weekly.phase.minute, (0, 1), "edge"))
         places = _place(self.weekly._replace(phase=phase), slice(None), edges)
@@ -129,17 +125,15 @@ class StepRate(NamedTuple):
         piece = (reached <= integral).sum()
         start, stop = self.edges[piece], jnp.append(self.edges, NEVER)[piece + 1]
         wanted = (integral - jnp.append(0, reached)[piece]) / self.levels[piece]
-        if self.weekly is not None:
-            wanted = _time_to_gather(self.weekly, _place(self.weekly, piece, start), wanted)
-        return jnp.minimum(start + wanted, stop)
+        return jnp.minimum(
+            start + _time_to_gather(self.weekly, _place(self.weekly, piece, start), wanted), stop
+        )
 
     def bound(self, edges: Float[Array, " edges"]) -> Float[Array, " edges-1"]:
         """An upper bound between each pair of neighbouring edges."""
         piece, number = self.piece_at(edges), jnp.arange(len(self.levels))
         inside = (piece[:-1, None] <= number) & (number <= piece[1:, None])
         highest = jnp.where(inside, self.levels, 0).max(1)
-        if self.weekly is None:
-            return highest
         bins, phase = len(self.weekly.values), self.weekly.phase
         earliest, latest = (
             jnp.where(inside, phase.minute, WEEK).min(1),
@@ -166,7 +160,6 @@ def _time_to_gather(weekly: Weekly, start: _Place, exposure: Scalar) -> Scalar:
 
 def with_change(rate: StepRate, time: Scalar, minute: Int[Array, ""]) -> StepRate:
     """The same rate, with time 0 at another minute of the week from `time` on. Add changes in order."""
-    assert rate.weekly is not None
     position, count = jnp.arange(len(rate.edges) + 2), (rate.edges <= time).sum()
 
     def inserted(values: Array, new: Array) -> Array:

@@ -27,7 +27,6 @@ def weekly_next_event(
 ) -> NextEvent:
     """The first event within `horizon` of time 0. Marks see the clock in bins of `mark_minutes`."""
     weekly = rate.weekly
-    assert weekly is not None
     scale = jax.lax.stop_gradient(jnp.minimum(time_scale, 0.5 / (rate.at(0 * horizon) + 1e-30)))
     bins, pace = WEEK // mark_minutes, weekly.phase.pace
     minute, fraction = weekly.phase._replace(minute=weekly.phase.minute[0]).after(0 * horizon)

@@ -99,7 +99,7 @@ class FactoredDecoder(Decoder):
         inputs = self._inputs(gap, mark, state.z, state.counts[:, mark], state.recalled[:, mark])
         return state._replace(
             memory=self.cell.step(state.memory, inputs),
-            counts=copying.add_mark(state.counts, mark, copying.SEQUENCE_DECAYS),
+            counts=copying.add_mark(state.counts, mark, copying.SEQUENCE_DECAYS.astype(state.mass.dtype)),
             mass=state.mass * copying.SEQUENCE_FADES + 1,
             observed=state.observed + gap,
         )
@@ -108,7 +108,7 @@ class FactoredDecoder(Decoder):
         self, carry: FactoredState, initial: FactoredState, slots: Slots
     ) -> tuple[FactoredState, FactoredState]:
         owner = slots.sequence
-        decay = jnp.zeros_like(slots.gap[..., None]) + copying.SEQUENCE_DECAYS
+        decay = jnp.zeros_like(slots.gap[..., None]) + copying.SEQUENCE_DECAYS.astype(slots.gap.dtype)
         counts, own = copying.scan_counts(
             carry.counts, initial.counts, slots, decay, jnp.ones_like(slots.event)
         )

@@ -2,7 +2,7 @@
 
     λₖ(s) = h(s) · c(t + s) · p(k | s, t + s)
 
-Here t is the instant of the last event and s the time since. h steps at knots, c is the calendar, and p
+Here t is the instant of the last event and s the time since. h is set at knots, c is the calendar, and p
 mixes a softmax with counts of the user's own marks. All three read one summary of the history.
 """
 
@@ -26,6 +26,7 @@ from tpp_jax.models.layers.steps import Steps
 from tpp_jax.models.layers.week import TimeOfWeek, Week, advanced
 from tpp_jax.process.base import Mark, Scalar, take
 from tpp_jax.process.blocks import scan_in_chunks
+from tpp_jax.process.linear_rate import LinearRate
 from tpp_jax.process.next_event import NextEvent, next_event
 from tpp_jax.process.step_rate import StepRate
 from tpp_jax.process.weekly_next_event import weekly_next_event
@@ -206,12 +207,15 @@ class Stream(Decoder):
 
     # The time law.
 
-    def _rate(self, state: StreamState) -> StepRate:
+    def _rate(self, state: StreamState) -> StepRate | LinearRate:
         """The total intensity, from when the state was made."""
         hidden = jax.nn.gelu(self._read(self.time_hidden, state))
-        edges = jnp.maximum(np.array(self.steps.edges) - state.silence, 0)
-        rate = StepRate(edges, self.steps(hidden, state.repeats, state.age))
-        return rate if state.clock is None else self.week.scale(rate, hidden, state.clock)
+        edges, levels = np.array(self.steps.edges), self.steps(hidden, state.repeats, state.age)
+        if state.clock is not None:
+            return self.week.rate(jnp.maximum(edges - state.silence, 0), levels, hidden, state.clock)
+        # Only a calendar needs steps for its closed form. Without one they are smoothed away.
+        roots = jnp.sqrt(levels)
+        return LinearRate(edges, roots * jnp.append(roots[0], roots[:-1]), state.silence)
 
     def total_intensity(self, state: StreamState, elapsed: Scalar) -> Scalar:
         return self._rate(state).at(elapsed)
@@ -254,15 +258,16 @@ class Stream(Decoder):
         return self.log_intensity(state, elapsed, None)
 
     def closed_next_event(self, state: StreamState, elapsed: Scalar, horizon: Scalar) -> NextEvent:
-        if not self.timed:
+        now = self.after_silence(state, elapsed)
+        rate = self._rate(now)
+        if isinstance(rate, LinearRate):
             return next_event(self, state, elapsed, horizon)
-        state = self.after_silence(state, elapsed)
 
         def log_marks(wait: Scalar, minute: Int[Array, ""]) -> Float[Array, " marks"]:
-            return self._log_marks(state, wait, minute, None)
+            return self._log_marks(now, wait, minute, None)
 
         return weekly_next_event(
-            self._rate(state), log_marks, self.week.calendar.mark_minutes, horizon, self.time_scale(state)
+            rate, log_marks, self.week.calendar.mark_minutes, horizon, self.time_scale(now)
         )
 
 

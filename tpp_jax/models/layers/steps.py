@@ -1,4 +1,4 @@
-"""A time law that is constant between knots, and starts from a user's Gamma-Poisson rate."""
+"""A time law that has a level between each pair of knots, and starts from a user's Gamma-Poisson rate."""
 
 import jax.numpy as jnp
 import numpy as np

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
-
 from numpy.lib.stride_tricks import sliding_window_view
+
 from tpp_jax.data.slots import Instant
 from tpp_jax.data.zones import MINUTES_A_DAY, clock_changes, minute_of_week
 from tpp_jax.models.calendar import Calendar
@@ -69,8 +69,14 @@ class Week(nnx.Module):
             % WEEK
         )
 
-    def scale(self, rate: StepRate, hidden: Float[Array, " size"], clock: Instant) -> StepRate:
-        """Multiply a rate by c. Where the instant is unknown, c is 1."""
+    def rate(
+        self,
+        edges: Float[Array, " pieces"],
+        levels: Float[Array, " pieces"],
+        hidden: Float[Array, " size"],
+        clock: Instant,
+    ) -> StepRate:
+        """Steps times c. Where the instant is unknown, c is 1."""
         logits = BOLDNESS * (self.days[...][:, :, None] + self.hours[...][:, None]).reshape(RANK, -1)
         bins = logits.shape[1]
         logits += self.shared[...] + np.log(self.calendar.profile)
@@ -78,8 +84,8 @@ class Week(nnx.Module):
         weights = jnp.append(jax.nn.softmax(self.weights(hidden)) * clock.known, ~clock.known)
         phase, changes = self._phases(clock)
         before = jnp.pad(jnp.cumsum(profiles[:, :-1], 1), [(0, 0), (1, 0)])
-        at_edges = phase._replace(minute=jnp.full(len(rate.edges), phase.minute[0]))
-        rate = rate._replace(weekly=Weekly(weights @ profiles, weights @ before, at_edges))
+        at_edges = phase._replace(minute=jnp.full(len(edges), phase.minute[0]))
+        rate = StepRate(edges, levels, Weekly(weights @ profiles, weights @ before, at_edges))
         for number in range(len(changes)):
             rate = with_change(rate, changes[number], phase.minute[number + 1])
         return rate
