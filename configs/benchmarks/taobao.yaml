@@ -1,4 +1,4 @@
-# The default decoder on EasyTPP's split of Taobao.
+# The hazard decoder on EasyTPP's split of Taobao.
 # Chosen on the validation split. Give the files with --data.path, --data.validation_path and --data.test_path.
 model:
   encoder: none

@@ -13,7 +13,7 @@ from tpp_jax.models.layers.recurrence import Cell, Vector, times
 from tpp_jax.models.layers.softplus_head import SoftplusHead
 from tpp_jax.process.base import Mark, Scalar
 
-Rows = tuple[Float[Array, "_ _"], Int[Array, "..."]]  # a table, and the rows to take from it
+Lookup = tuple[Float[Array, "_ _"], Int[Array, "..."]]  # a table, and the rows to take from it
 
 
 class NHPState(NamedTuple):
@@ -26,7 +26,7 @@ class ContinuousLSTM(Cell):
 
     GATES, PARTS = 7, 4
 
-    def drive(self, inputs: list[Rows], side: Vector) -> tuple[Vector, Vector]:
+    def drive(self, inputs: list[Lookup], side: Vector) -> tuple[Vector, Vector]:
         drive, kernel = self.project.bias[...], self.project.kernel[...]  # type: ignore[index]
         for table, index in inputs:
             part, kernel = jnp.split(kernel, [table.shape[1]])

@@ -1,4 +1,4 @@
-"""The default encoder: a product of Gaussian experts, which sharpens as references accumulate."""
+"""The usual encoder: a product of Gaussian experts, which sharpens as references accumulate."""
 
 import jax
 import jax.numpy as jnp
