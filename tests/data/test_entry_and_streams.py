@@ -54,6 +54,35 @@ def test_a_file_that_follows_another_is_watched_from_its_own_start():
     assert sum(row[2] for row in scored(watched(data, "first_event"))) == 2
 
 
+def gaps_read_before_testing(**files):
+    data = watched(load_events(**files, window=5, tick=0), "first_event")
+    found = streams.Streams(data, data.indices("test"))
+    slots = found.slots(np.zeros(1, int), np.arange(1), False)
+    return slots.gap[slots.event].round(6).tolist(), slots.scored[slots.event].tolist()
+
+
+def test_a_stream_runs_on_into_a_later_file_and_starts_anew_in_one_that_overlaps():
+    def file(*times, user="a"):
+        return pd.DataFrame({"user": user, "time": times})
+
+    later = {
+        "validation_path": file(50, 76, 77, user=list("baa")),
+        "test_path": file(80, 96, 97, user=list("baa")),
+    }
+    gaps, is_scored = gaps_read_before_testing(source=file(1, 10, 45), **later)
+    assert gaps == [0, 9, 35, 31, 1, 19, 1] and is_scored == [False] * 6 + [True]
+    overlapping = {"validation_path": file(2, 40), "test_path": file(13, 14)}
+    assert gaps_read_before_testing(source=file(1, 10, 45), **overlapping) == ([0, 1], [False, True])
+
+
+def test_every_split_gets_one_of_the_few_users_who_came_back():
+    once = pd.DataFrame({"user": range(200), "time": np.arange(200.0)})
+    data = watched(load_events(pd.concat([once, once[:3].assign(time=300.0)]), window=50), "first_event")
+    assert sorted(data.split[np.diff(data.sequences.offsets) > data.sequences.given]) == [0, 1, 2]
+    with pytest.raises(InputError, match=r"only if data\.entry is start or window"):
+        watched(load_events(once, window=50), "first_event").indices("train")
+
+
 def test_an_unknown_rule_is_refused():
     with pytest.raises(InputError, match=r"data\.entry is 'first'"):
         load_events(LOG, entry="first")

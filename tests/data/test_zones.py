@@ -55,6 +55,14 @@ def test_local_days_keep_a_tick_of_a_day_and_end_at_midnight():
     )
 
 
+def test_each_local_day_s_events_are_spread_over_that_day_in_winter_and_summer():
+    days = pd.date_range("2013-02-04", "2013-11-20").strftime("%Y-%m-%d").repeat(60)
+    data = load_events(pd.DataFrame({"time": days}), timezone=ZONE, window="7d")
+    spread = np.concatenate([origin + data.sequences[n].times for n, origin in enumerate(data.origin)])
+    day, minute = (part.reshape(-1, 60) for part in np.divmod(local_minutes(spread, ZONE), 1440))
+    assert (day == day[0, 0] + np.arange(len(day))[:, None]).all() and np.ptp(minute, 1).min() > 1000
+
+
 @pytest.mark.parametrize("zone", [ZONE, "Asia/Kathmandu", "Australia/Lord_Howe", "UTC"])
 def test_the_table_of_changes_agrees_with_pandas(zone):
     minutes = np.append(np.random.default_rng(0).integers(0, 3 * 10**7, 5000), 22_714_980 + np.arange(-2, 2))

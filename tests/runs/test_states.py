@@ -121,6 +121,30 @@ def test_a_later_now_is_a_silence_and_forecasts_start_from_states():
     assert_alike(tables.forecast(run, states, "3d"), tables.forecast(run, seen, "3d"))
 
 
+def test_a_night_of_23_hours_scores_as_in_the_whole_log_and_keeps_the_zone_of_its_states():
+    run, days = (
+        with_data(shaken_run(), tick="1d"),
+        pd.date_range("2024-03-07", "2024-03-12").strftime("%Y-%m-%d"),
+    )
+    whole, zone = pd.DataFrame({"user": "u", "time": days.repeat(3), "mark": "wine"}), "America/New_York"
+    states = run.track(whole[:9], timezone=zone)
+    night = tables.score(run, whole[9:12], states=states, by="event")
+    assert_alike(night, tables.score(run, whole, by="event", timezone=zone)[9:12].reset_index(drop=True))
+    assert states.update(whole[9:12]).now == pd.Timestamp("2024-03-11", tz=zone)
+
+
+def test_events_that_were_loaded_in_no_zone_get_a_warning_unless_they_name_their_own():
+    assert shop_run().track(tpp_jax.load_events(log())).now.tz.key == ZONE
+    with pytest.warns(UserWarning, match="loaded as UTC, but the run's are in Europe/Berlin"):
+        shop_run().track(tpp_jax.load_events(log().assign(time=log()["time"].dt.tz_localize(None))))
+
+
+def test_watched_from_the_start_a_user_s_state_does_not_depend_on_who_else_is_in_the_file():
+    run, last = with_data(shaken_run(), entry="start"), log().groupby("user")["time"].min().idxmax()
+    alone = tables.embed(run, log()[log()["user"] == last], now=CUTS[-1])
+    assert_alike(alone, tables.embed(run, run.track(log(), CUTS[-1]).select(np.int64(last))))
+
+
 @pytest.fixture
 def saved(tmp_path):
     shop_run().track(between(START, CUTS[1]), CUTS[1]).save(tmp_path / "users.states")

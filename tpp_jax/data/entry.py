@@ -23,15 +23,24 @@ def watched(data: EventData, entry: Entry) -> EventData:
         data = replace(data, config=replace(data.config, entry=entry))
     if data.kind != "log" or entry == "window":
         return data
+    opening = run_starts(data.user, data.file)
+    heads = np.flatnonzero(opening)
+    user, file, opens = data.user[heads], data.file[heads], data.origin[heads]
+    goes_on = ~data.stream_starts[heads]
+    left_off = data.origin[heads[goes_on] - 1] + data.sequences.durations(heads[goes_on] - 1)
     if entry == "first_event":
-        return from_first_event(data, run_starts(data.user, data.file))
-    heads = np.flatnonzero(run_starts(data.user, data.file))
-    starts = np.array([_start_of(data, file) for file in range(3)])
-    counts = np.rint((data.origin[heads] - starts[data.file[heads]]) / data.window).astype(np.int64)
-    require_room(len(data.user) + int(counts.sum()), data)
-    origin = np.repeat(data.origin[heads], counts) + ranges(-counts, counts) * data.window
-    user, file = np.repeat(data.user[heads], counts), np.repeat(data.file[heads], counts)
-    return with_quiet_windows(data, user, file, origin, np.full(len(origin), data.window))
+        data = from_first_event(data, opening)
+    else:
+        starts = np.array([_start_of(data, number) for number in range(3)])
+        counts = np.rint((opens - starts[file]) / data.window).astype(np.int64)
+        require_room(len(data.user) + int(counts.sum()), data)
+        origin = np.repeat(opens, counts) + ranges(-counts, counts) * data.window
+        owner, place = np.repeat(user, counts), np.repeat(file, counts)
+        data = with_quiet_windows(data, owner, place, origin, np.full(len(origin), data.window))
+        opens = opens - counts * data.window
+    # A user who goes on in a later file is listed there only for having an event, so the silence is not scored.
+    silence = (opens[goes_on] - left_off).clip(min=0)
+    return with_quiet_windows(data, user[goes_on], file[goes_on], left_off, silence, scored=False)
 
 
 def _start_of(data: EventData, file: int) -> float:
@@ -42,9 +51,9 @@ def _start_of(data: EventData, file: int) -> float:
 
 
 def from_first_event(data: EventData, opening: Bool[np.ndarray, " sequences"]) -> EventData:
-    """Condition on the first event of each `opening` window. A user's very first window then starts at it."""
+    """Condition on the first event of each `opening` window. A stream's very first window then starts at it."""
     old = data.sequences
-    very_first = np.flatnonzero(opening & run_starts(data.user))
+    very_first = np.flatnonzero(opening & data.stream_starts)
     sequences = old.opened_earlier(very_first, -old.gaps[old.offsets[very_first]])
     return replace(data, sequences=replace(sequences, given=np.maximum(old.given, opening)))
 
@@ -55,11 +64,12 @@ def with_quiet_windows(
     file: Int[np.ndarray, " new"],
     origin: Float[np.ndarray, " new"],
     length: Float[np.ndarray, " new"],
+    scored: bool = True,
 ) -> EventData:
     """Add windows without events, which come before the others of their user and file."""
     if not len(user):
         return data
-    quiet = replace(Sequences.quiet(length, data.sequences.labels), origin=origin)
+    quiet = replace(Sequences.quiet(length, data.sequences.labels), origin=origin, wait=length * (not scored))
     user, file = np.append(user, data.user).astype(np.int32), np.append(file, data.file).astype(np.int8)
     both = replace(
         data,

@@ -16,6 +16,7 @@ from tpp_jax.data.reading.report import Report
 from tpp_jax.data.reading.text_tables import folded
 from tpp_jax.data.sequences import Sequences
 from tpp_jax.data.splits import SPLITS, split_sequences
+from tpp_jax.data.ties import run_starts
 from tpp_jax.data.vocabulary import Vocabulary
 from tpp_jax.errors import InputError
 
@@ -91,9 +92,19 @@ class EventData:
         stamps = self.stamps[self.sequences.event_index(index)]
         return replace(self, sequences=self.sequences.take(index), stamps=stamps, **arrays)
 
+    @cached_property
+    def stream_starts(self) -> Bool[np.ndarray, " sequences"]:
+        """Each user's first sequence; and their first in a file that overlaps the one before, which is no future of it."""
+        goes_back = np.diff(self.origin, prepend=-np.inf) <= 0
+        return run_starts(self.user) | (goes_back & (self.kind == "log") & run_starts(self.file))
+
+    @cached_property
+    def _heads(self) -> Int[np.ndarray, " streams"]:
+        return np.flatnonzero(self.stream_starts)
+
     def earliest(self, index: Int[np.ndarray, " chosen"]) -> Int[np.ndarray, " chosen"]:
-        """For each sequence, the first one of its user."""
-        return np.searchsorted(self.user, self.user[index])
+        """For each sequence, the first one of its stream."""
+        return self._heads[np.searchsorted(self._heads, index, side="right") - 1]
 
     def arrays(self) -> dict[str, np.ndarray]:
         own = {name: getattr(self, name) for name in DATA_ARRAYS}

@@ -148,7 +148,7 @@ def _spans(
         overlapping = ~(before | after)
         own_start, own_last = firsts[overlapping].min(), lasts[overlapping].max()
         where = slice(None) if file == 0 else file  # an absent file takes the training file's span
-        starts[where] = own_start if before.any() or np.isinf(start) else start
+        starts[where] = grid_start(own_start if before.any() or np.isinf(start) else start, tick, log.clock)
         ends[where] = tick_after(own_last, tick, log.clock) if after.any() or np.isinf(end) else end
     return starts, ends
 
@@ -191,12 +191,35 @@ def _offset(stamps: Float[np.ndarray, "*shape"], clock: Clock) -> Float[np.ndarr
     return minute * clock_changes(clock.timezone).offset_at(stamps / minute)
 
 
+def _in_local_days(tick: float, clock: Clock) -> bool:
+    return clock.dated and clock.timezone != "UTC" and tick >= DAY
+
+
+def tick_lengths(
+    stamps: Float[np.ndarray, " n"], tick: float, clock: Clock
+) -> Float[np.ndarray, " n"] | float:
+    """The tick that follows each stamp. A local day may have 23 or 25 hours."""
+    return (
+        tick - (_offset(stamps + tick, clock) - _offset(stamps, clock))
+        if _in_local_days(tick, clock)
+        else tick
+    )
+
+
 def tick_after(stamp: float, tick: float, clock: Clock) -> float:
-    """Where a log ends whose last event has this stamp. A local day may have 23 or 25 hours."""
-    end = stamp + tick
-    if clock.dated and clock.timezone != "UTC" and tick >= DAY:
-        end -= np.diff(_offset(np.array([stamp, end]), clock))[0]
-    return max(end, np.nextafter(stamp, np.inf))
+    """Where a log ends whose last event has this stamp."""
+    return max(stamp + np.max(tick_lengths(np.array([stamp]), tick, clock)), np.nextafter(stamp, np.inf))
+
+
+def grid_start(start: float, tick: float, clock: Clock) -> float:
+    """Windows are of equal length, so for whole local days they open at the midnight of summer time.
+
+    A boundary at 01:00 would squeeze the events of its day into one hour.
+    """
+    if not _in_local_days(tick, clock):
+        return start
+    offsets = _offset(start + DAY * np.arange(0.0, 366, 15), clock)
+    return float(start - (offsets.max() - offsets[0]))
 
 
 def boundary_before(time: float, anchor: float, window: float, clock: Clock) -> float:

@@ -12,7 +12,7 @@ from tpp_jax.data.clock import DAY, Clock
 from tpp_jax.data.config import DataConfig
 from tpp_jax.data.entry import from_first_event, require_room, with_quiet_windows
 from tpp_jax.data.events import EventData
-from tpp_jax.data.grid import Grid, Steps, boundary_before
+from tpp_jax.data.grid import Grid, Steps, boundary_before, tick_lengths
 from tpp_jax.data.reading.logs import Log
 from tpp_jax.data.reading.report import Report
 from tpp_jax.data.reading.sources import in_label_order
@@ -140,9 +140,10 @@ class RecentEvents:
         Those are in the current window: the events whose tick is not over, and any whose ticks overlap them.
         """
         last = np.append(run_starts(self.user)[1:], True)[: len(self.user)]
-        room = np.where(last, self.now, np.roll(self.stamp, -1)) - self.stamp
-        slack = ROUNDING * self.tick + 4 * np.spacing(np.abs(self.stamp))
-        closes = (room >= self.tick - slack) | (self._window_of(self.stamp) < self.current)
+        grid, stamp = self._grid, self._in_steps(self.stamp)
+        room = np.where(last, grid.end[0], np.roll(stamp, -1)) - stamp
+        over = room >= tick_lengths(stamp, grid.tick, self.clock) * (1 - ROUNDING)
+        closes = over | (self._window_of(self.stamp) < self.current)
         latest = np.full(len(self.user_ids), -1)
         np.maximum.at(latest, self.user[closes], np.flatnonzero(closes))
         return self._keeping(np.arange(len(self.user)) > latest[self.user]).last_windows(1)

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from tpp_jax.data.hashing import hash_texts
 from tpp_jax.errors import InputError
@@ -24,20 +24,22 @@ def split_sequences(data: EventData) -> Int[np.ndarray, " sequences"]:
     shares = {
         s: share for s, share in ((2, config.test_share), (1, config.validation_share)) if s not in split
     }
+    scored = np.diff(data.sequences.offsets) > data.sequences.given
     if shares:
         pool = np.flatnonzero(split == 0)
         if config.split == "users" and (data.kind != "log" or config.user is not None):
-            split[pool] = _by_user(data, pool, shares)
+            split[pool] = _by_user(data, pool, shares, scored[pool])
         elif data.kind == "log":
             split[pool] = _by_window(data, pool, shares)
         else:
             split[pool] = _by_last_sequences(data, pool, shares)
-    scored = np.diff(data.sequences.offsets) > data.sequences.given
+    conditioned = data.kind == "log" and data.sequences.given.any()
+    unscored = " A user's first event is scored only if data.entry is start or window." * bool(conditioned)
     for number, label in enumerate(SPLITS):
         if not scored[split == number].any():
             raise InputError(
                 f"{name}: the {label} split has no events to score. Give more data, or change "
-                "data.split, data.validation_share or data.test_share."
+                "data.split, data.validation_share or data.test_share." + unscored
             )
     return split
 
@@ -54,7 +56,9 @@ def _from_the_end(
     return split
 
 
-def _by_user(data: EventData, pool: Int[np.ndarray, " n"], shares: dict[int, float]) -> Int[np.ndarray, " n"]:
+def _by_user(
+    data: EventData, pool: Int[np.ndarray, " n"], shares: dict[int, float], scored: Bool[np.ndarray, " n"]
+) -> Int[np.ndarray, " n"]:
     users, member = np.unique(data.user[pool], return_inverse=True)
     if len(users) <= len(shares):
         raise InputError(
@@ -62,7 +66,16 @@ def _by_user(data: EventData, pool: Int[np.ndarray, " n"], shares: dict[int, flo
             "needed. Set data.split to time, or give data.validation_path and data.test_path."
         )
     keys = hash_texts((data.user_ids[user] for user in users), data.config.seed, "split")
-    return _from_the_end(np.argsort(np.argsort(keys, kind="stable")), len(users), shares)[member]
+
+    def carved(keys: np.ndarray) -> Int[np.ndarray, " users"]:
+        return _from_the_end(np.argsort(np.argsort(keys, kind="stable")), len(keys), shares)
+
+    split, counts = carved(keys), np.bincount(member, scored) > 0
+    if len(np.unique(split[counts])) <= len(shares) < counts.sum():
+        split[counts] = carved(
+            keys[counts]
+        )  # so few users have an event to score that chance left a split none
+    return split[member]
 
 
 def _by_window(

@@ -7,7 +7,7 @@ from jaxtyping import Bool, Float, Int
 
 from tpp_jax.data import hashing, limits
 from tpp_jax.data.events import EventData, assemble
-from tpp_jax.data.grid import Grid, lay_grid, too_short
+from tpp_jax.data.grid import Grid, lay_grid, tick_lengths, too_short
 from tpp_jax.data.reading.logs import Log
 from tpp_jax.data.sequences import Sequences, ranges
 from tpp_jax.data.ties import order_after_spreading, rank_in_run, run_starts
@@ -96,7 +96,7 @@ def _cut_streams(
         ticks = np.abs(np.rint((stamp - zero) / grid.tick)).view(np.uint64)
         keys = (user_keys[user], ticks)
         draw = _draw_offsets(keys, mark_keys[mark], new_stamp, log.config.ties == "file_order")
-        time += draw * np.minimum(grid.tick, room)
+        time += draw * np.minimum(tick_lengths(stamp, grid.tick, log.clock), room)
         if log.config.ties == "file_order":
             # Where ticks overlap, the events take the spread times in the order that they came in.
             time = time[order_after_spreading(time, new_window)]

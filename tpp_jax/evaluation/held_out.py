@@ -17,6 +17,7 @@ from tpp_jax.inference.baselines import Baseline, CountBaseline
 from tpp_jax.inference.gap_scores import GapScores
 from tpp_jax.inference.scoring import gap_scores
 from tpp_jax.inference.trained import Trained
+from tpp_jax.runs.reading import in_zone_of
 
 KEPT_SLOTS = 4_000_000  # a larger split is scored again for each task, so that memory stays bounded
 FEWEST_USERS = 10  # fewer give too rough a standard error, so sequences stand in for them
@@ -44,7 +45,7 @@ class HeldOut:
             )
         if not self.effort > 0:
             raise InputError(f"The effort is {self.effort}: give a number above 0.")
-        self.data = watched(self.data, self.run.config.data.entry)
+        self.data = watched(in_zone_of(self.run, self.data), self.run.config.data.entry)
         self.index: Int[np.ndarray, " chosen"] = self.data.indices(self.split)
         self.columns = self.run.vocabulary.columns(self.data.sequences.labels)
         self._shared: dict[Any, Any] = {}

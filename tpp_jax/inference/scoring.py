@@ -90,7 +90,7 @@ def _along_streams(
     share: float,
     carried: Carried | None,
 ) -> Iterator[Measured]:
-    heads = np.flatnonzero(run_starts(data.user[index], index - np.arange(len(index))))
+    heads = np.flatnonzero(run_starts(data.earliest(index), index - np.arange(len(index))))
     first, counts = take((index[heads], np.diff(heads, append=len(index))), _sample(len(heads), share, seed))
     sizes = data.sequences.offsets[first + counts] - data.sequences.offsets[first] + counts
     histories = Histories(

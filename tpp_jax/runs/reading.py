@@ -8,7 +8,7 @@ import numpy as np
 
 from tpp_jax.data.config import DataConfig
 from tpp_jax.data.events import EventData
-from tpp_jax.data.grid import Steps, boundary_before, tick_after
+from tpp_jax.data.grid import Steps, boundary_before, grid_start, tick_after
 from tpp_jax.data.loading import load_events
 from tpp_jax.data.reading.logs import NoEvents
 from tpp_jax.data.reading.report import Report
@@ -48,6 +48,10 @@ def read_after(
     """The events that follow `old`, up to `now`. There may be none."""
     if "tick" in settings:
         raise InputError("data.tick was fixed when the states were first tracked: leave it out.")
+    if not isinstance(source, EventData):  # it is read as the states' own log was
+        unit = {"epoch_unit": old.clock.epoch_unit} if old.clock.epoch_unit != run.clock.epoch_unit else {}
+        zone = {"timezone": old.clock.timezone} if old.clock.dated else {}
+        settings = {"ties": old.config.ties} | unit | zone | settings
     try:
         data = None if source is None else _open(run, source, settings)
     except NoEvents:
@@ -78,13 +82,13 @@ def read_after(
 def _open(run: Trained, source: Any, settings: dict[str, Any]) -> EventData:
     if not isinstance(run, Trained):
         raise InputError("The first argument must be a run: pass the result of tpp_jax.fit or tpp_jax.load.")
-    data = _as_given(source, settings) if isinstance(source, EventData) else _load(run, source, settings)
+    data = _as_given(run, source, settings) if isinstance(source, EventData) else _load(run, source, settings)
     if data.kind == "log":
         _require_same_clock(run, data)
     return replace(data, config=as_history(run, data.config))
 
 
-def _as_given(data: EventData, settings: dict[str, Any]) -> EventData:
+def _as_given(run: Trained, data: EventData, settings: dict[str, Any]) -> EventData:
     if settings:
         raise InputError(
             f"The data is already read, so {next(iter(settings))!r} cannot apply: check the name, or pass "
@@ -95,7 +99,26 @@ def _as_given(data: EventData, settings: dict[str, Any]) -> EventData:
             f"min_events dropped {lost:,} events from this data. Pass the file or frame to use them all.",
             stacklevel=6,
         )
-    return data
+    return in_zone_of(run, data)
+
+
+def in_zone_of(run: Trained, data: EventData) -> EventData:
+    """Data that was loaded with no zone of its own takes the run's, though its times stay as they were read."""
+    zone = run.clock.timezone
+    if not data.clock.dated or data.clock.timezone != "UTC" or zone == "UTC":
+        return data
+    if data.report.local_times:
+        warnings.warn(
+            f"{data.report.local_times:,} times without a zone were loaded as UTC, but the run's are in {zone}. "
+            f"If these are too, pass timezone={zone!r} to load_events.",
+            stacklevel=2,
+        )
+    # The settings were written for the old zone.
+    stated = {key: getattr(data.config, key) for key in ("start", "end")}
+    fixed: dict[str, Any] = {
+        k: data.clock.spell_instant(data.clock.instant(v)) for k, v in stated.items() if v is not None
+    }
+    return replace(data, clock=replace(data.clock, timezone=zone), config=replace(data.config, **fixed))
 
 
 def _load(run: Trained, source: Any, settings: dict[str, Any]) -> EventData:
@@ -141,9 +164,14 @@ def _events_before(run: Trained, data: EventData, tick: float, now: float) -> Re
     )
     report.drop("users left with no sequence", len(data.user_ids) - len(users))
 
-    first = float(data.stamps.min()) if config.start is None else clock.instant(config.start)
-    anchor = first if run.origin is None or config.start is not None else run.origin
-    start = boundary_before(first, anchor, run.model.window, clock)
+    first = float(data.stamps.min())
+    if config.start is not None or run.origin is None:
+        steps = Steps.of(data.stamps, clock)
+        start = first if config.start is None else clock.instant(config.start)
+        start = grid_start(steps(start), steps(tick), clock) / steps.scale
+    else:
+        start = boundary_before(first, run.origin, run.model.window, clock)
+        start = min(start, run.origin) if config.entry == "start" else start
     used, mark = np.unique(mark[order], return_inverse=True)
     names = tuple(data.user_ids[n] for n in users), tuple(data.sequences.labels[n] for n in used)
     events = user.astype(np.int32), stamp[order], mark.astype(np.int32)

@@ -70,7 +70,7 @@ class States:
 
     def select(self, users: Iterable[Any]) -> "States":
         """The states of these users alone."""
-        wanted = {str(users)} if isinstance(users, str | int) else {str(user) for user in users}
+        wanted = {str(users)} if np.isscalar(users) else {str(user) for user in users}
         if unknown := sorted(wanted.difference(self.recent.user_ids)):
             raise InputError(
                 f"These states have no user {unknown[0]!r} ({len(unknown):,} unknown): see `states.users`."

@@ -44,7 +44,7 @@ class Streams:
 
     def __init__(self, data: EventData, index: Index) -> None:
         self.data = data
-        heads = np.flatnonzero(run_starts(data.user[index]))
+        heads = np.flatnonzero(run_starts(data.earliest(index)))
         self.earliest, self.scored_from = data.earliest(index[heads]), index[heads]
         self.stop = index[np.append(heads[1:], len(index)) - 1] + 1
         self.sizes = data.sequences.offsets[self.stop] - data.sequences.offsets[self.earliest] + 1

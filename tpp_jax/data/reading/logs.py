@@ -10,7 +10,7 @@ from tpp_jax.data.clock import Clock
 from tpp_jax.data.config import DataConfig
 from tpp_jax.data.reading.report import Report
 from tpp_jax.data.reading.sources import RowNames, Source, TextSource, number_labels
-from tpp_jax.data.reading.times import choose_reading, doubts_about_unit, doubts_about_zones
+from tpp_jax.data.reading.times import choose_reading, count_local_times, doubts_about_unit
 from tpp_jax.errors import InputError
 
 ONLY_USER, ONLY_MARK = "all", "event"
@@ -43,7 +43,8 @@ def read_log(connection: Any, sources: list[Source], config: DataConfig) -> Log:
     _check_rows(connection, config, row_name, report)
     reading = choose_reading(connection, config, row_name)
     report.time_format = reading.name
-    report.notes += doubts_about_zones(connection, reading.clock)
+    report.local_times, notes = count_local_times(connection, reading.clock)
+    report.notes += notes
     user_ids = number_labels(connection, "users", "SELECT id FROM rows WHERE time IS NOT NULL")
     labels = number_labels(connection, "marks", "SELECT mark FROM rows WHERE time IS NOT NULL")
     # The texts are freed before sorting, which halves the peak memory.

@@ -15,6 +15,7 @@ class Report:
     start: float | None = None  # of a flat log, on its clock
     suggested_window: float | None = None
     ties: int = 0  # events with the stamp of the one before
+    local_times: int = 0  # dates that were written without a zone
     dropped: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 

@@ -172,13 +172,14 @@ def _remedy(text: str, above: str | None, config: DataConfig) -> str:
     return "correct it, or set data.time_format to its strptime pattern, such as '%d/%m/%Y %H:%M'"
 
 
-def doubts_about_zones(connection: Any, clock: Clock) -> list[str]:
+def count_local_times(connection: Any, clock: Clock) -> tuple[int, list[str]]:
+    """How many dates have no zone, and a note if others have one."""
     if clock.form != "dates":
-        return []
+        return 0, []
     query = "SELECT count(*) FILTER (regexp_matches(time, ?)), count(time) FROM rows"
     zoned, total = connection.execute(query, [_OFFSET]).fetchone()
     note = f"{zoned:,} times have a UTC offset. The other {total - zoned:,} are read as {clock.timezone}."
-    return [note] if 0 < zoned < total else []
+    return total - zoned, [note] if 0 < zoned < total else []
 
 
 def doubts_about_unit(stamps: Float[np.ndarray, " events"], clock: Clock) -> list[str]:

@@ -25,7 +25,7 @@ def _doubling_scan(keep: Steps, add: Steps) -> Steps:
         keep, add = pair
         return (keep * _shifted(keep, reach), keep * _shifted(add, reach) + add), None
 
-    reaches = 2 ** np.arange((len(add) - 1).bit_length())
+    reaches = jnp.asarray(2 ** np.arange((len(add) - 1).bit_length()))
     return jax.lax.scan(double, (keep, add), reaches, unroll=len(reaches) <= UNROLLED_ROUNDS)[0][1]
 
 
