@@ -46,7 +46,7 @@ def paper(runs: Experiments, images: Path) -> None:
 
 
 def _after_first_events(runs: Experiments, name: str, model: str, seed: int = 0) -> tuple[float, float]:
-    """The test users' log-likelihood and SCE from each one's first event on, whatever the run's rule of entry."""
+    """The test users' log-likelihood and SCE after each one's first event, under any rule of entry."""
     run, data = runs.run(name, model, seed), runs.data(name)
     test = data.take(data.indices("test"))
     windows, events = (

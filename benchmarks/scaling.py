@@ -13,7 +13,7 @@ from measure import in_new_process, peak_gigabytes, print_table, simulated, step
 BASE = {"length": 16, "marks": 100, "batch": 64}
 SWEEPS = {"length": [16, 256, 4096], "marks": [15, 100, 5000, 50_000], "batch": [16, 64, 1024]}
 LABELS = {"length": "Events in a sequence", "marks": "Marks", "batch": "Sequences in a step"}
-MODELS = {"NHP": {"decoder": "nhp", "encoder": "none"}, "default": {}}
+MODELS = {"NHP": {"decoder": "nhp", "encoder": "none"}, "stream": {}}
 
 
 def measure(model: dict, length: int, marks: int, batch: int) -> tuple[float, float]:

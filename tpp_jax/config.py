@@ -61,7 +61,7 @@ class ModelConfig:
             )
 
     def resolved(self, flat_log: bool = False) -> "ModelConfig":
-        """Without `auto`: stream for a flat log unless an encoder is named, and otherwise hazard and pooled."""
+        """Without `auto`: stream for a flat log unless an encoder is named, or else hazard and pooled."""
         decoder, encoder = self.decoder, self.encoder
         if decoder == "auto":
             decoder = "stream" if flat_log and encoder == "auto" else "hazard"

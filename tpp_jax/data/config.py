@@ -25,7 +25,7 @@ class DataConfig:
         user: The column of user ids. By default `user`, if there is one.
         time: The column of times. By default `time`.
         mark: The column of marks. By default `mark`, if there is one.
-        window: The default horizon and the length of a scored period: 7d, 12h, or a number in the file's unit.
+        window: The default horizon, and a scored period: 7d, 12h, or a number in the file's unit.
         start: Where the first window begins. By default the first event.
         end: Where the last window ends. By default one tick after the last event.
         epoch_unit: The times are Unix time in this unit.

@@ -18,7 +18,7 @@ from tpp_jax.errors import InputError
 
 
 def watched(data: EventData, entry: Entry) -> EventData:
-    """Data as it was loaded, under a rule of entry. Ready-made sequences say for themselves when they begin."""
+    """Data as it was loaded, under a rule of entry. Ready-made sequences have their own beginnings."""
     if data.config.entry != entry:
         data = replace(data, config=replace(data.config, entry=entry))
     if data.kind != "log" or entry == "window":
@@ -38,7 +38,7 @@ def watched(data: EventData, entry: Entry) -> EventData:
         owner, place = np.repeat(user, counts), np.repeat(file, counts)
         data = with_quiet_windows(data, owner, place, origin, np.full(len(origin), data.window))
         opens = opens - counts * data.window
-    # A user who goes on in a later file is listed there only for having an event, so the silence is not scored.
+    # A user who goes on in a later file is there only for having an event, so the silence is not scored.
     silence = (opens[goes_on] - left_off).clip(min=0)
     return with_quiet_windows(data, user[goes_on], file[goes_on], left_off, silence, scored=False)
 
@@ -51,7 +51,7 @@ def _start_of(data: EventData, file: int) -> float:
 
 
 def from_first_event(data: EventData, opening: Bool[np.ndarray, " sequences"]) -> EventData:
-    """Condition on the first event of each `opening` window. A stream's very first window then starts at it."""
+    """Condition on the first event of each `opening` window. A stream's first then starts at it."""
     old = data.sequences
     very_first = np.flatnonzero(opening & data.stream_starts)
     sequences = old.opened_earlier(very_first, -old.gaps[old.offsets[very_first]])

@@ -94,7 +94,7 @@ class EventData:
 
     @cached_property
     def stream_starts(self) -> Bool[np.ndarray, " sequences"]:
-        """Each user's first sequence; and their first in a file that overlaps the one before, which is no future of it."""
+        """Each user's first sequence, and their first in a file that overlaps the one before."""
         goes_back = np.diff(self.origin, prepend=-np.inf) <= 0
         return run_starts(self.user) | (goes_back & (self.kind == "log") & run_starts(self.file))
 

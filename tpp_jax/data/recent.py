@@ -65,8 +65,8 @@ class RecentEvents:
         grid = Grid(steps.scale, steps(self.tick), steps(self.window), start, end)
         if grid.windows[0] > limits.MAX_WINDOWS:
             raise InputError(
-                f"From {self.clock.spell_instant(self.start)} to {self.clock.spell_instant(self.now)} there are "
-                f"over {limits.MAX_WINDOWS:,} of the run's windows: check `now` and the first time in the file."
+                f"From {self.clock.spell_instant(self.start)} to {self.clock.spell_instant(self.now)} are "
+                f"over {limits.MAX_WINDOWS:,} of the run's windows: check `now` and the file's first time."
             )
         return grid
 

@@ -14,7 +14,7 @@ from tpp_jax.data.ties import order_after_spreading, rank_in_run, run_starts
 
 
 def cut_into_windows(log: Log) -> EventData:
-    """Cut a log on the grid that its settings give. Consumes the log: its arrays are reused, to save memory."""
+    """Cut a log on the grid that its settings give. Its arrays are reused, to save memory."""
     return assemble(cut_on_grid(log, lay_grid(log)))
 
 

@@ -66,7 +66,7 @@ class StoredStates:
         )
 
     def advanced(self, run: Trained, data: EventData, events: Users) -> "StoredStates":
-        """After each user's first so many `events` in the data, whose windows open where the states were made."""
+        """After so many `events` of each user in the data, which opens where the states were made."""
         users = np.flatnonzero((events > 0) | np.isnan(self.made))
         if not len(users):
             return self

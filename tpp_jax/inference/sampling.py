@@ -168,8 +168,8 @@ class _Paths:
         lanes = _Lanes(lanes.path, clocks[:, -1], lanes.events + kept.sum(1), result.state)
         if sampler.stop_after is None and lanes.events.max() > sampler.max_events:
             raise NumericalError(
-                f"A sampled path passed {sampler.max_events:,} events, so the process seems to explode. Shorten "
-                "the horizon, train for longer, or raise max_events if so many are expected."
+                f"A sampled path passed {sampler.max_events:,} events, so the process seems to explode. "
+                "Shorten the horizon, train for longer, or raise max_events if so many are expected."
             )
         return take(lanes, (result.status == Status.FULL) & (lanes.events < wanted))
 

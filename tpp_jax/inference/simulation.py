@@ -26,7 +26,7 @@ def simulate(
     samples: int,
     rng: np.random.Generator,
 ) -> Events:
-    """`samples` futures of each history, whose sequences are in the run's own marks, over the legs of a horizon."""
+    """`samples` futures of each history over the legs of a horizon. Sequences are in the run's own marks."""
     sampler = Sampler(run, rng)
     if len(legs) == 1:
         return _continue(sampler, histories, legs[0], samples)

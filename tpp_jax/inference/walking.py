@@ -30,7 +30,7 @@ class Walker:
     Args:
         lanes: How many there will be at once.
         distances: The stretches to come, from which it chooses its shape.
-        whole: Take each stretch in one stride if any is long enough, as a rule with points for each sequence needs.
+        whole: Take each stretch in one stride if possible, for a rule that places points by sequence.
     """
 
     def __init__(
@@ -68,7 +68,7 @@ class Walker:
         self._advance = Batched(run, _advance, rows(self.stride), max(self.stride, 8), measure=measure)
 
     def __call__(self, states: State, slots: Slots, begin: Lanes, end: Lanes) -> tuple[State, Any]:
-        """The states after the slots from `begin` to `end`, and the measure of those slots, lane after lane."""
+        """The states after the slots from `begin` to `end`, and those slots' measure, lane by lane."""
         distance, stride = end - begin, self.stride
         rounds, offsets = -(-distance // stride), np.cumsum(distance) - distance - begin
         states, found = jax.tree.map(np.array, states), None

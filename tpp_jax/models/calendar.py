@@ -56,7 +56,7 @@ class Calendar:
 
 
 def _gain_from_fine_bins(minute: Events, mark: Events, fold: Events) -> float:
-    """How much better counts from even weeks foretell the marks of odd ones, by fine bins than by half hours."""
+    """How much better even weeks foretell the marks of odd ones by fine bins than by half hours."""
 
     def seen(key: Events) -> Int[np.ndarray, " odd"]:
         known = np.sort(key[fold == 0])

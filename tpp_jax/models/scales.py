@@ -83,7 +83,7 @@ def shrunk_ratios(
     expected: Float[np.ndarray, "2 cells"],
     group: Int[np.ndarray, " cells"],
 ) -> Float[np.ndarray, " cells"]:
-    """Events over expected events in each cell's group, drawn towards 1 as far as two halves of the data ask."""
+    """Events over expected events in each cell's group, drawn towards 1 as far as two halves disagree."""
     seen, wanted = (np.stack([np.bincount(group, half) for half in both]) for both in (events, expected))
 
     def on_the_other_half(strength: float) -> float:

@@ -66,8 +66,8 @@ def read_after(
     elif late := np.count_nonzero(data.stamps < old.now):
         raise InputError(
             f"{data.report.files[0]} has {late:,} event(s) older than the states' now, "
-            f"{old.clock.spell_instant(old.now)}; the first is at {old.clock.spell_instant(data.stamps.min())}. "
-            "Give only later events, or track the whole log again."
+            f"{old.clock.spell_instant(old.now)}; the first is at "
+            f"{old.clock.spell_instant(data.stamps.min())}. Give only later events, or track the log again."
         )
     else:
         new = _events_before(run, data, old.tick, _end(data, old.tick, now))
@@ -103,14 +103,14 @@ def _as_given(run: Trained, data: EventData, settings: dict[str, Any]) -> EventD
 
 
 def in_zone_of(run: Trained, data: EventData) -> EventData:
-    """Data that was loaded with no zone of its own takes the run's, though its times stay as they were read."""
+    """Data that was loaded with no zone takes the run's, though its times stay as they were read."""
     zone = run.clock.timezone
     if not data.clock.dated or data.clock.timezone != "UTC" or zone == "UTC":
         return data
     if data.report.local_times:
         warnings.warn(
-            f"{data.report.local_times:,} times without a zone were loaded as UTC, but the run's are in {zone}. "
-            f"If these are too, pass timezone={zone!r} to load_events.",
+            f"{data.report.local_times:,} times without a zone were loaded as UTC, but the run's are in "
+            f"{zone}. If these are too, pass timezone={zone!r} to load_events.",
             stacklevel=2,
         )
     # The settings were written for the old zone.

@@ -99,8 +99,8 @@ class States:
     def log(self) -> RecentEvents:
         if not isinstance(self.recent, RecentEvents):
             raise InputError(
-                "These states are of ready-made sequences, which share no clock, so they can be neither updated "
-                "nor saved: track a flat log."
+                "These states are of ready-made sequences, which share no clock, so they can be neither "
+                "updated nor saved: track a flat log."
             )
         return self.recent
 
@@ -165,7 +165,7 @@ class States:
         return Histories(pool, last, references, first, self.carried(data.user[members])), ends
 
     def legs(self, horizon: Any) -> Float[np.ndarray, " legs"]:
-        """A horizon, cut where a windowed model resets. When now lies on a boundary, the first leg is empty."""
+        """A horizon, cut where a windowed model resets. On a boundary, the first leg is empty."""
         window, length = self.run.model.window, self.duration(horizon)
         if not (self.run.model.windowed and isinstance(self.recent, RecentEvents)):
             return np.array([length])

@@ -69,7 +69,8 @@ def read(path: Path, run: Trained) -> tuple[RecentEvents, StoredStates | None]:
         except Exception as error:  # a damaged archive can raise nearly anything
             cause = "it is not a whole ZIP archive" if not zipfile.is_zipfile(path) else str(error)[:100]
             raise InputError(
-                f"{path} is damaged, or is not a states file ({cause}). Restore it from a copy, or track the log again."
+                f"{path} is damaged, or is not a states file ({cause}). Restore it from a copy, "
+                "or track the log again."
             ) from error
     if version > FORMAT:
         raise InputError(f"{path} has format {version}, newer than {FORMAT}: upgrade tpp-jax.")

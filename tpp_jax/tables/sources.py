@@ -48,7 +48,7 @@ def with_events(
     """States that have yet to read some events, and the `states` that came before those, if any."""
     if is_states(source):
         raise InputError(
-            "States were given in place of events: give the new events, and the states as `states` or --states."
+            "States were given in place of events: give new events, and these as `states` or --states."
         )
     if states is None:
         return States.of(run, read(run, source, reading, now)), None

@@ -40,7 +40,7 @@ def without_quiet_slots(slots: Slots) -> Slots:
 
 
 class Streams:
-    """The users of the sequences at `index`, each from their entry. What precedes those sequences is given."""
+    """The users of the sequences at `index`, each from their entry. Earlier sequences are given."""
 
     def __init__(self, data: EventData, index: Index) -> None:
         self.data = data

@@ -22,7 +22,7 @@ POINTS = 64  # a gap
 
 
 def by_hour(held_out: HeldOut) -> dict[str, Any] | None:
-    """The events in each hour from Monday on, and the integral of the intensity there. None without a clock."""
+    """The events in each hour from Monday on, and the intensity's integral there. It needs a clock."""
     data, run = held_out.data, held_out.run
     if data.sequences.origin is None:
         return None

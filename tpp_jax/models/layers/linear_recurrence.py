@@ -63,7 +63,7 @@ def recur(
 
 
 class GatedLinearRecurrence(nnx.Module):
-    """Layers of h ← a ⊙ h + (1 − a) ⊙ v, with a small network between them. The memory is their h side by side."""
+    """Layers of h ← a ⊙ h + (1 − a) ⊙ v, with a small network between them. The memory is every h."""
 
     def __init__(self, input_size: int, size: int, layers: int, rngs: nnx.Rngs) -> None:
         self.memory_size = layers * size
