@@ -33,7 +33,7 @@ WINDOWED = {
     "Hazard, mixture encoder": {"decoder": "hazard", "encoder": "mixture"},
     "Log-normal": {"decoder": "lognormal"},
 }
-STREAMS = {"Stream": {}, "Stream, no calendar": {"calendar": False}, "Stream, no copying": {"copy": False}}
+STREAMS = {"Stream": {}, "Stream, no calendar": {"calendar": False}}
 MODELS = STREAMS | WINDOWED | PAPER | EMBEDDINGS
 
 

@@ -35,7 +35,12 @@ from tpp_jax.process.weekly_next_event import weekly_next_event
 EVENT_FADES = np.array([1.0, 0.97, 0.85, 0.5, 0.0])
 TIME_FADES = 4  # counts that fade with time, on scales spread over the training gaps
 FADES = len(EVENT_FADES) + TIME_FADES
-AMPLE_EVENTS = 400  # of each mark, on average
+# Marks are copied from bands of age: each count less the next faster one. The model can then pass over what
+# has only just happened, such as the items already in a basket. The thousandth that stays hides the rounding.
+BY_AGE = np.append(0, np.arange(len(EVENT_FADES), FADES))
+BANDS = np.eye(FADES)
+BANDS[BY_AGE[:-1], BY_AGE[1:]] = -0.999
+AMPLE_EVENTS = 100  # of each mark, on average
 
 
 class StreamState(NamedTuple):
@@ -60,7 +65,7 @@ class Stream(Decoder):
         self.copies, self.timed = config.copy, blueprint.calendar is not None
         # Adam moves every parameter at one pace, so those of rare marks would overfit before the rest had
         # learned. Scaling down what they contribute slows them.
-        self.support = float(np.clip(np.sqrt(self.scales.events / self.num_marks / AMPLE_EVENTS), 0.15, 1))
+        self.support = float(np.clip(self.scales.events / self.num_marks / AMPLE_EVENTS, 0.15, 1))
         self.embedding = mark_embedding(blueprint, rngs)
         self.time = time_embedding(blueprint, rngs, default="soft_one_hot")
         if blueprint.calendar is not None:
@@ -81,7 +86,9 @@ class Stream(Decoder):
         self.logits.bias = nnx.Param(jnp.log(blueprint.mark_shares))
         if self.copies:
             self.gates = nnx.Linear(size, FADES, kernel_init=zeros, rngs=rngs)
-            self.gates.bias = nnx.Param(-3.0 * (jnp.arange(FADES) > 0) - np.log(self.scales.smoothing))
+            self.gates.bias = nnx.Param(
+                -3.0 * ~jnp.isin(jnp.arange(FADES), BY_AGE) - np.log(self.scales.smoothing)
+            )
 
     # The history.
 
@@ -247,8 +254,9 @@ class Stream(Decoder):
             shift, gain = jnp.split(self.support * self.mark_clock(minute, state.clock.known), 2)
             hidden = (hidden + shift) * (1 + gain)
         hidden = jax.nn.gelu(hidden)
+        counts, mass = (jnp.asarray(BANDS.tolist()) @ values for values in (state.counts, state.mass))
         gates = self.gates(hidden) if self.copies else None
-        return copying.log_marks(self.logits(self.support * hidden), gates, state.counts, state.mass, mark)
+        return copying.log_marks(self.logits(self.support * hidden), gates, counts, mass, mark)
 
     def log_intensity(self, state: StreamState, elapsed: Scalar, mark: Mark | None) -> Float[Array, "..."]:
         minute = state.clock and self.week.minute_after(state.clock, elapsed)
