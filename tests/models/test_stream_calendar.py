@@ -7,11 +7,14 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from test_functional_layer import assert_stays_on_the_device
 from textbook import SIGNIFICANCE, marks_p_value, rescaling_p_value
-from weekly import CHANGE, ZONE, shaken_run, shop_run, with_the_shop
+from weekly import CHANGE, ZONE, shaken_run, shop_data, shop_run, with_the_shop
 
-from tpp_jax import EventSequence, InputError, functional, tables
+from tpp_jax import EventSequence, InputError, functional, integrators, tables
 from tpp_jax.process.base import take
+from tpp_jax.runs.fitting import untrained
+from tpp_jax.training.loop import Trainer
 
 pytestmark = with_the_shop
 
@@ -156,6 +159,34 @@ def test_a_table_scores_a_user_from_their_first_event_as_a_sequence_does():
     assert windows["log_likelihood"].sum() == pytest.approx(up_to(4, 32.625), abs=1e-3)
     wanted = [np.nan, *-np.diff([0, *(up_to(n + 1, since[n]) for n in (1, 2, 3))])]
     np.testing.assert_allclose(events["surprise"], wanted, atol=1e-3)
+
+
+def test_the_next_event_has_a_gradient_through_the_calendar():
+    run, name = shaken_run(), "decoder.steps.baseline"
+    example = take(run.to_arrays([SEQUENCE]), 0)
+
+    @jax.jit
+    @jax.value_and_grad
+    def mean_time(shift):
+        params = run.params | {name: run.params[name] + shift}
+        return functional.next_event(run.model, params, example, KEY, horizon=20.0).mean_time
+
+    (_, slope), (up, _), (down, _) = jax.device_get([mean_time(shift) for shift in (0.0, 0.02, -0.02)])
+    assert slope == pytest.approx((up - down) / 0.04, rel=0.01)
+
+
+def test_integrators_are_measured_against_the_calendar_s_closed_form_in_float64():
+    rules = [integrators.ClosedForm(), integrators.GaussLegendre(4)]
+    exact, coarse = integrators.compare(shop_run(), shop_data(), rules=rules, sequences=40).table["max_error"]
+    assert exact < 1e-4 < 0.01 < coarse
+
+
+def test_the_training_step_lowers_for_cuda_and_tpu():
+    run, data, statistics = untrained(shop_data(), shop_run().config)
+    trainer = Trainer(run.model, run.config.train, data, statistics)
+    assert_stays_on_the_device(
+        trainer.stepper.on_devices, jax.device_get(trainer.state), next(trainer.batches(1))
+    )
 
 
 def test_an_origin_must_be_a_time():

@@ -3,9 +3,10 @@
 import signal
 
 import numpy as np
+import pandas as pd
 import pytest
 from test_many_devices import assert_trained_alike, on_two_hosts
-from tiny_run import assert_same_run, before_steps, history_of, signal_at, status_of
+from tiny_run import assert_same_run, before_steps, finish, history_of, signal_at, start, status_of
 
 import tpp_jax
 from tpp_jax.data.batching import streams
@@ -46,6 +47,14 @@ def test_two_hosts_finish_what_one_began(log, undisturbed, tmp_path):
     (first, _, errors), (second, *_) = on_two_hosts(command(log, tmp_path))
     assert (first, second) == (0, 0), errors
     assert_trained_alike(tmp_path, undisturbed)
+
+
+def test_two_devices_predict_what_one_does(log, undisturbed, tmp_path):
+    arguments = ["predict", str(undisturbed), str(log), "--out", str(tmp_path / "next.parquet")]
+    [(status, _, errors)] = finish(start(arguments, JAX_NUM_CPU_DEVICES="2"))
+    assert status == 0, errors
+    wanted = tpp_jax.tables.predict(tpp_jax.load(undisturbed), log)
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "next.parquet"), wanted, rtol=1e-4)
 
 
 def test_steps_and_validation_score_what_evaluation_scores(log, undisturbed, monkeypatch):

@@ -185,7 +185,7 @@ class Model:
 
     def rescale(self, slots: Slots) -> Slots:
         """Put slots into the network's unit of time, and blank whatever their padding holds."""
-        real = slots.sequence >= 0
+        real = jnp.asarray(slots.sequence) >= 0
         event = real & slots.event
         return Slots(
             gap=jnp.where(real, slots.gap, 0) / self.scales.unit,

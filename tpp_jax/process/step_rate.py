@@ -65,10 +65,16 @@ class _Place(NamedTuple):
     before: Float[Array, "..."]
 
 
+def _quotient(count: Int[Array, "*shape"], size: int) -> Int[Array, "*shape"]:
+    """For counts that are not negative, which `//` would pay to allow for."""
+    return jax.lax.div(count, jnp.asarray(size, count.dtype))
+
+
 def _place(weekly: Weekly, piece: Int[Array, "*shape"] | slice, time: Times) -> _Place:
     minute, fraction = weekly.phase._replace(minute=weekly.phase.minute[piece]).after(time)
-    number = jax.lax.div(minute, weekly.bin_minutes)  # nothing is negative, which `//` would pay to allow for
-    within, in_week = minute - number * weekly.bin_minutes, jax.lax.rem(number, len(weekly.values))
+    bins = len(weekly.values)
+    number = _quotient(minute, weekly.bin_minutes)
+    within, in_week = minute - number * weekly.bin_minutes, number - _quotient(number, bins) * bins
     left = (weekly.bin_minutes - within - fraction) / weekly.phase.pace
     return _Place(time, number, left, weekly.values[in_week], weekly.before[in_week])
 
@@ -79,7 +85,7 @@ def _exposure(weekly: Weekly, low: _Place, high: _Place) -> Float[Array, "..."]:
     bin_width = weekly.bin_minutes / weekly.phase.pace
     whole = jnp.where(width > 0, jnp.maximum(high.bin - low.bin - 1, 0), 0)
     head = jnp.minimum(low.left, width)
-    weeks = jax.lax.div(high.bin, bins) - jax.lax.div(low.bin, bins)
+    weeks = _quotient(high.bin, bins) - _quotient(low.bin, bins)
     tail = jnp.maximum(width - head - whole * bin_width, 0)
     middle = jnp.maximum(weeks * weekly.total + high.before - low.before - low.value, 0) * (
         (whole > 0) * bin_width
