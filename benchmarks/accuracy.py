@@ -62,7 +62,7 @@ def default(runs: Experiments, images: Path) -> None:
     """The default model against the best windowed one and the baselines, on the same events."""
 
     def row(name: str, label: str) -> list[str]:
-        seeds = SEEDS if name in TWO_LOGS else range(1)
+        seeds = SEEDS if name == "collegemsg" else range(1)  # where the gain is smallest
         stream = np.transpose([_after_first_events(runs, name, "Stream", seed) for seed in seeds])
         hazard, baselines = (
             _after_first_events(runs, name, "Hazard"),

@@ -27,7 +27,7 @@ from tpp_jax.training.step import Stepper, empty_tally
 from tpp_jax.training.validation import Validator, per_event
 
 FEWEST_SKIPPED, MOST_SKIPPED = 4, 20  # an epoch of skipped steps in a row, within these, stops a run
-STREAM_IMPATIENCE = 8  # a stream's tolerance is multiplied by this many times the nats that it has gained
+STREAM_IMPATIENCE = 24  # a stream's tolerance is multiplied by this many times the nats that it has gained
 STEPS_BETWEEN_AGREEMENTS = 100  # hosts wait for each other to agree, so they do so seldom
 
 
@@ -61,7 +61,6 @@ class Trainer:
         self.reporter = Reporter(config, folder, self.batcher.steps)
         self.saved_at = time.monotonic()
         self.signals: list[int] = []
-        self.compiled = False
         release_freed_memory()
 
     def train(self, introduction: str = "") -> tuple[Params, list[dict[str, Any]]]:
@@ -117,9 +116,6 @@ class Trainer:
         self.reporter.begin_epoch(epoch, position.steps)
         for batch in self.batches(epoch):
             self.state = self.stepper.advance(self.state, batch)
-            if not self.compiled:
-                self.compiled = True
-                release_freed_memory()
             position.steps += 1
             self.reporter.bar.update()
             if jax.process_count() == 1 or position.steps % STEPS_BETWEEN_AGREEMENTS == 0:
@@ -149,8 +145,8 @@ class Trainer:
         )
         position.steps = 0
         self.state = self.state._replace(tally=self.devices.replicate(empty_tally()))
+        release_freed_memory()
         if epoch == 1:
-            release_freed_memory()
             self.save()
         self.reporter.end_epoch(position.history, improved)
         self._attend()

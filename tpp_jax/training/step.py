@@ -13,6 +13,7 @@ from tpp_jax.config import TrainConfig
 from tpp_jax.data.slots import Batch
 from tpp_jax.hardware.cores import map_on_cores, on_one_cpu, options_for
 from tpp_jax.hardware.devices import Devices
+from tpp_jax.hardware.memory import release_freed_memory
 from tpp_jax.models.model import Model, Params
 from tpp_jax.process.base import Scalar, State, select, take
 from tpp_jax.training.objective import Totals, cyclical_beta, totals
@@ -88,6 +89,7 @@ class Stepper:
         # Each pack's seed is an argument, so that runs with other seeds share a compilation.
         self._seeds = np.random.SeedSequence(config.seed).generate_state(devices.shards)
         self.on_core = jax.jit(self._gradient_of_pack, compiler_options=options_for(devices.shards))
+        self._compiled = False
         self.apply_parts = jax.jit(self._apply_parts, donate_argnums=0)
 
     def flatten(self, params: Params) -> np.ndarray:
@@ -122,7 +124,11 @@ class Stepper:
         """The state after a step. Accelerators only queue the work, so the host runs ahead of them."""
         if on_one_cpu():
             calls = (self.pack(state, batch, n) for n in range(self.devices.shards))
-            return self.apply_parts(state, list(map_on_cores(self.on_core, calls)))
+            parts = list(map_on_cores(self.on_core, calls))
+            if not self._compiled:
+                self._compiled = True
+                release_freed_memory()
+            return self.apply_parts(state, parts)
         [state] = map_on_cores(self.on_devices, [(state, batch)])
         return state
 
