@@ -51,7 +51,7 @@ def _prepare(path: Path, cache: Path) -> str:
 
 
 def _train(path: Path, cache: Path) -> str:
-    trainer = trainer_for(tpp_jax.load_events(path, window=WINDOW, cache=cache), {}, {})
+    trainer = trainer_for(tpp_jax.load_events(path, window=WINDOW, cache=cache), {"decoder": "hazard"}, {})
     for batch in itertools.islice(trainer.batches(1), STEPS):
         trainer.state = trainer.stepper.advance(trainer.state, batch)
     return f"{peak_gigabytes():.2f} GB"

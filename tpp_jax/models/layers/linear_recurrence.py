@@ -10,7 +10,6 @@ from tpp_jax.models.layers.activations import sigmoid
 from tpp_jax.models.layers.recurrence import Vector, dense
 
 LONGEST_MEMORY = 300.0  # events
-UNROLLED_ROUNDS = 5  # those of a training step; longer rows run seldom, and a loop compiles sooner
 
 Steps = Float[Array, "length *batch"]
 
@@ -18,7 +17,8 @@ Steps = Float[Array, "length *batch"]
 def _doubling_scan(keep: Steps, add: Steps) -> Steps:
     """An associative scan, in which each of log₂(length) rounds doubles the steps that an entry has summed.
 
-    `jax.lax.associative_scan` does less arithmetic, but in several times as many kernels.
+    `jax.lax.associative_scan` does less arithmetic, but in so many kernels that compiling them sets
+    the peak memory of a training.
     """
 
     def double(pair: tuple[Steps, Steps], reach: Array) -> tuple[tuple[Steps, Steps], None]:
@@ -26,7 +26,7 @@ def _doubling_scan(keep: Steps, add: Steps) -> Steps:
         return (keep * _shifted(keep, reach), keep * _shifted(add, reach) + add), None
 
     reaches = jnp.asarray(2 ** np.arange((len(add) - 1).bit_length()))
-    return jax.lax.scan(double, (keep, add), reaches, unroll=len(reaches) <= UNROLLED_ROUNDS)[0][1]
+    return jax.lax.scan(double, (keep, add), reaches)[0][1]
 
 
 @jax.custom_jvp
