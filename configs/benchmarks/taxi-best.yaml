@@ -1,4 +1,4 @@
-# The best model for EasyTPP's split of Taxi.
+# The best hazard decoder for EasyTPP's split of Taxi. taxi-lognormal.yaml scores a little more.
 # Chosen on the validation split. Give the files with --data.path, --data.validation_path and --data.test_path.
 model:
   encoder: none
