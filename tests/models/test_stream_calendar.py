@@ -12,6 +12,8 @@ from textbook import SIGNIFICANCE, marks_p_value, rescaling_p_value
 from weekly import CHANGE, ZONE, shaken_run, shop_data, shop_run, with_the_shop
 
 from tpp_jax import EventSequence, InputError, functional, integrators, tables
+from tpp_jax.data.zones import clock_changes
+from tpp_jax.models.layers.week import changes_passed
 from tpp_jax.process.base import take
 from tpp_jax.runs.fitting import untrained
 from tpp_jax.training.loop import Trainer
@@ -49,6 +51,16 @@ def test_the_likelihood_is_the_dense_integral_s(origin):
     assert pure(run.params, take(run.to_arrays([seq]), 0), KEY) == pytest.approx(wanted, abs=1e-3)
     moved = EventSequence(TIMES, MARKS, 9.0, origin=ORIGIN + pd.Timedelta("3h"))
     assert abs(run.log_likelihood([moved])[0] - wanted) > 0.1
+
+
+@pytest.mark.parametrize(
+    "zone", [ZONE, "UTC", "Etc/GMT+5", "Asia/Kathmandu", "Africa/Casablanca", "Asia/Dubai"]
+)
+def test_changes_of_clocks_are_counted_as_a_search_counts_them(zone):
+    changes = clock_changes(zone).minutes
+    minutes = np.r_[changes - 1, changes, np.arange(-(10**9), 2**30, 10**6), 2**30 - 1]
+    found = jax.jit(jax.vmap(functools.partial(changes_passed, changes)))(minutes)
+    np.testing.assert_array_equal(found, np.searchsorted(changes, minutes, "right"))
 
 
 def test_within_one_gap_the_shop_opens_at_eight_local_time_on_both_sides_of_each_change():

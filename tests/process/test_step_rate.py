@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tpp_jax.process.step_rate import WEEK, Daily, Phase, StepRate, Weekly, with_change
+from tpp_jax.process.step_rate import WEEK, Daily, Phase, StepRate, Weekly, with_changes
 
 RNG = np.random.default_rng(0)
 EDGES = np.array([0.0, 3, 50, 700, 4000, 15_000])  # in minutes
@@ -17,7 +17,7 @@ def rate_of(levels=LEVELS):
     phase = Phase(jnp.full(6, MINUTE), jnp.zeros(()), jnp.ones(()))
     weekly = Weekly(jnp.array(VALUES), jnp.array(np.cumsum(VALUES) - VALUES), phase)
     rate = StepRate(jnp.array(EDGES), jnp.array(levels), weekly)
-    return with_change(rate, jnp.array(CHANGE), jnp.array((MINUTE + SHIFT) % WEEK))
+    return with_changes(rate, jnp.array([CHANGE]), jnp.array([(MINUTE + SHIFT) % WEEK]))
 
 
 def by_minute(shift=SHIFT):
@@ -55,6 +55,21 @@ def test_inversion_undoes_the_integral():
     targets = np.geomspace(1e-6, integral_to(LONGEST - 1), 300)
     times = jax.jit(jax.vmap(rate_of().invert))(targets)
     np.testing.assert_allclose(integral_to(times), targets, rtol=5e-4)
+
+
+@pytest.mark.parametrize("times", [(0, 3), (10, 20), (50, 700), (60, 60), (5000, 20_000)])
+def test_two_changes_may_share_a_piece_or_fall_on_edges(times):
+    plain = rate_of()._replace(edges=jnp.array(EDGES), levels=jnp.array(LEVELS))
+    rate = with_changes(plain, jnp.array(times, float), MINUTE + jnp.array([SHIFT, -2 * SHIFT]))
+    minutes = np.arange(LONGEST)
+    shift = np.select([minutes >= times[1], minutes >= times[0]], [-2 * SHIFT, SHIFT])
+    wanted = (
+        LEVELS[np.searchsorted(EDGES, minutes, "right") - 1] * VALUES[(MINUTE + minutes + shift) % WEEK // 30]
+    )
+    np.testing.assert_allclose(jax.vmap(rate.at)(1.0 * minutes), wanted, rtol=1e-5)
+    assert rate.by_piece(jnp.zeros(()), jnp.array(1.0 * LONGEST)).sum() == pytest.approx(
+        wanted.sum(), rel=1e-4
+    )
 
 
 def test_the_bound_holds_and_is_tight_within_a_bin():

@@ -52,7 +52,13 @@ def _power_of_two(size: float, largest: int) -> int:
 
 @functools.cache
 def _compiled(
-    function: Callable[..., Any], model: Model, options: tuple, together: int, mesh: Mesh | None, alone: bool
+    function: Callable[..., Any],
+    model: Model,
+    options: tuple,
+    together: int,
+    mesh: Mesh | None,
+    alone: bool,
+    quickly: bool,
 ) -> Callable[..., Any]:
     @full_precision
     def on_device(params: Params, columns: tuple) -> Any:
@@ -69,7 +75,7 @@ def _compiled(
         return jax.tree.map(lambda leaf: leaf.reshape(len(leaf) * together, *leaf.shape[2:]), results)
 
     if mesh is None:
-        compiler = options_for(1 if alone else MOST_THREADS, model.compiling_dominates)
+        compiler = options_for(1 if alone else MOST_THREADS, quickly)
         if not model.built_in:  # its code could change unnoticed
             return jax.jit(on_device, compiler_options=compiler)
         zone = model.calendar and [part.tobytes() for part in clock_changes(model.calendar.timezone)]
@@ -85,6 +91,7 @@ class Batched:
         rows: For each device in one call, or fewer if there are very many marks.
         nodes: About how many times one row evaluates the intensities at once.
         large_rows: Whether one row is work enough for a device.
+        long_job: Whether running it will take longer than compiling it, for any model.
         every_mark: Whether it computes the chance of every mark, even where rare ones are grouped.
     """
 
@@ -96,6 +103,7 @@ class Batched:
         nodes: int,
         *,
         large_rows: bool = False,
+        long_job: bool = False,
         every_mark: bool = False,
         **options: Hashable,
     ) -> None:
@@ -109,7 +117,8 @@ class Batched:
         if mesh is not None:
             self.block *= mesh.size
             self._params = jax.device_put(jax.device_get(run.params), NamedSharding(mesh, PartitionSpec()))
-        self._compiled = _compiled(function, model, tuple(options.items()), together, mesh, alone)
+        quickly = model.compiling_dominates and not long_job
+        self._compiled = _compiled(function, model, tuple(options.items()), together, mesh, alone, quickly)
 
     def __call__(self, *columns: Any) -> Any:
         """A column that is one number stands for every row."""

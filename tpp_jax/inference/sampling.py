@@ -107,7 +107,7 @@ class Sampler:
     ) -> Futures:
         """Each path takes one draw of z, chosen by its weight."""
         unit, row = self.run.model.scales.unit, np.repeat(np.arange(len(horizons)), samples)
-        draw = np.concatenate([self._choose(each, samples) for each in belief.log_weights])
+        draw = self._choose(belief.log_weights, samples).ravel()
         paths = _Paths(self, belief, row, draw, horizons[row] / unit)
         events = paths.complete()
         # The float32 clock of a path may round past its horizon.
@@ -116,13 +116,17 @@ class Sampler:
             events = events._replace(draw=draw[events.path])
         return Futures(events, paths.cut_short, paths.proposals, int(paths.redrawn.sum()))
 
-    def _choose(self, log_weights: Any, count: int) -> Int[np.ndarray, " count"]:
-        if not np.isfinite(log_weights.max()):
+    def _choose(self, log_weights: Any, count: int) -> Int[np.ndarray, "beliefs count"]:
+        largest = log_weights.max(1, keepdims=True)
+        if not np.isfinite(largest).all():
             raise NumericalError(
                 "The likelihood of a history is not finite: check its times, or train again."
             )
-        weights = np.exp(log_weights - log_weights.max())
-        return self.rng.choice(len(weights), count, p=weights / weights.sum())
+        sums = np.cumsum(np.exp(log_weights - largest), 1)
+        levels = self.rng.random((len(sums), count)) * sums[:, -1:]
+        return np.array(
+            [np.searchsorted(*each, side="right") for each in zip(sums[:, :-1], levels, strict=True)]
+        )
 
 
 class _Paths:
@@ -144,16 +148,16 @@ class _Paths:
         width = rows_within(run.model.mark_width, most)
         advance = self._advancing(width, EVENTS_A_CALL, SHORT_BUFFER if count > 4 * width else BUFFER)
         pools = int(np.clip(count // width, 1, max(POOLS, advance.block)))
-        waiting, scouted = np.array_split(np.argsort(self.start, kind="stable"), pools), False
+        waiting, scouted = np.argsort(self.start, kind="stable"), False
         none = np.zeros((pools, width), int)
         lanes = jax.tree.map(np.array, Lanes(none + IDLE, none, self._starts(none)))
-        while len(
-            busy := np.flatnonzero((lanes.path != IDLE).any(1) | [len(paths) > 0 for paths in waiting])
-        ):
-            after, taken = self._extend(advance, take(lanes, busy), [waiting[pool] for pool in busy])
+        while len(waiting) or (lanes.path != IDLE).any():
+            # The paths are dealt anew for each call, so that no pool runs out long before the others.
+            dealt = np.array_split(waiting, pools)
+            busy = np.flatnonzero((lanes.path != IDLE).any(1) | [len(paths) > 0 for paths in dealt])
+            after, taken = self._extend(advance, take(lanes, busy), [dealt[pool] for pool in busy])
             put(lanes, busy, after)
-            for pool, gone in zip(busy, taken, strict=True):
-                waiting[pool] = waiting[pool][gone:]
+            waiting = np.concatenate([dealt[pool][gone:] for pool, gone in zip(busy, taken, strict=True)])
             lengths = lanes.events * (lanes.path != IDLE)
             if not scouted and lengths.max() >= LONG_PATH:
                 # One long path runs ahead alone, which shows an explosion at a fraction of the cost.
@@ -182,8 +186,11 @@ class _Paths:
             "final": sampler.final,
             "buffer": buffer,
             "query": sampler.query,
+            "rounds": events // buffer,
         }
-        return Batched(sampler.run, _advance, 1, 1, large_rows=width > 1, rounds=events // buffer, **options)
+        return Batched(
+            sampler.run, _advance, 1, 1, large_rows=width > 1, long_job=width > FEW_LANES, **options
+        )
 
     def _starts(self, paths: Int[np.ndarray, "*shape"]) -> Starts:
         row = self.row[paths]

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from tpp_jax.data.records import Extensible
@@ -13,6 +14,8 @@ from tpp_jax.data.slots import Details, Event, Instant, Slots
 State = Any  # a pytree of arrays: all that the process remembers just after an event
 Scalar = Float[Array, ""]
 Mark = Int[Array, ""]
+
+SHORT_SUM = 256  # terms
 
 
 def register_record(record: type[Extensible]) -> None:
@@ -151,9 +154,16 @@ class PointProcess:
         return getattr(cls, method) is not getattr(PointProcess, method)
 
 
+def running_sums(values: Float[Array, " n"]) -> Float[Array, " n"]:
+    """Of finite values. XLA pads what `cumsum` reads, and then cannot vectorise whatever computes it."""
+    if len(values) > SHORT_SUM:
+        return jnp.cumsum(values)
+    return jnp.dot(values, np.tri(len(values), dtype=values.dtype).T, precision="highest")
+
+
 def draw_index(weights: Float[Array, " n"], key: PRNGKeyArray) -> Mark:
     """Inverting the distribution function takes one random number, where Gumbel noise takes one a weight."""
-    cumulative = jnp.cumsum(weights)
+    cumulative = running_sums(weights)
     return (cumulative[:-1] <= jax.random.uniform(key) * cumulative[-1]).sum(dtype=jnp.int32)
 
 

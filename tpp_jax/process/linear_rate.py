@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from tpp_jax.process.base import Scalar
+from tpp_jax.process.base import Scalar, running_sums
 
 
 class LinearRate(NamedTuple):
@@ -32,7 +32,7 @@ class LinearRate(NamedTuple):
 
     def invert(self, integral: Scalar) -> Scalar:
         """The time at which the integral from 0 reaches this value."""
-        reached = jnp.cumsum(self.by_piece(jnp.zeros(()), jnp.asarray(self.knots[-1]))[:-1])
+        reached = running_sums(self.by_piece(jnp.zeros(()), jnp.asarray(self.knots[-1]))[:-1])
         piece = (reached <= integral).sum()
         start = jnp.maximum(jnp.asarray(self.knots)[piece] - self.offset, 0)
         rate, slope = self.at(start), jnp.append(jnp.diff(self.rates) / np.diff(self.knots), 0)[piece]

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from tpp_jax.process.base import Scalar
+from tpp_jax.process.base import Scalar, running_sums, take
 
 WEEK = 10_080  # minutes
 NEVER = 1e18
@@ -147,25 +147,25 @@ class StepRate(NamedTuple):
 
     def by_piece(self, lower: Scalar, upper: Scalar) -> Float[Array, " pieces"]:
         """Each piece's part of the integral from `lower` to `upper`."""
+        return self._between(self._at_edges(lower, upper))
+
+    def _at_edges(self, lower: Scalar, upper: Scalar) -> _Place:
         edges = jnp.append(jnp.clip(self.edges, lower, upper), upper)
         # A change of clocks is two edges at one time, so both ends of any other piece have one phase.
         phase = self.weekly.phase._replace(minute=jnp.pad(self.weekly.phase.minute, (0, 1), "edge"))
-        places = _place(self.weekly._replace(phase=phase), slice(None), edges)
-        low, high = (
-            jax.tree.map(lambda leaf, part=part: leaf[part], places) for part in (slice(-1), slice(1, None))
-        )
-        return self.levels * _exposure(self.weekly, low, high)
+        return _place(self.weekly._replace(phase=phase), slice(None), edges)
+
+    def _between(self, edges: _Place) -> Float[Array, " pieces"]:
+        return self.levels * _exposure(self.weekly, take(edges, slice(-1)), take(edges, slice(1, None)))
 
     def invert(self, integral: Scalar) -> Scalar:
         """The time at which the integral from 0 reaches this value."""
-        parts = self.by_piece(jnp.zeros(()), jnp.asarray(NEVER))[:-1]
-        reached = jnp.cumsum(parts)
+        edges = self._at_edges(jnp.zeros(()), jnp.asarray(NEVER))
+        reached = running_sums(self._between(edges)[:-1])
         piece = (reached <= integral).sum()
-        start, stop = self.edges[piece], jnp.append(self.edges, NEVER)[piece + 1]
+        start = take(edges, piece)
         wanted = (integral - jnp.append(0, reached)[piece]) / self.levels[piece]
-        return jnp.minimum(
-            start + _time_to_gather(self.weekly, _place(self.weekly, piece, start), wanted), stop
-        )
+        return jnp.minimum(start.time + _time_to_gather(self.weekly, start, wanted), edges.time[piece + 1])
 
     def bound(self, edges: Float[Array, " edges"]) -> Float[Array, " edges-1"]:
         """An upper bound between each pair of neighbouring edges."""
@@ -218,17 +218,21 @@ def _time_to_gather(weekly: Weekly, start: _Place, exposure: Scalar) -> Scalar:
     return jnp.where(beyond > 0, start.left + passed * bin_width, exposure / start.value)
 
 
-def with_change(rate: StepRate, time: Scalar, minute: Int[Array, ""]) -> StepRate:
-    """The same rate, with time 0 at another minute of the week from `time` on. Add changes in order."""
-    position, count = jnp.arange(len(rate.edges) + 2), (rate.edges <= time).sum()
+def with_changes(
+    rate: StepRate, times: Float[Array, " changes"], minutes: Int[Array, " changes"]
+) -> StepRate:
+    """The same rate, with time 0 at another minute of the week from each of some ascending times on.
 
-    def inserted(values: Array, new: Array) -> Array:
-        later = jnp.where(position < count + 2, new, jnp.pad(values, (2, 0)))
-        return jnp.where(position < count, jnp.pad(values, (0, 2)), later)
-
-    level = jnp.where(position[:-2] == count - 1, rate.levels, 0).sum()
-    phase = rate.weekly.phase
-    phase = phase._replace(minute=jnp.where(position <= count, jnp.pad(phase.minute, (0, 2), "edge"), minute))
-    return StepRate(
-        inserted(rate.edges, time), inserted(rate.levels, level), rate.weekly._replace(phase=phase)
-    )
+    The given rate has one phase throughout.
+    """
+    position, phase = jnp.arange(len(rate.edges) + 2 * len(times)), rate.weekly.phase
+    source, earliest, minute, empty = position, jnp.zeros(()), phase.minute[0], jnp.array(False)
+    for number, (time, new) in enumerate(zip(times, minutes, strict=True)):
+        since = position - (rate.edges <= time).sum() - 2 * number
+        source, empty = source - jnp.clip(since + 1, 0, 2), empty | (since == 0)
+        earliest, minute = jnp.where(since >= 0, time, earliest), jnp.where(since > 0, new, minute)
+    # The empty piece at a change could have any level. If only the gather read the levels, XLA would fuse
+    # the two, and compute the levels one at a time.
+    levels = jnp.where(empty, jax.lax.stop_gradient(rate.levels).min(), jnp.asarray(rate.levels)[source])
+    edges = jnp.maximum(jnp.asarray(rate.edges)[source], earliest)
+    return StepRate(edges, levels, rate.weekly._replace(phase=phase._replace(minute=minute)))

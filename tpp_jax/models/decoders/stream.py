@@ -309,9 +309,11 @@ class Stream(Decoder):
 
     # The time law.
 
-    def _rate(self, state: StreamState) -> StepRate | LinearRate:
-        """The total intensity, from when the state was made."""
+    def _rate(self, state: StreamState, elapsed: Scalar | None = None) -> StepRate | LinearRate:
+        """The total intensity, from when the state was made or from some time later."""
+        # Silence changes nothing that this reads, and before it the marks read the same.
         hidden = jax.nn.gelu(self._read(self.time_hidden, state))
+        state = state if elapsed is None else self.after_silence(state, elapsed)
         edges, levels = np.array(self.steps.edges), self.steps(hidden, state.repeats, state.age)
         if self.notes and state.notes is not None:
             levels *= self.notes.rate_factor(state.notes)
@@ -331,7 +333,7 @@ class Stream(Decoder):
         return self.invert(state, elapsed, jax.random.exponential(key))
 
     def invert(self, state: StreamState, lower: Scalar, integral: Scalar) -> Scalar:
-        return lower + self._rate(self.after_silence(state, lower)).invert(integral)
+        return lower + self._rate(state, lower).invert(integral)
 
     def bound(self, state: StreamState, edges: Float[Array, " edges"]) -> Float[Array, " edges-1"]:
         return self._rate(state).bound(edges)
@@ -373,7 +375,7 @@ class Stream(Decoder):
         if self.rare is None:
             return copying.log_marks(logits, gates, bands @ state.counts, bands @ state.mass, mark)
         if mark is None:
-            return jnp.log(self._mix_marks(state, jnp.ones(1), hidden[None]) + 1e-37)
+            return jnp.log(self._mix_marks(state, jnp.ones(()), hidden) + 1e-37)
         log_fresh = copying.log_softmax_at(logits, self.rare.groups.entry(mark))
         log_fresh += self.rare.log_share(self._read(self.mark_hidden, state), mark)
         return copying.with_copies(
@@ -395,21 +397,22 @@ class Stream(Decoder):
         return jnp.log(self.total_intensity(state, elapsed)) + log_marks
 
     def _mix_marks(
-        self, state: StreamState, weights: Float[Array, " nodes"], hidden: Vector
+        self, state: StreamState, weights: Float[Array, "*nodes"], hidden: Vector
     ) -> Float[Array, " marks"]:
-        """Σ weight · p(k) over several times."""
+        """Σ weight · p(k) at one time, or over several."""
         if self.baskets:
-            return weights @ jnp.exp(jax.vmap(self._log_marks, (None, 0, None))(state, hidden, None))
+            log_marks = jnp.vectorize(lambda one: self._log_marks(state, one, None), signature="(h)->(k)")
+            return jnp.dot(weights, jnp.exp(log_marks(hidden)))
         fresh, copied = copying.mix_marks(weights, *self._mark_parts(hidden), state.counts, state.mass)
         if self.rare is None or state.holders is None:
             return fresh + copied
         return self.rare.spread(self._read(self.mark_hidden, state), fresh, copied, state.holders)
 
     def draw_mark(self, state: StreamState, elapsed: Scalar, key: PRNGKeyArray) -> Mark:
-        hidden = self._mark_hidden(state, elapsed)[None]
+        hidden = self._mark_hidden(state, elapsed)
         if self.rare is None or state.holders is None:
-            return draw_index(self._mix_marks(state, jnp.ones(1), hidden), key)
-        parts = copying.mix_marks(jnp.ones(1), *self._mark_parts(hidden), state.counts, state.mass)
+            return draw_index(self._mix_marks(state, jnp.ones(()), hidden), key)
+        parts = copying.mix_marks(jnp.ones(()), *self._mark_parts(hidden), state.counts, state.mass)
         return self.rare.draw(self._read(self.mark_hidden, state), *parts, state.holders, key)
 
     def marks_a_pass(self) -> int:

@@ -67,12 +67,13 @@ def scan_counts(
     decay = jnp.minimum(decay, FORGOTTEN) * counted[..., None]
     # Sixteenths add up exactly and the rest stays small, so that a late difference keeps its digits.
     coarse = jnp.round(16 * decay) / 16
-    own_part = jnp.stack([coarse, decay - coarse], -1)
+    own_part = jnp.stack([coarse, decay - coarse], -2)
     after = jnp.cumsum(own_part, 0)
     before = jnp.concatenate([jnp.zeros_like(after[:1]), after[:-1]])
 
     def kept(since: Array, until: Array) -> Array:
-        return jnp.exp(-jnp.maximum((until - since).sum(-1), 0))
+        coarse, rest = jnp.unstack(until - since, axis=-2)  # `sum` would be a kernel of its own
+        return jnp.exp(-jnp.maximum(coarse + rest, 0))
 
     order = jnp.argsort(slots.mark, 0)
     mark, segment, adds, opens, closes = (
@@ -138,21 +139,21 @@ def with_copies(
 
 
 def mix_marks(
-    weights: Float[Array, " nodes"],
-    logits: Float[Array, "nodes entries"],
-    log_gates: Float[Array, "nodes fades"] | None,
+    weights: Float[Array, "*nodes"],
+    logits: Float[Array, "*nodes entries"],
+    log_gates: Float[Array, "*nodes fades"] | None,
     bands: Float[Array, "fades fades"],
     counts: Float[Array, "fades columns"],
     mass: Float[Array, " fades"],
 ) -> tuple[Float[Array, " entries"], Float[Array, " columns"]]:
-    """Σ weight · p over several `log_marks`: the softmax's part, and that of the counts, which they share."""
-    fresh, copied = jnp.exp(logits - logits.max(1, keepdims=True)), jnp.zeros(counts.shape[1])
+    """Σ weight · p over one `log_marks` or several: the softmax's part, and that of their shared counts."""
+    fresh, copied = jnp.exp(logits - logits.max(-1, keepdims=True)), jnp.zeros(counts.shape[1])
     if log_gates is not None:
         gates = jnp.exp(jnp.minimum(log_gates, 30))
         weights /= 1 + gates @ (bands @ mass)
-        copied = jnp.maximum(sum(map(jnp.multiply, weights @ gates @ bands, counts)), 0)
-    weights /= fresh.sum(1)
-    return weights @ fresh if len(weights) > 1 else weights * fresh[0], copied
+        copied = jnp.maximum(sum(map(jnp.multiply, jnp.dot(weights, gates) @ bands, counts)), 0)
+    weights /= fresh.sum(-1)
+    return jnp.dot(weights, fresh), copied
 
 
 def log_tilted_marks(

@@ -55,13 +55,20 @@ class Steps(nnx.Module):
     def __call__(self, hidden: Float[Array, " size"], repeats: Scalar, age: Scalar) -> Float[Array, " edges"]:
         """The level that begins at each edge."""
         pieces, edges = len(self.baseline[...]), np.array(self.edges)
-        coarse, fine = jnp.split(self.shape(hidden), [COARSE_SHAPES])
-        learned = self.baseline[...] + coarse @ tents(pieces) + 0.5 * fine
         long = edges[1 : pieces + 1] > LONG * edges[pieces]
-        learned, weight = (
-            jnp.append(values, jnp.full(len(edges) - pieces, values @ (long / long.sum())))
-            for values in (learned, self.prior_weight[...] @ tents(pieces))
-        )
+
+        def with_tail(values: Float[Array, "*batch pieces"]) -> Float[Array, "*batch edges"]:
+            tail = values @ np.repeat(long[:, None] / long.sum(), len(edges) - pieces, 1)
+            return jnp.concatenate([values, tail], -1)
+
+        def shaped(outputs: Float[Array, "*batch _"]) -> Float[Array, "*batch pieces"]:
+            return outputs[..., :COARSE_SHAPES] @ tents(pieces) + 0.5 * outputs[..., COARSE_SHAPES:]
+
+        # Both are linear, so they are applied to the weights, once for a batch of states. Without the spare
+        # column XLA would write the levels over this product, which its older emitters do not vectorise.
+        learned = (hidden @ jnp.pad(with_tail(shaped(self.shape.kernel[...])), [(0, 0), (0, 1)]))[:-1]
+        learned += with_tail(self.baseline[...] + shaped(self.shape.bias[...]))  # type: ignore[index]
+        weight = with_tail(self.prior_weight[...] @ tents(pieces))
         middles = (edges + np.append(edges[1:], edges[-1])) / 2
         middles[pieces:] = np.maximum(middles[pieces:] / 2, edges[pieces])
         log_levels = learned + weight * self.pace(repeats, age, middles)

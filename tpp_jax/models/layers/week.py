@@ -11,7 +11,7 @@ from tpp_jax.data.slots import Instant
 from tpp_jax.data.zones import MINUTES_A_DAY, clock_changes, minute_of_week
 from tpp_jax.models.calendar import Calendar, Dates
 from tpp_jax.models.layers.features import DateEmbedding, FeatureEmbedding, FeatureFactor
-from tpp_jax.process.step_rate import Daily, Phase, StepRate, Weekly, with_change
+from tpp_jax.process.step_rate import Daily, Phase, StepRate, Weekly, with_changes
 
 RANK = 12
 CHANGES_AHEAD = 2  # of clocks, within one gap; after them the last offset holds until the next event
@@ -27,6 +27,16 @@ def advanced(clock: Instant, minutes: Float[Array, "*shape"]) -> Instant:
     carried, fraction = jnp.divmod(clock.fraction + part, 1)
     minute = jnp.minimum(clock.minute + (whole + carried).astype(jnp.int32), _NO_CHANGE - 1)
     return Instant(jnp.where(clock.known, minute, 0), jnp.where(clock.known, fraction, -1))
+
+
+def changes_passed(changes: Int[np.ndarray, " changes"], minute: Int[Array, ""]) -> Int[Array, ""]:
+    """How many have come by a minute. Stretches of time that hold one at most spare a search."""
+    ahead = np.append(changes, _NO_CHANGE)  # never empty: see `on_mesh`
+    length = np.diff(ahead).min(initial=_NO_CHANGE)
+    starts = np.arange(ahead[0], changes.max(initial=ahead[0]) + 1, length)
+    stretch = jnp.clip((minute - ahead[0]) // length, 0, len(starts) - 1)
+    earlier = jnp.asarray(np.searchsorted(changes, starts))[stretch]
+    return earlier + (jnp.asarray(ahead)[earlier] <= minute)
 
 
 class Week(nnx.Module):
@@ -55,8 +65,7 @@ class Week(nnx.Module):
         count = min(CHANGES_AHEAD, len(changes))
         padded = np.pad(changes, (0, count), constant_values=_NO_CHANGE), np.pad(offsets, (0, count), "edge")
         table = np.hstack([sliding_window_view(padded[0], count), sliding_window_view(padded[1], count + 1)])
-        passed = (np.append(changes, _NO_CHANGE) <= clock.minute).sum()  # never empty: see `on_mesh`
-        coming, offset = jnp.split(jnp.asarray(table)[passed], [count])
+        coming, offset = jnp.split(jnp.asarray(table)[changes_passed(changes, clock.minute)], [count])
         local = clock.minute + offset
         monday = local.min() - minute_of_week(local.min())
         phase = Phase(local - monday, jnp.maximum(clock.fraction, 0), jnp.asarray(self.pace))
@@ -91,9 +100,7 @@ class Week(nnx.Module):
                 factors, jnp.where(clock.known, monday // MINUTES_A_DAY - self.dates.monday, len(factors))
             )
         rate = StepRate(edges, levels, Weekly(weights @ profiles, weights @ before, at_edges, daily))
-        for number in range(len(changes)):
-            rate = with_change(rate, changes[number], phase.minute[number + 1])
-        return rate
+        return with_changes(rate, changes, phase.minute[1:]) if len(changes) else rate
 
 
 class TimeOfWeek(nnx.Module):
