@@ -119,6 +119,21 @@ def test_every_command_has_help(name, capsys):
     assert f"tpp-jax {name}" in capsys.readouterr().out
 
 
+def test_a_table_command_spares_arrow_the_import_of_pandas_until_a_frame_is_wanted():
+    script = """
+import gc, sys
+from tpp_jax.cli import _import_quickly
+_import_quickly("tpp_jax.cli.tables:predict")
+import pyarrow
+column = pyarrow.array([1, 2])
+print("pandas" in sys.modules, column.to_pandas().sum(), gc.isenabled())"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == [
+        "False",
+        "3",
+        "True",
+    ]
+
+
 def test_inspect_prints_one_object_and_nothing_else_without_loading_jax(log):
     script = "import sys; from tpp_jax.cli import main; main(); sys.exit('jax' in sys.modules)"
     done = subprocess.run(

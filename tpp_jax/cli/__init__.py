@@ -19,7 +19,7 @@ from tpp_jax.cli.parsing import Parser
 from tpp_jax.data.files import PROGRAMS, user_cache
 from tpp_jax.errors import InputError, InputWarning, NumericalError
 
-GC_THRESHOLD = 200_000  # importing and tracing make many objects that last, so collecting often is waste
+GC_THRESHOLD = 200_000  # tracing makes many objects that last, so collecting often is waste
 COMMANDS = {
     "inspect": ("training:inspect", "Show what is read from a file, and what is dropped."),
     "train": ("training:train", "Train a model, or resume it, and score it on held-out data."),
@@ -55,7 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _unwinding_on_sigterm(), _warnings_as_notes():
-            command = pkgutil.resolve_name(f"{__name__}.{home}")
+            command = (_import_quickly if is_process else pkgutil.resolve_name)(f"{__name__}.{home}")
             command(Parser(prog=f"tpp-jax {name}", description=summary), arguments[1:])
     except (InputError, NumericalError, OSError) as error:
         print(f"tpp-jax {name}: {error}", file=sys.stderr)
@@ -67,6 +67,26 @@ def main(arguments: Sequence[str] | None = None) -> None:
             sys.stdout.flush()
             os._exit(int(status))
         sys.exit(status)
+
+
+class _NoPandas:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
+def _import_quickly(command: str) -> Any:
+    """Collecting garbage among modules, and Arrow's import of pandas, take a tenth of a small command."""
+    gc.disable()
+    found = pkgutil.resolve_name(command)
+    gc.freeze()
+    gc.enable()
+    if (arrow := sys.modules.get("pyarrow")) and "pandas" not in sys.modules:
+        # Arrow looks for pandas once, to recognise its arrays, and again only when asked for a frame.
+        sys.meta_path.insert(0, hiding := _NoPandas())
+        arrow.array([0])
+        sys.meta_path.remove(hiding)
+    return found
 
 
 @contextlib.contextmanager
