@@ -16,6 +16,8 @@ from tpp_jax.process.blocks import map_in_blocks, scan_in_chunks
 from tpp_jax.process.integrators import RULES, ClosedForm, Gaps, GaussLegendre, Integrator
 from tpp_jax.process.sharing import row_by_row
 
+FEW_POINTS = 2  # in a gap; they are written out, as the gradient sums slowly over so short an axis
+
 AnyIntegrator = Integrator | ClosedForm | None  # None: the closed form if there is one, else quadrature
 
 
@@ -71,6 +73,8 @@ def integrate(
     )
 
     def weighted_sum(state: State, times: Array, weights: Array) -> Scalar:
+        if len(times) <= FEW_POINTS:
+            return (weights * jnp.stack([process.total_intensity(state, time) for time in times])).sum()
         return (weights * jax.vmap(process.total_intensity, (None, 0))(state, times)).sum()
 
     width = nodes.times.shape[1] * max(process.marks_a_pass(), 64)
