@@ -37,3 +37,9 @@ def test_without_the_peak_within_each_step_they_are_not(monkeypatch):
 @pytest.mark.parametrize("odd", [{"rate": 4.0}, {"rate": 0.02}, {"rarity": 4.0}])
 def test_a_rush_a_silence_and_rare_marks_each_get_a_small_one(odd):
     assert np.median(p_values(15.0, runs=200, **odd)) < 1e-3
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_wait_of_zero_after_a_long_rush_is_beyond_doubt():
+    steps = np.append(np.full(1000, 1e-4), 0.0)
+    assert module.p_values(steps, steps < 0, np.arange(len(steps)) == 0, np.array([0.5])) == 0

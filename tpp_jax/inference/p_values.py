@@ -87,4 +87,5 @@ def _peaks(
         inside, outside = np.where(below, middle, inside), np.where(below, outside, middle)
     low, high = np.minimum(value, outside), np.maximum(value, outside)
     weights = -np.expm1(-theta * low[:, None]) + np.exp(-theta * high[:, None])
-    return scale + np.log((stakes * weights).sum(1) / (-np.expm1(-low) + np.exp(-high)))
+    with np.errstate(divide="ignore"):  # after a long rush, a step of zero underflows
+        return scale + np.log((stakes * weights).sum(1) / (-np.expm1(-low) + np.exp(-high)))
