@@ -54,9 +54,13 @@ class Walker:
             )
         moving = SLOTS_FOR_A_LANE + run.model.state_size // NUMBERS_FOR_A_SLOT
 
+        most = rows_for(lanes)
+        # Fewer, larger calls spare the host, where there are lanes enough to fill them to the end.
+        crowded = not measure and distances.sum() > max(SMALL_JOB, most * distances.max(initial=0))
+        usual = max(most // 2 * crowded, min(most, FEW_ROWS))
+
         def rows(stride: int) -> int:
-            most = rows_for(lanes)
-            return most if stride == 1 else 1 if stride == STRIDES[-1] else min(most, FEW_ROWS)
+            return most if stride == 1 else 1 if stride == STRIDES[-1] else usual
 
         def cost(stride: int) -> int:
             rounds = -(-distances // stride)
