@@ -311,7 +311,7 @@ class Stream(Decoder):
 
     def _rate(self, state: StreamState, elapsed: Scalar | None = None) -> StepRate | LinearRate:
         """The total intensity, from when the state was made or from some time later."""
-        # Silence changes nothing that this reads, and before it the marks read the same.
+        # Silence leaves the features as they are. Read before it, they are shared with the mark law.
         hidden = jax.nn.gelu(self._read(self.time_hidden, state))
         state = state if elapsed is None else self.after_silence(state, elapsed)
         edges, levels = np.array(self.steps.edges), self.steps(hidden, state.repeats, state.age)
