@@ -2,7 +2,8 @@
 
 python benchmarks/commands.py --data DATA
 
-Each version starts from an empty compilation cache. Without --data, the retail rows are left out.
+Each version starts from an empty compilation cache, and the two take turns, since a machine's speed drifts.
+Without --data, the retail rows are left out.
 """
 
 import argparse
@@ -10,7 +11,7 @@ import json
 import subprocess
 import tarfile
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -25,7 +26,7 @@ NIGHTLY = "track runs/flights ../day.csv --states year.states --out today.states
 # What each row shows, its command, how often that runs, and whether the release has it too.
 ON_FLIGHTS = [
     ("`train`", "train", 1, True),
-    ("`predict`, 1,000 rows", "predict runs/flights ../small.csv --out table.csv", 4, True),
+    ("`predict`, 1,000 rows", "predict runs/flights ../small.csv --out table.csv", 12, True),
     ("`forecast`, 4,043 aircraft", "forecast runs/flights ../year.csv --out table.csv", 2, True),
     ("`eval --tasks all`", "eval runs/flights --tasks all", 1, False),
     ("`track`, the year", "track runs/flights ../year.csv --out year.states", 1, False),
@@ -55,34 +56,35 @@ def checked_out(folder: Path) -> Path:
     return folder / "source"
 
 
-def cells(command: str, repeats: int, folder: Path, source: Path | None) -> list[str]:
+def cells(costs: Sequence[tuple[float, float]]) -> list[str]:
     """The first run, the median of the later ones, and the peak memory."""
-    found = pd.DataFrame([command_cost(command, folder, source) for _ in range(repeats)])
-    return [f"{found[0][0]:.1f}", f"{found[0][1:].median():.1f}" * (repeats > 1), f"{found[1].max():.2f}"]
+    found = pd.DataFrame(costs)
+    return [f"{found[0][0]:.1f}", f"{found[0][1:].median():.2f}" * (len(costs) > 1), f"{found[1].max():.2f}"]
 
 
 def score_of(run: Path) -> str:
     return f"{json.loads((run / 'metrics.json').read_text())['likelihood']['ll_per_event']:.2f}"
 
 
-def rows(folder: Path, data: Path | None) -> Iterator[list[str]]:
+def rows(folder: Path, data: Path | None, only: str) -> Iterator[list[str]]:
     write_files(folder, data)
     sides = {folder / "now": None, folder / "release": checked_out(folder)}
     for place in (*sides, folder / "brief"):
         place.mkdir()
 
     def row(name: str, command: str, repeats: int, in_release: bool) -> list[str]:
-        found = [cells(command, repeats, *side) for side in list(sides.items())[: 1 + in_release]]
+        turns = list(sides.items())[: 1 + in_release]
+        costs = [[command_cost(command, *side) for side in turns] for _ in range(repeats)]
+        found = [cells(of_one_side) for of_one_side in zip(*costs, strict=True)]
         return [name, *found[0], *(found[1] if in_release else [""] * 3)]
 
-    yield from (row(*work) for work in ON_FLIGHTS)
+    yield row(*ON_FLIGHTS[0])
     yield [
         "`train --train.epochs 1`",
-        *cells("train --train.epochs 1", 1, folder / "brief", None),
-        "",
-        "",
-        "",
+        *cells([command_cost("train --train.epochs 1", folder / "brief")]),
+        *[""] * 3,
     ]
+    yield from (row(*work) for work in ON_FLIGHTS[1:] if only in work[0])
     if data:
         for side in sides.items():
             command_cost(f"train --data.path ../retail.csv {RETAIL} --train.epochs 2", *side)
@@ -95,9 +97,13 @@ def rows(folder: Path, data: Path | None) -> Iterator[list[str]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="A folder that holds online_retail.csv.gz.")
-    data, figures = parser.parse_args().data, ["First, s", "Again, s", "Peak GB"]
+    parser.add_argument(
+        "--only", default="", help="After training, only the flights' rows that hold this text."
+    )
+    arguments, figures = parser.parse_args(), ["First, s", "Again, s", "Peak GB"]
     with tempfile.TemporaryDirectory() as folder:
-        print_table(["Command", *figures, *(f"0.1: {name}" for name in figures)], rows(Path(folder), data))
+        found = rows(Path(folder), arguments.data, arguments.only)
+        print_table(["Command", *figures, *(f"0.1: {name}" for name in figures)], found)
 
 
 if __name__ == "__main__":
