@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import threading
 from importlib.metadata import EntryPoint
 from unittest import mock
 
@@ -13,7 +14,7 @@ from tiny_run import command, finish, history_of, params_of, start, status_of
 
 from tpp_jax import InputError
 from tpp_jax.cli import runtime
-from tpp_jax.hardware import devices
+from tpp_jax.hardware import cores, devices
 
 
 def assert_trained_alike(folder, other):
@@ -30,6 +31,15 @@ def on_two_hosts(arguments, stop_second_at=0):
         job = {"JAX_COORDINATOR_ADDRESS": f"127.0.0.1:{probe.getsockname()[1]}", "JAX_NUM_PROCESSES": "2"}
     hosts = [start(arguments, step=rank * stop_second_at, JAX_PROCESS_ID=str(rank), **job) for rank in (0, 1)]
     return finish(*hosts)
+
+
+@pytest.mark.parametrize(("count", "threads_used"), [(1, 1), (2, 2), (7, 3), (12, 3)])
+def test_queued_calls_keep_their_order_and_each_core_gets_a_thread(monkeypatch, count, threads_used):
+    """The order fixes the sum of the gradients, whatever the number of cores."""
+    monkeypatch.setattr(cores, "thread_count", lambda: 3)
+    found = cores.queue_on_cores(lambda n: (n, threading.get_ident()), [(n,) for n in range(count)])
+    numbers, threads = zip(*found, strict=True)
+    assert numbers == tuple(range(count)) and len(set(threads)) == threads_used
 
 
 def test_two_devices_finish_what_one_began(log, unfinished, left_alone):

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -77,3 +77,24 @@ def map_on_cores(function: Callable[..., _Result], calls: Iterable[tuple[Any, ..
         if len(running) > 2 * threads:
             yield running.popleft().result()
     yield from (future.result() for future in running)
+
+
+@functools.cache
+def _dispatcher(number: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1)
+
+
+def queue_on_cores(function: Callable[..., _Result], calls: Sequence[tuple[Any, ...]]) -> list[_Result]:
+    """Start jitted calls of equal cost on one CPU, without waiting for their results.
+
+    JAX runs each thread's calls in turn, so every core's share needs a thread of its own, which a pool would
+    not promise. This thread takes the first.
+    """
+
+    def dispatch(share: Sequence[tuple[Any, ...]]) -> list[_Result]:
+        return [function(*call) for call in share]
+
+    size = -(-len(calls) // thread_count())
+    first, *others = (calls[start : start + size] for start in range(0, len(calls), size))
+    futures = [_dispatcher(number).submit(dispatch, share) for number, share in enumerate(others)]
+    return dispatch(first) + [result for future in futures for result in future.result()]

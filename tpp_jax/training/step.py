@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from tpp_jax.config import TrainConfig
 from tpp_jax.data.slots import Batch
-from tpp_jax.hardware.cores import map_on_cores, on_one_cpu, options_for
+from tpp_jax.hardware.cores import map_on_cores, on_one_cpu, options_for, queue_on_cores
 from tpp_jax.hardware.devices import Devices
 from tpp_jax.hardware.memory import release_freed_memory
 from tpp_jax.models.model import Model, Params
@@ -91,7 +91,7 @@ class Stepper:
         self.on_core = jax.jit(
             self._gradient_of_pack, compiler_options=options_for(devices.shards, model.compiling_dominates)
         )
-        self._compiled = False
+        self._queued: list[Scalar] = []
         self.apply_parts = jax.jit(self._apply_parts, donate_argnums=0)
 
     def flatten(self, params: Params) -> np.ndarray:
@@ -123,14 +123,17 @@ class Stepper:
         return self.devices.replicate(state._replace(carry=None))._replace(carry=carry)
 
     def advance(self, state: TrainState, batch: Batch) -> TrainState:
-        """The state after a step. Accelerators only queue the work, so the host runs ahead of them."""
+        """The state after a step. The work is only queued, so the host prepares the next step meanwhile."""
         if on_one_cpu():
-            calls = (self.pack(state, batch, n) for n in range(self.devices.shards))
-            parts = list(map_on_cores(self.on_core, calls))
-            if not self._compiled:
-                self._compiled = True
+            calls = [self.pack(state, batch, n) for n in range(self.devices.shards)]
+            parts = queue_on_cores(self.on_core, calls)
+            state = self.apply_parts(state, parts)
+            if not self._queued:
                 release_freed_memory()
-            return self.apply_parts(state, parts)
+            # A longer queue gains nothing, and Ctrl-C would have to wait for it.
+            jax.block_until_ready(self._queued)
+            self._queued = [sums.events for (_, sums), _ in parts]
+            return state
         [state] = map_on_cores(self.on_devices, [(state, batch)])
         return state
 
