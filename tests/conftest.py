@@ -56,3 +56,7 @@ def shapes_checked_where_models_are_tested(request):
     path = request.path
     checked = path.parent.name in ("models", "process") or path.stem == "test_columns"
     jaxtyping.config.update("jaxtyping_disable", not checked)
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # or the last collections would take many seconds over all that JAX has cached
