@@ -24,6 +24,7 @@ from tpp_jax.inference.batching import rows_within
 from tpp_jax.process.base import take
 from tpp_jax.process.lanes import Lanes, Queue, Starts
 from tpp_jax.process.sampling import sampler_named
+from tpp_jax.training.gradient import unflatten
 
 MODELS = {"Default": {}, "MoE-NHP": {"decoder": "nhp", "encoder": "mixture"}}
 
@@ -56,7 +57,7 @@ def programs(model: dict, batch_size: int, marks: int) -> Iterator[tuple[str, An
     yield f"scoring, {slots(pack)} slots", trainer.validate._totals.trace(trainer.state.params, pack)
 
     params, width = (
-        stepper.unflatten(trainer.best),
+        unflatten(stepper.model, trainer.best),
         rows_within(stepper.model.mark_width, sizes.ACCELERATOR.lanes),
     )
     network, whole = stepper.model.bind(params), np.zeros(width, np.int32)

@@ -17,6 +17,7 @@ from tpp_jax.cli.parsing import Parser
 from tpp_jax.models.decoders.base import References
 from tpp_jax.process.base import take
 from tpp_jax.runs.fitting import untrained
+from tpp_jax.training.gradient import UNREAD_BY_PACKS, unflatten
 from tpp_jax.training.loop import Trainer
 from tpp_jax.training.validation import Validator
 
@@ -57,16 +58,15 @@ def test_the_kl_term_is_the_gaussians_and_enters_the_gradient_by_beta(log):
     @jax.value_and_grad
     def closed_form(flat):
         slots, model = stepper.model.rescale(pack.slots), stepper.model
-        q = model.bind(stepper.unflatten(flat)).posterior(
+        q = model.bind(unflatten(model, flat)).posterior(
             References(slots, pack.references, len(pack.references))
         )
         each = ((q.means**2 + jax.numpy.exp(2 * q.log_scales) - 1) / 2 - q.log_scales).sum((1, 2))
         return each[np.unique(pack.slots.sequence[pack.slots.gap > pack.slots.skip])].sum()
 
     def gradient(beta, step):
-        with mock.patch.object(stepper, "config", replace(stepper.config, beta=beta)):
-            run = jax.jit(lambda *given: stepper._gradient(*given))
-            return [run((flat, np.int32(at)), (pack, np.uint32(0), None))[0] for at in step]
+        run = jax.jit(replace(stepper.gradient, config=replace(stepper.config, beta=beta)))
+        return [run((flat, np.int32(at)), (pack, np.uint32(0), None))[0] for at in step]
 
     kl, slope = closed_form(flat)
     steps = [0, 0.25 * cycle, 0.75 * cycle]
@@ -89,6 +89,19 @@ def test_the_precision_reaches_every_product_of_the_step(precision, lowered, log
     ).as_text()
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert products and all(f"precision = [{lowered}, {lowered}]" in line for line in products)
+
+
+def test_fits_share_their_programs_only_where_those_would_be_the_same(log):
+    model = {"decoder": "hawkes", "encoder": "pooled"}
+    others = dict(seed=7, epochs=9, patience=2, learning_rate=0.5, warmup_steps=3, schedule="cosine")
+    first, second, third = (trainer_for(log, model, **train) for train in ({}, others, {"beta": 2.0}))
+    assert first.stepper.on_core is second.stepper.on_core is not third.stepper.on_core
+    assert first.validate._totals is second.validate._totals
+
+    assert set(UNREAD_BY_PACKS) == {*others, "progress"}
+    given = (first.state.params, np.int32(3)), (take(next(first.batches(1)), 0), np.uint32(0), None)
+    one, other = (jax.jit(each.stepper.gradient).lower(*given).as_text() for each in (first, second))
+    assert one == other
 
 
 def test_a_run_with_an_encoder_resumes_to_the_same_parameters_on_other_devices_too(log, tmp_path):

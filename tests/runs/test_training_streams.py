@@ -11,6 +11,7 @@ from tiny_run import assert_same_run, before_steps, finish, history_of, signal_a
 import tpp_jax
 from tpp_jax.data.batching import streams
 from tpp_jax.runs.fitting import untrained
+from tpp_jax.training.gradient import flatten
 from tpp_jax.training.loop import Trainer
 
 pytestmark = pytest.mark.xdist_group("training streams")
@@ -71,7 +72,7 @@ def test_steps_and_validation_score_what_evaluation_scores(log, undisturbed, mon
     train = vars(run.config.train) | {"shards": 1, "learning_rate": 1e-30}
     _, watched, statistics = untrained(data, run.config)
     trainer = Trainer(run.model, tpp_jax.TrainConfig(**train), watched, statistics)
-    state = trainer.state._replace(params=trainer.stepper.flatten(run.params))
+    state = trainer.state._replace(params=flatten(run.params))
     for batch in trainer.batcher.batches(statistics.columns, rng=np.random.default_rng(0)):
         state = trainer.stepper.advance(state, batch)
     found = state.tally.totals.log_likelihood / state.tally.totals.events - np.log(run.model.scales.unit)

@@ -25,6 +25,7 @@ from tpp_jax.hardware.memory import release_freed_memory, reuse_freed_buffers
 from tpp_jax.models.model import Model, Params
 from tpp_jax.training.batches import batcher_for
 from tpp_jax.training.checkpoints import Checkpoints, Position
+from tpp_jax.training.gradient import unflatten
 from tpp_jax.training.reporting import Reporter
 from tpp_jax.training.step import Stepper, empty_tally
 from tpp_jax.training.validation import Validator, per_event
@@ -111,7 +112,7 @@ class Trainer:
             self.save()
         if not position.best_epoch:
             raise NumericalError("The validation score was never finite: lower train.learning_rate.")
-        return self.stepper.unflatten(self.best), position.history
+        return unflatten(self.stepper.model, self.best), position.history
 
     def _improving(self) -> bool:
         """Whether the last `patience` epochs beat the earlier ones by more than the tolerance."""
@@ -205,7 +206,7 @@ class Trainer:
             state = self.state._replace(carry=self.devices.collect(self.state.carry))
             self.checkpoints.save(state, self.best, self.position)
         if self.position.best_epoch:
-            self.publish(self.stepper.unflatten(self.best))
+            self.publish(unflatten(self.stepper.model, self.best))
         self.saved_at = time.monotonic()
 
 

@@ -1,4 +1,4 @@
-"""One step of optimisation. Parameters are one flat vector, so that a call passes few arrays."""
+"""One step of optimisation."""
 
 from typing import Any, NamedTuple
 
@@ -7,19 +7,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, Int
 
 from tpp_jax.config import TrainConfig
 from tpp_jax.data.slots import Batch
-from tpp_jax.hardware.cores import map_on_cores, on_one_cpu, options_for, queue_on_cores
+from tpp_jax.hardware.cores import map_on_cores, on_one_cpu, queue_on_cores
 from tpp_jax.hardware.devices import Devices
 from tpp_jax.hardware.memory import release_freed_memory
 from tpp_jax.models.model import Model, Params
 from tpp_jax.process.base import Scalar, State, select, take
-from tpp_jax.training.objective import Totals, cyclical_beta, totals
-
-Flat = Float[Array, " parameters"]
-Part = tuple[tuple[Flat, Totals], State]  # a pack's gradient and sums, and the states that it carries on
+from tpp_jax.training.gradient import Flat, PackGradient, Part, flatten, gradient_on_core
+from tpp_jax.training.objective import Totals
 
 
 class Tally(NamedTuple):
@@ -63,14 +61,11 @@ class Stepper:
     ) -> None:
         self.model, self.config, self.devices = model, config, devices
         self.steps_an_epoch, self.slots_a_step = steps_an_epoch, float(slots_a_step)
-        self.shapes = {name: params[name].shape for name in sorted(params)}
         warmup, rate = max(config.warmup_steps, 1), config.learning_rate
         last = max(config.epochs * steps_an_epoch, warmup + 1)
         final_rate = rate if config.schedule == "constant" else 0.0
         self.schedule = optax.warmup_cosine_decay_schedule(rate / warmup, rate, warmup, last, final_rate)
-        is_matrix = self.flatten(
-            {name: np.full(shape, len(shape) > 1) for name, shape in self.shapes.items()}
-        )
+        is_matrix = flatten({name: np.full(value.shape, value.ndim > 1) for name, value in params.items()})
         self.optimiser = optax.chain(
             optax.clip_by_global_norm(config.clip_norm),
             optax.scale_by_adam(),
@@ -88,25 +83,14 @@ class Stepper:
         )
         # Each pack's seed is an argument, so that runs with other seeds share a compilation.
         self._seeds = np.random.SeedSequence(config.seed).generate_state(devices.shards)
-        self.on_core = jax.jit(
-            self._gradient_of_pack, compiler_options=options_for(devices.shards, model.compiling_dominates)
-        )
+        self.gradient = PackGradient(model, config, steps_an_epoch, self.slots_a_step)
+        self.on_core = gradient_on_core(model, config, steps_an_epoch, self.slots_a_step, devices.shards)
         self._queued: list[Scalar] = []
         self.apply_parts = jax.jit(self._apply_parts, donate_argnums=0)
 
-    def flatten(self, params: Params) -> np.ndarray:
-        return np.concatenate([np.ravel(params[name]) for name in self.shapes])
-
-    def unflatten(self, flat: Float[ArrayLike, " parameters"]) -> Params:
-        bounds = np.cumsum([int(np.prod(shape)) for shape in self.shapes.values()])[:-1]
-        parts: Any = np.split(flat, bounds) if isinstance(flat, np.ndarray) else jnp.split(flat, bounds)
-        return {
-            name: part.reshape(shape) for (name, shape), part in zip(self.shapes.items(), parts, strict=True)
-        }
-
     def initial_state(self, params: Params, rows: int = 0) -> TrainState:
         """The state before the first step, on the host, for packs that carry this many rows."""
-        flat, zero = self.flatten(params), np.zeros((), np.int32)
+        flat, zero = flatten(params), np.zeros((), np.int32)
         moments = jax.tree.map(
             lambda s: np.zeros(s.shape, s.dtype), jax.eval_shape(self.optimiser.init, flat)
         )
@@ -141,11 +125,6 @@ class Stepper:
         """The arguments of `on_core`."""
         return (state.params, state.step), *take((batch, self._seeds), number), state.carry, number
 
-    def _gradient_of_pack(
-        self, shared: tuple[Flat, Array], batch: Batch, seed: Array, carry: State, number: Array
-    ) -> Part:
-        return self._gradient(shared, (batch, seed, take(carry, number)))
-
     def _apply_parts(self, state: TrainState, parts: list[Part]) -> TrainState:
         terms, carries = zip(*parts, strict=True)
         carry = jax.tree.map(lambda *leaves: jnp.stack(leaves), *carries)
@@ -155,22 +134,8 @@ class Stepper:
         chex.assert_tree_shape_prefix(batch, (self.devices.shards,))
         packs = batch, jnp.asarray(self._seeds), state.carry
         return self._apply(
-            state, *self.devices.sum_over_packs(self._gradient)((state.params, state.step), packs)
+            state, *self.devices.sum_over_packs(self.gradient)((state.params, state.step), packs)
         )
-
-    def _gradient(self, shared: tuple[Flat, Array], pack: tuple[Batch, Array, State]) -> Part:
-        (flat, step), (batch, seed, carry), config = shared, pack, self.config
-        key = jax.random.fold_in(jax.random.key(seed), step)
-
-        def loss(flat: Flat) -> tuple[Scalar, tuple[Totals, State]]:
-            sums, carried = totals(self.model, config, self.unflatten(flat), batch, key, carry)
-            beta = cyclical_beta(config, step / self.steps_an_epoch)
-            return (beta * sums.kl - sums.log_likelihood) / self.slots_a_step, (sums, carried)
-
-        with jax.default_matmul_precision(config.precision):
-            grads, (sums, carried) = jax.grad(loss, has_aux=True)(flat)
-        # A step that is not finite is skipped, and must not spoil the steps after it.
-        return (grads, sums), jax.tree.map(lambda leaf: jnp.where(jnp.isfinite(leaf), leaf, 0), carried)
 
     def _apply(self, state: TrainState, terms: tuple[Flat, Totals], carry: State) -> TrainState:
         grads, sums = terms
