@@ -46,7 +46,7 @@ def one_user(folder: Path) -> None:
             pure, run.params, state, 0.5, 3
         ),
     }
-    rows = ([name, f"{1000 * median_seconds(call, 51):.2f}"] for name, call in calls.items())
+    rows = ([name, f"{1000 * median_seconds(call, 501):.2f}"] for name, call in calls.items())
     print_table(["One user", "Milliseconds"], rows)
 
 
@@ -55,7 +55,7 @@ def busy_user(folder: Path) -> None:
     run, events, rows = tpp_jax.load(folder), 50_000, []
     for users in (500, 1):
         score = functools.partial(tables.score, run, flights_of(run, users, events))
-        rows.append([users, f"{seconds(score):.1f}", f"{1e6 * median_seconds(score, 3) / events:.0f}"])
+        rows.append([users, f"{seconds(score):.1f}", f"{1e6 * median_seconds(score, 9) / events:.0f}"])
     print_table([f"Users with {events:,} events in all", "First call, seconds", "Later, µs an event"], rows)
 
 
