@@ -17,9 +17,9 @@ from scipy import stats
 
 import tpp_jax
 from tpp_jax import tables
+from tpp_jax.baselines.lifetimes import BetaGeometricNBD
 from tpp_jax.cli.runtime import start_jax
 from tpp_jax.evaluation.tasks.predictions import predict_every_event
-from tpp_jax.inference.count_models import BetaGeometricNBD
 from tpp_jax.runs.backtesting import pasts_in
 from tpp_jax.runs.states import States
 

@@ -21,7 +21,7 @@ from measure import (
 )
 
 import tpp_jax
-from tpp_jax.data.events import EventData
+from tpp_jax.events.dataset import EventData
 from tpp_jax.hardware.cores import map_on_cores, thread_count
 
 NHP = {"decoder": "nhp", "encoder": "none"}
@@ -71,11 +71,11 @@ def _floor(data: EventData) -> None:
     print_table([f"NHP, {events:,} events in {slots:,} slots", "Seconds", "Floors"], rows)
 
 
-def _size(slots: tpp_jax.data.slots.Slots) -> int:
+def _size(slots: tpp_jax.events.slots.Slots) -> int:
     return slots.gap.size
 
 
-def _events(slots: tpp_jax.data.slots.Slots) -> int:
+def _events(slots: tpp_jax.events.slots.Slots) -> int:
     return int(slots.scored.sum())
 
 

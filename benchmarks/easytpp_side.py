@@ -7,7 +7,7 @@ from easy_tpp.model import NHP, RMTPP, S2P2, THP, AttNHP
 from easy_tpp.preprocess.dataset import TPPDataset, get_data_loader
 from easy_tpp.preprocess.event_tokenizer import EventTokenizer
 
-from tpp_jax.data.events import EventData
+from tpp_jax.events.dataset import EventData
 
 MODELS = {"nhp": NHP, "rmtpp": RMTPP, "ssm": S2P2, "thp": THP, "attnhp": AttNHP}
 # The variant that the S2P2 paper describes, at the size of our decoder.

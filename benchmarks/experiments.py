@@ -11,8 +11,8 @@ import yaml
 from measure import load
 
 import tpp_jax
-from tpp_jax.data.events import EventData
-from tpp_jax.data.files import write_json
+from tpp_jax.events.dataset import EventData
+from tpp_jax.io.files import write_json
 
 CONFIGS = Path(__file__).parents[1] / "configs" / "benchmarks"
 SEEDS = range(3)

@@ -18,8 +18,8 @@ import pandas as pd
 
 import tpp_jax
 from tpp_jax.cli.parsing import FLIGHTS
-from tpp_jax.data.events import EventData
-from tpp_jax.data.slots import Batch
+from tpp_jax.events.dataset import EventData
+from tpp_jax.events.slots import Batch
 from tpp_jax.runs.fitting import untrained
 from tpp_jax.training.loop import Trainer
 

@@ -22,7 +22,7 @@ from measure import load, median_seconds, print_table
 
 import tpp_jax
 from tpp_jax import functional
-from tpp_jax.data.events import EventData
+from tpp_jax.events.dataset import EventData
 from tpp_jax.hardware.cores import map_on_cores, thread_count
 from tpp_jax.process.base import take
 

@@ -11,6 +11,8 @@ import tempfile
 import jaxtyping
 import pytest
 
+pytest_plugins = ["tiny_run"]  # its fixtures serve several folders
+
 # Tests spend their time compiling tiny models, and these flags cut that to a third.
 QUICK_COMPILATION = (
     "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
@@ -20,7 +22,7 @@ OLDER_EMITTERS = "--xla_cpu_use_fusion_emitters=false"
 
 # Modules that check a user's input are left out, so that their own errors are the ones raised.
 SHAPE_CHECKED = [
-    "tpp_jax.data.batching.examples",
+    "tpp_jax.events.batching.examples",
     "tpp_jax.functional",
     "tpp_jax.models",
     "tpp_jax.process",

@@ -4,10 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tpp_jax.config import Config, EvalConfig, ModelConfig, TrainConfig
-from tpp_jax.data.config import DataConfig
-from tpp_jax.data.loading import load_events
-from tpp_jax.data.sequences import EventSequence
 from tpp_jax.errors import InputError, InputWarning, NumericalError
+from tpp_jax.events.config import DataConfig
+from tpp_jax.events.sequences import EventSequence
+from tpp_jax.io.loading import load_events
 
 if TYPE_CHECKING:
     from tpp_jax import extend, functional, integrators, tables

@@ -5,9 +5,9 @@ import os
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, get_args
 
-from tpp_jax.data.config import DataConfig
-from tpp_jax.data.settings import check_settings, refuse
 from tpp_jax.errors import InputError
+from tpp_jax.events.config import DataConfig
+from tpp_jax.settings import check_settings, refuse
 
 Rule = Literal["uniform", "stratified", "trapezoid", "gauss_legendre"]
 CellName = Literal["gru", "lstm", "plain"]

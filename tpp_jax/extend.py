@@ -1,8 +1,8 @@
 """The parts from which to write a decoder, and every type that their methods name."""
 
 from tpp_jax.config import ModelConfig
-from tpp_jax.data.codebook import Codebook
-from tpp_jax.data.slots import Details, Event, Example, Instant, Slots
+from tpp_jax.events.codebook import Codebook
+from tpp_jax.events.slots import Details, Event, Example, Instant, Slots
 from tpp_jax.models.calendar import Calendar
 from tpp_jax.models.decoders.base import Blueprint, Decoder, FromLatent, References
 from tpp_jax.models.decoders.factored import FactoredDecoder, FactoredState

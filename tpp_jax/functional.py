@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from tpp_jax.data.slots import Details, Event, Example, Instant
 from tpp_jax.errors import InputError
+from tpp_jax.events.slots import Details, Event, Example, Instant
 from tpp_jax.inference.belief import Belief, Duration, predict_from
 from tpp_jax.models.decoders.base import References
 from tpp_jax.models.encoders.posterior import Posterior

@@ -20,7 +20,7 @@ from known_process import (
 from scipy import stats
 
 import tpp_jax
-from tpp_jax.data.batching.references import references_of
+from tpp_jax.baselines.counting import CountPosterior
 from tpp_jax.evaluation.estimates import means
 from tpp_jax.evaluation.held_out import HeldOut
 from tpp_jax.evaluation.names import TASKS
@@ -28,7 +28,7 @@ from tpp_jax.evaluation.report import exhibits
 from tpp_jax.evaluation.sample import SequenceSample
 from tpp_jax.evaluation.tasks import continuations, identification, predictions, sampling
 from tpp_jax.evaluation.tasks.continuations import Future
-from tpp_jax.inference.baselines import CountPosterior
+from tpp_jax.events.batching.references import references_of
 from tpp_jax.inference.sampling import SHORT_BUFFER
 
 

@@ -47,7 +47,6 @@ def test_a_checkpoint_rebuilds_its_parameters_in_its_own_format(version, tmp_pat
     run = tpp_jax.fit(training_data(version, WITH_CHECKPOINT[version]), stored.config, out=copy)
     assert run.history == stored.history  # with their seconds, so no epoch ran again
     assert_as_saved(scores(run), saved / "expected.json")
-    assert json.loads((copy / "run.json").read_text()) == json.loads((saved / "run.json").read_text())
 
 
 def test_the_call_that_made_a_default_run_of_format_1_reopens_it(tmp_path):

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.test_util import check_grads
 
-from tpp_jax.data.slots import Slots
+from tpp_jax.events.slots import Slots
 from tpp_jax.models.layers.copying import scan_counts
 from tpp_jax.models.layers.linear_recurrence import accumulate
 

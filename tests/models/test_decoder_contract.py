@@ -20,15 +20,15 @@ from zoo import (
 )
 
 from tpp_jax import EventSequence
-from tpp_jax.data.batching.batches import Batcher
-from tpp_jax.data.slots import Slots
+from tpp_jax.events.batching.batches import Batcher
+from tpp_jax.events.slots import Slots
 from tpp_jax.extend import Status
 from tpp_jax.hardware import sizes
 from tpp_jax.inference.histories import Histories
 from tpp_jax.inference.tracking import MEAN, opening_states
 from tpp_jax.models.decoders.base import References
 from tpp_jax.process import blocks, sampling
-from tpp_jax.process.base import take, unroll
+from tpp_jax.process.base import HasBound, take, unroll
 from tpp_jax.process.integrators import GaussLegendre
 from tpp_jax.process.likelihood import integrate, score
 
@@ -78,7 +78,9 @@ def step_by_step(model, params, initial, slots):
         "log_intensities": jax.vmap(decoder.log_intensities)(states, flat.gap),
         "integral": integrate(decoder, states, flat.skip, flat.gap, KEY),
         "quadrature": integrate(decoder, states, flat.skip, flat.gap, KEY, integrator=GaussLegendre(96)),
-        "headroom": jax.vmap(headroom)(states, flat.skip, flat.gap) if decoder.has("bound") else None,
+        "headroom": jax.vmap(headroom)(states, flat.skip, flat.gap)
+        if isinstance(decoder, HasBound)
+        else None,
     }
 
 

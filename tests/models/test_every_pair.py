@@ -9,7 +9,7 @@ from zoo import REFERENCES, THREE
 
 import tpp_jax
 from tpp_jax import functional
-from tpp_jax.data.vocabulary import Vocabulary
+from tpp_jax.events.vocabulary import Vocabulary
 from tpp_jax.models.model import DECODERS, ENCODERS
 from tpp_jax.process.base import take
 

@@ -19,7 +19,7 @@ from zoo import (
 )
 
 from tpp_jax import EventSequence, InputError, functional
-from tpp_jax.data.batching.batches import Batcher
+from tpp_jax.events.batching.batches import Batcher
 from tpp_jax.extend import Status
 from tpp_jax.hardware.devices import Devices
 from tpp_jax.integrators import GaussLegendre

@@ -11,7 +11,7 @@ from scipy.special import expit
 from zoo import REFERENCES, SIZES, THREE, log_likelihoods, over, perturbed
 
 from tpp_jax import Config, EventSequence, Model, ModelConfig, Run, functional
-from tpp_jax.data.vocabulary import Vocabulary
+from tpp_jax.events.vocabulary import Vocabulary
 from tpp_jax.models.decoders.rmtpp import CEILING
 from tpp_jax.models.scales import Scales
 

@@ -7,8 +7,8 @@ import pytest
 from zoo import SIZES, TRAINING, as_data, histories, log_likelihoods
 
 import tpp_jax
-from tpp_jax.data.codebook import Codebook
-from tpp_jax.data.features import Feature
+from tpp_jax.events.codebook import Codebook
+from tpp_jax.events.features import Feature
 
 RATES, EVENTS = np.array([0.25, 1.0, 4.0]), 2
 

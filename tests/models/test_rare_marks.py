@@ -13,10 +13,10 @@ from zoo import SIZES, TRAINING
 
 import tpp_jax
 from tpp_jax import tables
-from tpp_jax.data import limits
-from tpp_jax.data.slots import Slots
-from tpp_jax.data.vocabulary import Vocabulary
 from tpp_jax.evaluation.held_out import HeldOut
+from tpp_jax.events import limits
+from tpp_jax.events.slots import Slots
+from tpp_jax.events.vocabulary import Vocabulary
 from tpp_jax.inference.trained import Trained
 from tpp_jax.models import mark_groups
 from tpp_jax.models.mark_groups import MarkGroups

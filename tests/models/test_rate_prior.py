@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import integrate, optimize
 
-from tpp_jax.data.statistics import Gaps
+from tpp_jax.events.statistics import Gaps
 from tpp_jax.models.rate_prior import RatePrior
 from tpp_jax.process.base import take
 

@@ -12,7 +12,7 @@ from textbook import SIGNIFICANCE, marks_p_value, rescaling_p_value
 from weekly import CHANGE, ZONE, shaken_run, shop_data, shop_run, with_the_shop
 
 from tpp_jax import EventSequence, InputError, functional, integrators, tables
-from tpp_jax.data.zones import clock_changes
+from tpp_jax.events.zones import clock_changes
 from tpp_jax.models.layers.week import changes_passed
 from tpp_jax.process.base import take
 from tpp_jax.runs.fitting import untrained

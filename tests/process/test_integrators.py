@@ -7,7 +7,7 @@ import pytest
 from textbook import Hawkes, Poisson, hawkes_log_likelihood, hawkes_terms, simulate_hawkes
 
 from tpp_jax import InputError
-from tpp_jax.data.slots import Slots
+from tpp_jax.events.slots import Slots
 from tpp_jax.integrators import ClosedForm, Gaps, GaussLegendre, Stratified, Trapezoid, UniformMonteCarlo
 from tpp_jax.process.likelihood import integrate, score
 

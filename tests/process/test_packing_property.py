@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 
 import tpp_jax
-from tpp_jax.data.batching.batches import Batcher
-from tpp_jax.data.batching.examples import to_examples
-from tpp_jax.data.batching.references import references_of
+from tpp_jax.events.batching.batches import Batcher
+from tpp_jax.events.batching.examples import to_examples
+from tpp_jax.events.batching.references import references_of
 
 
 def random_data(rng, references):

@@ -9,7 +9,7 @@ import pytest
 from tiny_run import EPOCHS, assert_same_run, before_steps, command, history_of, refusal, status_of
 
 import tpp_jax
-from tpp_jax.data.vocabulary import Vocabulary
+from tpp_jax.events.vocabulary import Vocabulary
 from tpp_jax.inference.trained import Trained
 from tpp_jax.runs import continuing
 

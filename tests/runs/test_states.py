@@ -16,8 +16,9 @@ from weekly import SIZES, START, ZONE, shaken_run, shop_data, shop_log, shop_run
 
 import tpp_jax
 from tpp_jax import InputError, tables
-from tpp_jax.inference import carrying, walking
+from tpp_jax.inference import walking
 from tpp_jax.runs import states_file
+from tpp_jax.runs import stored_states as carrying
 from tpp_jax.runs.fitting import untrained
 
 pytestmark = [with_the_shop, pytest.mark.filterwarnings("ignore:.*marks are new to the run")]

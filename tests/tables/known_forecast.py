@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 import tpp_jax
-from tpp_jax.data.clock import Clock
-from tpp_jax.data.vocabulary import Vocabulary
+from tpp_jax.events.clock import Clock
+from tpp_jax.events.vocabulary import Vocabulary
 from tpp_jax.extend import Decoder
 from tpp_jax.models.scales import Scales
 

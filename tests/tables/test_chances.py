@@ -10,7 +10,7 @@ from club import date as club_date
 from known_forecast import ALPHA, BASE, BETA, SHARES, UNIT, Known, background, date, known_run, log_of
 
 from tpp_jax import InputError, tables
-from tpp_jax.data.vocabulary import Vocabulary
+from tpp_jax.events.vocabulary import Vocabulary
 from tpp_jax.extend import Decoder
 
 LOG = log_of({"busy": [1, 2, 13, 14, 14.5], "quiet": [3]})

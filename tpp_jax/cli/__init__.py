@@ -1,9 +1,7 @@
 """The `tpp-jax` command. Each subcommand loads only what it needs."""
 
 import argparse
-import atexit
 import contextlib
-import gc
 import io
 import os
 import pkgutil
@@ -16,10 +14,8 @@ from typing import Any
 
 from tpp_jax import __version__
 from tpp_jax.cli.parsing import Parser
-from tpp_jax.data.files import PROGRAMS, user_cache
 from tpp_jax.errors import InputError, InputWarning, NumericalError
 
-GC_THRESHOLD = 200_000  # tracing makes many objects that last, so collecting often is waste
 COMMANDS = {
     "inspect": ("training:inspect", "Show what is read from a file, and what is dropped."),
     "train": ("training:train", "Train a model, or resume it, and score it on held-out data."),
@@ -38,11 +34,7 @@ COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    if is_process := arguments is None:
-        gc.set_threshold(GC_THRESHOLD)
-        atexit.register(gc.freeze)  # collecting at exit takes half a second
-        with contextlib.suppress(RuntimeError):  # where there is no home folder
-            os.environ.setdefault(PROGRAMS, str(user_cache() / "programs"))
+    is_process = arguments is None
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     parser = argparse.ArgumentParser(prog="tpp-jax", description="Personalised neural point processes.")
     parser.add_argument("--version", action="version", version=__version__)
@@ -55,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _unwinding_on_sigterm(), _warnings_as_notes():
-            command = (_import_quickly if is_process else pkgutil.resolve_name)(f"{__name__}.{home}")
+            command = pkgutil.resolve_name(f"{__name__}.{home}")
             command(Parser(prog=f"tpp-jax {name}", description=summary), arguments[1:])
     except (InputError, NumericalError, OSError) as error:
         print(f"tpp-jax {name}: {error}", file=sys.stderr)
@@ -67,26 +59,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
             sys.stdout.flush()
             os._exit(int(status))
         sys.exit(status)
-
-
-class _NoPandas:
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name)
-
-
-def _import_quickly(command: str) -> Any:
-    """Collecting garbage among modules, and Arrow's import of pandas, take a tenth of a small command."""
-    gc.disable()
-    found = pkgutil.resolve_name(command)
-    gc.freeze()
-    gc.enable()
-    if (arrow := sys.modules.get("pyarrow")) and "pandas" not in sys.modules:
-        # Arrow looks for pandas once, to recognise its arrays, and again only when asked for a frame.
-        sys.meta_path.insert(0, hiding := _NoPandas())
-        arrow.array([0])
-        sys.meta_path.remove(hiding)
-    return found
 
 
 @contextlib.contextmanager

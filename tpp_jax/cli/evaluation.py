@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 from tpp_jax.cli.parsing import FLIGHTS, Parser
 from tpp_jax.cli.runtime import start_jax
 from tpp_jax.config import EvalConfig
-from tpp_jax.data.config import DataConfig
-from tpp_jax.data.events import EventData
-from tpp_jax.data.files import local_path
-from tpp_jax.data.loading import prepare
 from tpp_jax.errors import InputError
 from tpp_jax.evaluation.names import PLAIN, TASKS, chosen_tasks
+from tpp_jax.events.config import DataConfig
+from tpp_jax.events.dataset import EventData
+from tpp_jax.io.files import local_path
+from tpp_jax.io.loading import prepare
 
 if TYPE_CHECKING:
     from tpp_jax.evaluation.held_out import HeldOut

@@ -2,8 +2,8 @@
 
 from tpp_jax.cli.parsing import Parser
 from tpp_jax.cli.runtime import start_jax
-from tpp_jax.data.files import local_path
 from tpp_jax.errors import InputError
+from tpp_jax.io.files import local_path
 
 
 def integrals(parser: Parser, arguments: list[str]) -> None:

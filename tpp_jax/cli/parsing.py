@@ -15,9 +15,9 @@ import yaml
 from jsonargparse import ArgumentParser, DefaultHelpFormatter
 
 from tpp_jax.config import Config
-from tpp_jax.data.config import SIDE_TABLES, Names
-from tpp_jax.data.settings import choices_of
 from tpp_jax.errors import InputError
+from tpp_jax.events.config import SIDE_TABLES, Names
+from tpp_jax.settings import choices_of
 
 BUNDLED = Path(__file__).parents[1] / "bundled"
 FLIGHTS = BUNDLED / "flights.csv.gz"

@@ -3,25 +3,17 @@
 import os
 import re
 
-from tpp_jax.data.files import evict, user_cache
 from tpp_jax.errors import InputError
+from tpp_jax.io.files import evict, user_cache
 
 LOOPBACK = ("localhost:", "127.", "[::1]:")
 MOST_COMPILED_BYTES = 2_000_000_000
-# A stream's step then compiles in two thirds of the time and runs as fast, but sampling is a tenth slower.
-# XLA takes this from the environment alone, and not for one program.
-WITHOUT_UNROLLING = "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling"
 
 
-def start_jax(*, join_hosts: bool = True, training: bool = False) -> None:
+def start_jax(*, join_hosts: bool = True) -> None:
     """Cache compilations, and join the other hosts if the environment names a coordinator."""
     import jax
-    from jax._src.xla_bridge import backends_are_initialized
 
-    if backends_are_initialized():
-        return  # called from a program that has made its own choices
-    if training:
-        os.environ["XLA_FLAGS"] = f"{WITHOUT_UNROLLING} {os.environ.get('XLA_FLAGS', '')}".strip()
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(user_cache() / "compiled"))
         # JAX's own limit needs file locks, and fails on every entry that was written without it.

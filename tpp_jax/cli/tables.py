@@ -9,8 +9,8 @@ from typing import Any
 from tpp_jax import tables
 from tpp_jax.cli.parsing import Parser, names_in_flag, settings_in
 from tpp_jax.cli.runtime import start_jax
-from tpp_jax.data.files import local_path
 from tpp_jax.errors import InputError
+from tpp_jax.io.files import local_path
 from tpp_jax.runs.reading import READING
 from tpp_jax.runs.run import Run, load
 from tpp_jax.runs.states import States

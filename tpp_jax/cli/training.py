@@ -1,18 +1,16 @@
 """`inspect`, `train` and `tune`."""
 
-import contextlib
 import json
 import shlex
-from dataclasses import replace
 from pathlib import Path
 
 from tpp_jax.cli.parsing import FLIGHTS, OF_TUNE, Parser
 from tpp_jax.cli.runtime import start_jax
 from tpp_jax.config import Config
-from tpp_jax.data.files import local_path
-from tpp_jax.data.inspection import describe
-from tpp_jax.data.loading import prepare
-from tpp_jax.data.reading.sources import find_files
+from tpp_jax.io.files import local_path
+from tpp_jax.io.inspection import describe
+from tpp_jax.io.loading import prepare
+from tpp_jax.io.sources import find_files
 
 
 def inspect(parser: Parser, arguments: list[str]) -> None:
@@ -28,9 +26,9 @@ def train(parser: Parser, arguments: list[str]) -> None:
     parser.add_argument("--out", metavar="RUN", help="The run folder. By default runs/ and the file's name.")
     config, flags = parser.parse_config(arguments)
     folder = local_path(flags.out or Path("runs", _name_of(config)))
-    data = prepare(replace(config.data, legacy_reading=True) if _is_of_format_1(folder) else config.data)
+    data = prepare(config.data)
 
-    start_jax(training=True)
+    start_jax()
     from tpp_jax.cli.evaluation import report_on
     from tpp_jax.runs.fitting import train_or_reopen
 
@@ -55,7 +53,7 @@ def tune(parser: Parser, arguments: list[str]) -> None:
         }
     data = prepare(config.data)
 
-    start_jax(join_hosts=False, training=True)
+    start_jax(join_hosts=False)
     from tpp_jax import tuning
 
     found = tuning.tune(data, config, out=folder, **options)
@@ -65,10 +63,3 @@ def tune(parser: Parser, arguments: list[str]) -> None:
 
 def _name_of(config: Config) -> str:
     return Path(find_files(config.data.path or "")[0]).name.partition(".")[0]
-
-
-def _is_of_format_1(folder: Path) -> bool:
-    """A manifest that is missing or damaged is dealt with once the data is read."""
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        return json.loads((folder / "run.json").read_bytes())["format"] == 1
-    return False

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
-from tpp_jax.inference.gap_scores import GapScores
+from tpp_jax.process.gap_scores import GapScores
 
 
 def ratio(above: Float[np.ndarray, " units"], below: Float[np.ndarray, " units"]) -> tuple[float, float]:

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from tpp_jax.config import Config, EvalConfig
-from tpp_jax.data.events import EventData
 from tpp_jax.evaluation.held_out import HeldOut
 from tpp_jax.evaluation.names import PLAIN, chosen_tasks
+from tpp_jax.events.dataset import EventData
 from tpp_jax.inference.trained import Trained
 
 

@@ -8,15 +8,15 @@ from typing import Any, TypeVar
 import numpy as np
 from jaxtyping import Int
 
+from tpp_jax.baselines.baskets import Baskets
+from tpp_jax.baselines.counting import Baseline, CountBaseline, PreviousMarkBaseline
 from tpp_jax.config import EvalConfig
-from tpp_jax.data.events import EventData
-from tpp_jax.data.statistics import TrainingStatistics
 from tpp_jax.errors import InputError
-from tpp_jax.inference.baselines import Baseline, CountBaseline, PreviousMarkBaseline
-from tpp_jax.inference.basket_baselines import Baskets
-from tpp_jax.inference.gap_scores import GapScores
+from tpp_jax.events.dataset import EventData
+from tpp_jax.events.statistics import TrainingStatistics
 from tpp_jax.inference.scoring import gap_scores
 from tpp_jax.inference.trained import Trained
+from tpp_jax.process.gap_scores import GapScores
 from tpp_jax.runs.reading import ready_for
 
 KEPT_SLOTS = 4_000_000  # a larger split is scored again for each task, so that memory stays bounded

@@ -9,14 +9,14 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Float, Int
 
-from tpp_jax.data.batching.pieces import flat_slots, sum_before
-from tpp_jax.data.slots import Slots
+from tpp_jax.baselines.counting import Tally
 from tpp_jax.evaluation.held_out import HeldOut
-from tpp_jax.inference.baselines import Tally
+from tpp_jax.events.batching.pieces import flat_slots, sum_before
+from tpp_jax.events.slots import Slots
 from tpp_jax.inference.belief import Belief
 from tpp_jax.inference.histories import Histories
 from tpp_jax.inference.tracking import Draws, track_moments
-from tpp_jax.models.model import decoder_class
+from tpp_jax.process.base import HasIntegral
 from tpp_jax.process.integrators import ClosedForm, GaussLegendre
 from tpp_jax.process.likelihood import Likelihood
 
@@ -100,9 +100,7 @@ class SequenceSample:
     ) -> Iterator[tuple[Moments, Belief]]:
         """The model at each moment, in blocks and in no set order. A `lender` lends its past."""
         run = self.held_out.run
-        rule = (
-            ClosedForm() if decoder_class(run.model.config.decoder).has("integral") else GaussLegendre(POINTS)
-        )
+        rule = ClosedForm() if isinstance(run.model.decoder, HasIntegral) else GaussLegendre(POINTS)
         measure = Likelihood(rule) if lender is not None or self.draws.of(run.model) > 1 else None
         return track_moments(
             run, self.histories, member, position, self.draws, measure=measure, lender=lender

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from tpp_jax import __version__
-from tpp_jax.data.files import write_text
 from tpp_jax.evaluation.evaluating import run_tasks
 from tpp_jax.evaluation.held_out import HeldOut
 from tpp_jax.evaluation.names import PLAIN, TASKS
 from tpp_jax.hardware.devices import is_first_host, on_any_host
+from tpp_jax.io.files import write_text
 
 
 def bring_up_to_date(

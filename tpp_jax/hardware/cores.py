@@ -12,11 +12,6 @@ import jax
 _Result = TypeVar("_Result")
 
 MOST_THREADS = 16
-UNSPLIT = {
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-    "xla_cpu_enable_concurrency_optimized_scheduler": False,
-    "xla_cpu_multi_thread_eigen": False,
-}
 
 
 def on_one_cpu() -> bool:
@@ -26,32 +21,6 @@ def on_one_cpu() -> bool:
 def thread_count() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, MOST_THREADS) if on_one_cpu() else 1
-
-
-def options_for(calls: int, quickly: bool) -> dict[str, Any] | None:
-    """Compiler options. Where every core has a call of its own, XLA loses time by splitting it further."""
-    if not on_one_cpu():
-        return None
-    return (_quick_emitters() if quickly else {}) | (UNSPLIT if calls >= thread_count() > 1 else {})
-
-
-def options_for_one_call() -> dict[str, Any] | None:
-    """For a program that runs once, and whose time is therefore nearly all compiling."""
-    return _quick_emitters() | {"xla_backend_optimization_level": 0} if on_one_cpu() else None
-
-
-@functools.cache
-def _quick_emitters() -> dict[str, Any]:
-    """XLA's older emitters compile in two thirds of the time and a third of the memory, while it has them.
-
-    Their programs are a tenth slower, and slower still with a wide softmax, which they do not vectorise.
-    """
-    options = {"xla_cpu_use_fusion_emitters": False}
-    try:
-        jax.jit(lambda: 0, compiler_options=options).lower().compile()
-    except jax.errors.JaxRuntimeError:
-        return {}
-    return options
 
 
 @functools.cache

@@ -9,10 +9,8 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import ArrayLike, Int, PRNGKeyArray
 
-from tpp_jax.data.zones import clock_changes
-from tpp_jax.hardware.cores import MOST_THREADS, map_on_cores, options_for
+from tpp_jax.hardware.cores import map_on_cores
 from tpp_jax.hardware.devices import on_mesh
-from tpp_jax.hardware.programs import kept_jit
 from tpp_jax.hardware.sizes import sizes
 from tpp_jax.inference.trained import Trained
 from tpp_jax.models.model import Model, Params, full_precision
@@ -57,8 +55,6 @@ def _compiled(
     options: tuple,
     together: int,
     mesh: Mesh | None,
-    alone: bool,
-    quickly: bool,
 ) -> Callable[..., Any]:
     @full_precision
     def on_device(params: Params, columns: tuple) -> Any:
@@ -75,12 +71,7 @@ def _compiled(
         return jax.tree.map(lambda leaf: leaf.reshape(len(leaf) * together, *leaf.shape[2:]), results)
 
     if mesh is None:
-        compiler = options_for(1 if alone else MOST_THREADS, quickly)
-        if not model.built_in:  # its code could change unnoticed
-            return jax.jit(on_device, compiler_options=compiler)
-        zone = model.calendar and [part.tobytes() for part in clock_changes(model.calendar.timezone)]
-        identity = function.__module__, function.__qualname__, model, zone, options, together
-        return kept_jit(on_device, identity, compiler_options=compiler)
+        return jax.jit(on_device)
     return jax.jit(on_mesh(on_device, mesh, PartitionSpec("rows")))
 
 
@@ -91,7 +82,6 @@ class Batched:
         rows: For each device in one call, or fewer if there are very many marks.
         nodes: About how many times one row evaluates the intensities at once.
         large_rows: Whether one row is work enough for a device.
-        long_job: Whether running it will take longer than compiling it, for any model.
         every_mark: Whether it computes the chance of every mark, even where rare ones are grouped.
     """
 
@@ -103,7 +93,6 @@ class Batched:
         nodes: int,
         *,
         large_rows: bool = False,
-        long_job: bool = False,
         every_mark: bool = False,
         **options: Hashable,
     ) -> None:
@@ -117,8 +106,7 @@ class Batched:
         if mesh is not None:
             self.block *= mesh.size
             self._params = jax.device_put(jax.device_get(run.params), NamedSharding(mesh, PartitionSpec()))
-        quickly = model.compiling_dominates and not long_job
-        self._compiled = _compiled(function, model, tuple(options.items()), together, mesh, alone, quickly)
+        self._compiled = _compiled(function, model, tuple(options.items()), together, mesh)
 
     def __call__(self, *columns: Any) -> Any:
         """A column that is one number stands for every row."""

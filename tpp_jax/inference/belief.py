@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
-from tpp_jax.data.slots import AnyArray
+from tpp_jax.events.slots import AnyArray
 from tpp_jax.models.decoders.base import Decoder
 from tpp_jax.models.model import Model
-from tpp_jax.process.base import State, take
+from tpp_jax.process.base import HasNextEvent, State, take
 from tpp_jax.process.next_event import NextEvent, mix, next_event, next_event_from_samples
 
 Duration = Float[ArrayLike, ""] | float
@@ -45,7 +45,7 @@ def predict_from(
         method = functools.partial(next_event_from_samples, decoder, key=key, samples=samples)
     else:
         method = functools.partial(
-            type(decoder).closed_next_event if decoder.has("closed_next_event") else next_event, decoder
+            type(decoder).closed_next_event if isinstance(decoder, HasNextEvent) else next_event, decoder
         )
 
     def predict(state: State) -> NextEvent:

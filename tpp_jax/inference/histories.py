@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from jaxtyping import Float, Int
 
-from tpp_jax.data.batching.references import reference_table, references_of
-from tpp_jax.data.clock import Clock
-from tpp_jax.data.events import EventData
-from tpp_jax.data.sequences import EventSequence, Sequences
 from tpp_jax.errors import InputError
+from tpp_jax.events.batching.references import reference_table, references_of
+from tpp_jax.events.clock import Clock
+from tpp_jax.events.dataset import EventData
+from tpp_jax.events.sequences import EventSequence, Sequences
 from tpp_jax.process.base import State
 
 # From the sequences at which some streams begin, to the states in which they begin.

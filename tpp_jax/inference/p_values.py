@@ -14,7 +14,7 @@ first: on the way her capital reaches its mean over the outcomes at least as goo
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from tpp_jax.data.ties import rank_in_run
+from tpp_jax.events.ties import rank_in_run
 
 Steps = Float[np.ndarray, " steps"]
 

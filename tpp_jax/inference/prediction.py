@@ -6,8 +6,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from tpp_jax.data.sequences import Sequences
 from tpp_jax.errors import InputError, require_whole
+from tpp_jax.events.sequences import Sequences
 from tpp_jax.inference.batching import Batched, concatenate, key_of, rows_for
 from tpp_jax.inference.belief import Belief, predict_from, prediction_nodes
 from tpp_jax.inference.histories import Histories

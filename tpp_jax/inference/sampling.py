@@ -9,9 +9,9 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from tpp_jax.data.slots import Details
-from tpp_jax.data.ties import run_starts
 from tpp_jax.errors import NumericalError, require_whole
+from tpp_jax.events.slots import Details
+from tpp_jax.events.ties import run_starts
 from tpp_jax.hardware.sizes import sizes
 from tpp_jax.inference.batching import Batched, concatenate, rows_within
 from tpp_jax.inference.belief import Belief
@@ -19,7 +19,7 @@ from tpp_jax.inference.histories import Histories
 from tpp_jax.inference.tracking import Draws, track
 from tpp_jax.inference.trained import Trained
 from tpp_jax.inference.walking import put
-from tpp_jax.models.model import Model, Params, decoder_class
+from tpp_jax.models.model import Model, Params
 from tpp_jax.process import sampling
 from tpp_jax.process.base import take
 from tpp_jax.process.forbidding import Query, forbidding
@@ -179,7 +179,7 @@ class _Paths:
     def _advancing(self, width: int, events: int, buffer: int) -> Batched:
         """A call that draws so many events on each lane, a `buffer` at a time if they must be checked."""
         sampler = self.sampler
-        method = sampling.sampler_named(decoder_class(sampler.run.model.config.decoder), sampler.method)
+        method = sampling.sampler_named(sampler.run.model.decoder, sampler.method)
         buffer = min(buffer, sampler.stop_after or buffer) if method == "checked" and not sampler.query else 1
         options: dict[str, Any] = {
             "method": method,
@@ -188,9 +188,7 @@ class _Paths:
             "query": sampler.query,
             "rounds": events // buffer,
         }
-        return Batched(
-            sampler.run, _advance, 1, 1, large_rows=width > 1, long_job=width > FEW_LANES, **options
-        )
+        return Batched(sampler.run, _advance, 1, 1, large_rows=width > 1, **options)
 
     def _starts(self, paths: Int[np.ndarray, "*shape"]) -> Starts:
         row = self.row[paths]

@@ -9,23 +9,23 @@ import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray, UInt32
 
 from tpp_jax.config import EvalConfig
-from tpp_jax.data import hashing
-from tpp_jax.data.batching.batches import Batcher
-from tpp_jax.data.batching.pieces import sum_before
-from tpp_jax.data.events import EventData
-from tpp_jax.data.sequences import ranges
-from tpp_jax.data.slots import Batch, Slots, map_slots
-from tpp_jax.data.ties import run_starts
+from tpp_jax.events import hashing
+from tpp_jax.events.batching.batches import Batcher
+from tpp_jax.events.batching.pieces import sum_before
+from tpp_jax.events.dataset import EventData
+from tpp_jax.events.sequences import ranges
+from tpp_jax.events.slots import Batch, Slots, map_slots
+from tpp_jax.events.ties import run_starts
 from tpp_jax.hardware.devices import Devices
 from tpp_jax.inference.batching import states_held
-from tpp_jax.inference.gap_scores import GapScores
 from tpp_jax.inference.histories import Carried, Histories
 from tpp_jax.inference.tracking import MEAN, Draws, opening_states, slots_of
 from tpp_jax.inference.trained import Trained
 from tpp_jax.inference.walking import Walker
 from tpp_jax.models.decoders.base import References
-from tpp_jax.models.model import Model, Params, decoder_class, full_precision
+from tpp_jax.models.model import Model, Params, full_precision
 from tpp_jax.process.base import State, take
+from tpp_jax.process.gap_scores import GapScores
 from tpp_jax.process.likelihood import Likelihood, Measure, Scores, along, named_integrator
 
 Index = Int[np.ndarray, " chosen"]
@@ -45,7 +45,7 @@ def gap_scores(
     run: Trained, data: EventData, index: Index, config: EvalConfig, *, ranks: bool = False, **options: Any
 ) -> Iterator[GapScores]:
     """The likelihood of the sequences at the sorted `index`, with the options of `measure_gaps`."""
-    decoder = decoder_class(run.model.config.decoder)
+    decoder = run.model.decoder
     rule = named_integrator(decoder, config.integrator, config.points, config.warp, "gauss_legendre")
     draws = Draws(config.draws, config.seed)
     for sequence, slots, scores in measure_gaps(run, data, index, Likelihood(rule, ranks), draws, **options):

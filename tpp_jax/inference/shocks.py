@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float, Int
 
-from tpp_jax.data.events import EventData
-from tpp_jax.data.zones import MINUTES_A_DAY, local_minutes
+from tpp_jax.events.dataset import EventData
+from tpp_jax.events.zones import MINUTES_A_DAY, local_minutes
 from tpp_jax.models.calendar import FEWEST_DAYS, Calendar
 
 MOST_BINS, PLAIN_BINS = 800, 100

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from tpp_jax.data.batching.pieces import sum_before
-from tpp_jax.data.sequences import Sequences
-from tpp_jax.data.ties import run_starts
+from tpp_jax.events.batching.pieces import sum_before
+from tpp_jax.events.sequences import Sequences
+from tpp_jax.events.ties import run_starts
 from tpp_jax.inference.batching import states_held
 from tpp_jax.inference.belief import Belief
 from tpp_jax.inference.histories import Histories

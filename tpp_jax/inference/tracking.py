@@ -13,19 +13,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from tpp_jax.data.batching import examples
-from tpp_jax.data.batching.pieces import flat_slots
-from tpp_jax.data.sequences import Sequences, ranges
-from tpp_jax.data.slots import Slots
-from tpp_jax.data.ties import rank_in_run, run_starts
 from tpp_jax.errors import InputError, require_whole
+from tpp_jax.events.batching import examples
+from tpp_jax.events.batching.pieces import flat_slots
+from tpp_jax.events.sequences import Sequences, ranges
+from tpp_jax.events.slots import Slots
+from tpp_jax.events.ties import rank_in_run, run_starts
 from tpp_jax.inference.batching import FEW_ROWS, Batched, concatenate, key_of, rows_for, states_held
 from tpp_jax.inference.belief import Belief
 from tpp_jax.inference.histories import Histories
 from tpp_jax.inference.trained import Trained
 from tpp_jax.inference.walking import Walker, put
 from tpp_jax.models.decoders.base import References
-from tpp_jax.models.model import Model, Params, decoder_class
+from tpp_jax.models.model import Model, Params
 from tpp_jax.process.base import State, take
 from tpp_jax.process.likelihood import AnyIntegrator, Likelihood
 
@@ -271,7 +271,7 @@ def _belief(
 ) -> Belief:
     """States that are in force during a slot, with its clock, which the host knows in float64."""
     if slots.clock is not None:
-        states = decoder_class(run.model.config.decoder).at_instant(states, take(slots.clock, (slot, None)))
+        states = run.model.decoder.at_instant(states, take(slots.clock, (slot, None)))
     return Belief(states, weights, elapsed / run.model.scales.unit)
 
 

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from tpp_jax.config import Config
-from tpp_jax.data.clock import Clock
-from tpp_jax.data.vocabulary import Vocabulary
+from tpp_jax.events.clock import Clock
+from tpp_jax.events.vocabulary import Vocabulary
 from tpp_jax.inference.shocks import Shocks
 from tpp_jax.models.model import Model, Params
 

@@ -6,9 +6,9 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int
 
-from tpp_jax.data.batching.pieces import gather
-from tpp_jax.data.slots import Slots
-from tpp_jax.data.ties import rank_in_run, run_starts
+from tpp_jax.events.batching.pieces import gather
+from tpp_jax.events.slots import Slots
+from tpp_jax.events.ties import rank_in_run, run_starts
 from tpp_jax.inference.batching import FEW_ROWS, Batched, key_of, rows_for
 from tpp_jax.inference.trained import Trained
 from tpp_jax.models.model import Model, Params

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Float, Int
 
-from tpp_jax.data.codebook import hashable
-from tpp_jax.data.events import EventData
-from tpp_jax.data.features import MISSING, Feature
-from tpp_jax.data.statistics import Gaps
-from tpp_jax.data.zones import MINUTES_A_DAY, local_minutes, minute_of_week
 from tpp_jax.errors import InputError
+from tpp_jax.events.codebook import hashable
+from tpp_jax.events.dataset import EventData
+from tpp_jax.events.features import MISSING, Feature
+from tpp_jax.events.statistics import Gaps
+from tpp_jax.events.zones import MINUTES_A_DAY, local_minutes, minute_of_week
 from tpp_jax.models.scales import STRENGTHS, shrunk_ratios
 
 FEWEST_DAYS = 14  # in fewer, a weekday cannot be told from a trend

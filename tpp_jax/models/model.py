@@ -12,9 +12,9 @@ from flax import nnx
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, UInt32
 
 from tpp_jax.config import ModelConfig
-from tpp_jax.data.codebook import Codebook
-from tpp_jax.data.slots import Instant, Slots
 from tpp_jax.errors import InputError
+from tpp_jax.events.codebook import Codebook
+from tpp_jax.events.slots import Instant, Slots
 from tpp_jax.models.calendar import Calendar
 from tpp_jax.models.decoders.attnhp import AttNHP
 from tpp_jax.models.decoders.base import Blueprint, Decoder, References, mark_embedding
@@ -215,9 +215,9 @@ class Model:
         return 10 * self.mark_width + decoder_class(self.config.decoder).cached_numbers(self.config)
 
     @property
-    def compiling_dominates(self) -> bool:
-        """A stream's programs are large, and with few marks they run quickly."""
-        return not self.windowed and self.num_marks < 512
+    def decoder(self) -> Decoder:
+        """The decoder without values for its parameters, of which to ask what it can do."""
+        return _abstract(self).decoder
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -291,6 +291,11 @@ def _init(model: Model, key: PRNGKeyArray, mark_shares: Any) -> Params:
 
 
 @functools.cache
+def _abstract(model: Model) -> Network:
+    return nnx.eval_shape(lambda: _build(model, jax.random.key(0)))
+
+
+@functools.cache
 def _structure(model: Model) -> tuple[nnx.GraphDef, dict[tuple, tuple[int, ...]]]:
-    structure, state = nnx.split(nnx.eval_shape(lambda: _build(model, jax.random.key(0))))
+    structure, state = nnx.split(_abstract(model))
     return structure, {path: variable.shape for path, variable in nnx.to_flat_state(state)}

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from tpp_jax.data.slots import AnyArray
-from tpp_jax.data.statistics import Gaps
+from tpp_jax.events.slots import AnyArray
+from tpp_jax.events.statistics import Gaps
 from tpp_jax.process.base import take
 
 FITTED_GAPS = 50_000

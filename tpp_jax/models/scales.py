@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from tpp_jax.data.statistics import Gaps
+from tpp_jax.events.statistics import Gaps
 from tpp_jax.models.rate_prior import RatePrior
 from tpp_jax.process.base import take
 

@@ -1,15 +1,14 @@
 """The contract between a decoder and the algorithms."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from tpp_jax.data.records import Extensible
-from tpp_jax.data.slots import Details, Event, Instant, Slots
+from tpp_jax.events.slots import Details, Event, Instant, Slots
 
 State = Any  # a pytree of arrays: all that the process remembers just after an event
 Scalar = Float[Array, ""]
@@ -17,18 +16,6 @@ Mark = Int[Array, ""]
 
 SHORT_SUM = 256  # terms
 
-
-def register_record(record: type[Extensible]) -> None:
-    """JAX would take it for a plain named tuple, and lose its extras."""
-    names = record._fields + record.EXTRAS
-    jax.tree_util.register_pytree_with_keys(
-        record,
-        lambda found: ([(jax.tree_util.GetAttrKey(name), getattr(found, name)) for name in names], None),
-        lambda _, parts: record(**dict(zip(names, parts, strict=True))),
-    )
-
-
-register_record(Slots)
 
 Complete = Callable[[Int[Array, ""], State], State]  # given a row, and the state of one of its slots
 
@@ -108,50 +95,61 @@ class PointProcess:
         """
         return unroll(self, carry, initial, slots, lambda states, _: states)
 
-    def scan_sharing(self, carry: State, initial: State, slots: Slots) -> tuple[State, State, Complete]:
-        """`scan`, where the slots' states lack what their row shares; and how to put that into one.
-
-        Such a process is integrated by quadrature.
-        """
-        raise NotImplementedError
-
-    def integral(self, state: State, lower: Scalar, upper: Scalar) -> Scalar:
-        """The total intensity integrated over [lower, upper], in closed form."""
-        raise NotImplementedError
-
-    def bound(self, state: State, edges: Float[Array, " edges"]) -> Float[Array, " edges-1"]:
-        """An upper bound on the total intensity between each pair of neighbouring edges."""
-        raise NotImplementedError
-
-    def sample_gap(self, state: State, elapsed: Scalar, key: PRNGKeyArray) -> Scalar:
-        """Draw the next gap directly, given that it is longer than `elapsed`."""
-        raise NotImplementedError
-
-    def invert(self, state: State, lower: Scalar, integral: Scalar) -> Scalar:
-        """The time at which `integral(state, lower, time)` reaches this value."""
-        raise NotImplementedError
-
-    def breakpoints(self, state: State) -> Float[Array, " breakpoints"]:
-        """Times that cut the total intensity into smooth parts, if it has kinks or narrow peaks."""
-        raise NotImplementedError
-
-    def closed_next_event(self, state: State, elapsed: Scalar, horizon: Scalar) -> Any:
-        """The `NextEvent`, for an intensity too rough for the general quadrature."""
-        raise NotImplementedError
-
-    def after_silence(self, state: State, gap: Scalar) -> State:
-        """The state once `gap` has passed with no event, for a process that outlives its sequences."""
-        raise NotImplementedError
-
     @staticmethod
     def at_instant(state: State, clock: Instant) -> State:
         """Tell a process that keeps a clock when its state was made. The arrays may have any leading axes."""
         return state
 
-    @classmethod
-    def has(cls, method: str) -> bool:
-        """Whether the subclass wrote this method."""
-        return getattr(cls, method) is not getattr(PointProcess, method)
+
+@runtime_checkable
+class HasIntegral(Protocol):
+    def integral(self, state: State, lower: Scalar, upper: Scalar) -> Scalar:
+        """The total intensity integrated over [lower, upper], in closed form."""
+
+
+@runtime_checkable
+class HasBound(Protocol):
+    def bound(self, state: State, edges: Float[Array, " edges"]) -> Float[Array, " edges-1"]:
+        """An upper bound on the total intensity between each pair of neighbouring edges."""
+
+
+@runtime_checkable
+class HasGapSampler(Protocol):
+    def sample_gap(self, state: State, elapsed: Scalar, key: PRNGKeyArray) -> Scalar:
+        """Draw the next gap directly, given that it is longer than `elapsed`."""
+
+
+@runtime_checkable
+class HasInverse(Protocol):
+    def invert(self, state: State, lower: Scalar, integral: Scalar) -> Scalar:
+        """The time at which `integral(state, lower, time)` reaches this value."""
+
+
+@runtime_checkable
+class HasBreakpoints(Protocol):
+    def breakpoints(self, state: State) -> Float[Array, " breakpoints"]:
+        """Times that cut the total intensity into smooth parts, if it has kinks or narrow peaks."""
+
+
+@runtime_checkable
+class HasNextEvent(Protocol):
+    def closed_next_event(self, state: State, elapsed: Scalar, horizon: Scalar) -> Any:
+        """The `NextEvent`, for an intensity too rough for the general quadrature."""
+
+
+@runtime_checkable
+class Continuous(Protocol):
+    def after_silence(self, state: State, gap: Scalar) -> State:
+        """The state once `gap` has passed with no event, for a process that outlives its sequences."""
+
+
+@runtime_checkable
+class HasSharedScan(Protocol):
+    def scan_sharing(self, carry: State, initial: State, slots: Slots) -> tuple[State, State, Complete]:
+        """`scan`, where the slots' states lack what their row shares; and how to put that into one.
+
+        Such a process is integrated by quadrature.
+        """
 
 
 def running_sums(values: Float[Array, " n"]) -> Float[Array, " n"]:
@@ -189,7 +187,7 @@ def unroll(
         states = select(slot.first, take(initial, slot.sequence), states)
         states = states if slot.clock is None else process.at_instant(states, slot.clock)
         after = jax.vmap(process.observe)(states, slot.events)
-        if process.has("after_silence"):
+        if isinstance(process, Continuous):
             after = select(slot.event, after, jax.vmap(process.after_silence)(states, slot.gap))
         return after, read(states, slot)
 

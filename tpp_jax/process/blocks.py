@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from tpp_jax.data.slots import Slots
+from tpp_jax.events.slots import Slots
 from tpp_jax.hardware.sizes import sizes
 
 SMALLEST_BLOCK = 64  # below this, a block costs more to set up than to compute

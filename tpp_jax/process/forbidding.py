@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from tpp_jax.process.base import PointProcess, Scalar, State, select
+from tpp_jax.process.base import HasIntegral, HasInverse, PointProcess, Scalar, State, select
 from tpp_jax.process.integrators import Gaps, GaussLegendre
 from tpp_jax.process.sampling import Marks, Path
 from tpp_jax.process.thinning import Status
@@ -86,7 +86,7 @@ def _nodes(
     process: PointProcess, state: State, lower: Scalar, upper: Scalar, key: PRNGKeyArray
 ) -> tuple[Float[Array, " nodes"], Float[Array, " nodes"]]:
     """Times in order, and the part of the total intensity's integral for which each stands."""
-    if process.has("invert"):  # a calendar is too rough for fixed nodes
+    if isinstance(process, HasInverse):  # a calendar is too rough for fixed nodes
         share = process.integral(state, lower, upper) / RANDOM_NODES
         reached = share * (jnp.arange(RANDOM_NODES) + jax.random.uniform(key, (RANDOM_NODES,)))
         times = jax.vmap(process.invert, (None, None, 0))(state, lower, reached)
@@ -94,6 +94,6 @@ def _nodes(
     gap = Gaps(lower[None], upper[None], process.time_scale(state)[None], jnp.zeros(1, int), 1)
     [times], [weights], _ = GaussLegendre(FIXED_NODES * process.ROUGHNESS).nodes(gap, key)
     masses = weights * jax.vmap(process.total_intensity, (None, 0))(state, times)
-    if process.has("integral"):
+    if isinstance(process, HasIntegral):
         masses *= process.integral(state, lower, upper) / jnp.maximum(masses.sum(), 1e-37)
     return times, masses

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key, PRNGKeyArray
 
-from tpp_jax.data.slots import AnyArray
+from tpp_jax.events.slots import AnyArray
 from tpp_jax.process.base import Scalar, State, select, take
 from tpp_jax.process.sampling import Path
 from tpp_jax.process.thinning import Status

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from tpp_jax.data.slots import AnyArray, Event, Slots
 from tpp_jax.errors import InputError
-from tpp_jax.process.base import PointProcess, Scalar, State, select, take, unroll
+from tpp_jax.events.slots import AnyArray, Event, Slots
+from tpp_jax.process.base import HasIntegral, HasSharedScan, PointProcess, Scalar, State, select, take, unroll
 from tpp_jax.process.blocks import map_in_blocks, scan_in_chunks
 from tpp_jax.process.integrators import RULES, ClosedForm, Gaps, GaussLegendre, Integrator
 from tpp_jax.process.sharing import row_by_row
@@ -39,7 +39,7 @@ def named_integrator(
     process: PointProcess | type[PointProcess], name: str, points: int, warp: bool, otherwise: str
 ) -> Integrator | ClosedForm:
     """The rule that a config names. `auto` is the closed form if there is one, and `otherwise` if not."""
-    if name == "auto" and process.has("integral"):
+    if name == "auto" and isinstance(process, HasIntegral):
         return ClosedForm()
     if name == "auto" and otherwise == "gauss_legendre":
         points *= process.ROUGHNESS
@@ -61,7 +61,7 @@ def integrate(
     if integrator is None:
         integrator = named_integrator(process, "auto", GaussLegendre().points, True, "gauss_legendre")
     if isinstance(integrator, ClosedForm):
-        if not process.has("integral"):
+        if not isinstance(process, HasIntegral):
             raise InputError(f"{type(process).__name__} has no closed-form integral: use GaussLegendre.")
         return map_in_blocks(process.integral, states, lower, upper, width=process.marks_a_pass())
 
@@ -129,7 +129,7 @@ def along(
 
     def on_chunk(carry: tuple[State, PRNGKeyArray], chunk: Slots) -> tuple[tuple, Any]:
         before, key = carry
-        if isinstance(measure, Likelihood) and process.has("scan_sharing"):
+        if isinstance(measure, Likelihood) and isinstance(process, HasSharedScan):
             rows, states, complete = process.scan_sharing(before, initial, chunk)
             found = row_by_row(
                 partial(measure, num_sequences=num_sequences), process, complete, states, chunk, key

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from tpp_jax.process.base import PointProcess, Scalar, State
+from tpp_jax.process.base import HasBreakpoints, HasIntegral, PointProcess, Scalar, State
 
 ORDER = 8
 PANELS = 6
@@ -105,7 +105,7 @@ def next_event(process: PointProcess, state: State, elapsed: Scalar, horizon: Sc
 
     def survey(start: Scalar, step: Scalar, so_far: Scalar) -> Float[Array, " points"]:
         ends = start + step * jnp.arange(1, SURVEY_POINTS + 1)
-        if process.has("integral"):
+        if isinstance(process, HasIntegral):
             times = elapsed + scale * jnp.expm1(ends)
             return jax.vmap(process.integral, (None, None, 0))(state, elapsed, times)
         return so_far + step * jnp.cumsum(rates(ends - step / 2))
@@ -119,11 +119,11 @@ def next_event(process: PointProcess, state: State, elapsed: Scalar, horizon: Sc
     span = jnp.where(cut, step * (safe + (1 + (closer[:-1] <= CERTAIN).sum()) / SURVEY_POINTS), whole)
 
     edges = coarse = span * jnp.arange(PANELS + 1) / PANELS
-    if process.has("breakpoints"):
+    if isinstance(process, HasBreakpoints):
         kinks = jnp.log1p(jnp.maximum(process.breakpoints(state) - elapsed, 0) / scale)
         edges = jnp.sort(jnp.append(coarse, jnp.minimum(kinks, span)))
     u, half_widths = _nodes(edges)
-    if process.has("breakpoints"):
+    if isinstance(process, HasBreakpoints):
         heights = rates(u) * half_widths
     else:
         by_mark = jnp.exp(_log_intensities(process, state, elapsed + scale * jnp.expm1(u.ravel())))
@@ -136,7 +136,7 @@ def next_event(process: PointProcess, state: State, elapsed: Scalar, horizon: Sc
     mass = mass.ravel() / jnp.maximum(mass.sum(), 1e-37)
     mean_wait = scale * (mass * jnp.expm1(u.ravel())).sum()
 
-    if process.has("breakpoints"):
+    if isinstance(process, HasBreakpoints):
         # Marks cost the most and vary smoothly, so they are interpolated from the coarse nodes.
         panel, position = jax.vmap(_locate, (None, 0))(coarse, u.ravel())
         basis = jnp.vander(position, ORDER, increasing=True) @ _INTERPOLATE

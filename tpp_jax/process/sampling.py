@@ -8,10 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from tpp_jax.data.records import Extensible
-from tpp_jax.data.slots import Details, Event, Slots
 from tpp_jax.errors import InputError
-from tpp_jax.process.base import PointProcess, Scalar, State, register_record, select, take
+from tpp_jax.events.slots import Details, Event, Slots
+from tpp_jax.process.base import HasBound, HasGapSampler, PointProcess, Scalar, State, select, take
 from tpp_jax.process.blocks import map_in_blocks
 from tpp_jax.process.thinning import Draw, Status, thin_under_bound, thin_under_rate
 
@@ -23,7 +22,9 @@ LOOK_AHEAD, UNLIKELY = 32, 20.0  # times within a wait; the integral that next t
 Marks = tuple[int, ...]
 
 
-class _Path(NamedTuple):
+class Path(NamedTuple):
+    """Sampled events. After `Status.FULL`, sampling goes on from `state` with no time elapsed."""
+
     waits: Float[Array, "... buffer"]  # since the previous event; for the first, since sampling began
     marks: Int[Array, "... buffer"]
     count: Int[Array, "..."]  # type: ignore[assignment]
@@ -31,19 +32,10 @@ class _Path(NamedTuple):
     proposals: Int[Array, "..."]
     redraws: Int[Array, "..."]
     state: State
-
-
-class Path(Extensible, _Path):  # type: ignore[misc]
-    """Sampled events. After `Status.FULL`, sampling goes on from `state` with no time elapsed."""
-
-    EXTRAS = ("details", "risk", "elapsed")
-    details: Details | None  # the amount and the basket of each event, where the process has them
+    details: Details | None = None  # the amount and the basket of each event, where the process has them
     # Only where marks are forbidden: see `forbidding`.
-    risk: Float[Array, "... buffer 2"] | None
-    elapsed: Float[Array, "..."] | None  # since `state` was made
-
-
-register_record(Path)
+    risk: Float[Array, "... buffer 2"] | None = None
+    elapsed: Float[Array, "..."] | None = None  # since `state` was made
 
 
 def sample(
@@ -78,7 +70,11 @@ def sample(
 
 def sampler_named(process: PointProcess | type[PointProcess], method: str) -> str:
     """`auto` is the best that the process allows."""
-    usable = {"bound": process.has("bound"), "direct": process.has("sample_gap"), "checked": True}
+    usable = {
+        "bound": isinstance(process, HasBound),
+        "direct": isinstance(process, HasGapSampler),
+        "checked": True,
+    }
     methods = [name for name in process.SAMPLERS if usable[name]]
     if method not in ("auto", *methods):
         name = (process if isinstance(process, type) else type(process)).__name__

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from tpp_jax.process.base import PointProcess, Scalar, State
+from tpp_jax.process.base import HasBreakpoints, PointProcess, Scalar, State
 
 PANELS = 12
 MAX_ROUNDS = 100_000
@@ -55,7 +55,9 @@ def thin_under_bound(
         span = jnp.log1p((reach - waited) / scale) * 0.5 ** misses.astype(scale.dtype)
         edges = waited + scale * jnp.expm1(span * jnp.arange(PANELS + 1) / PANELS)
         edges = edges.at[-1].set(jnp.where(misses == 0, reach, edges[-1]))
-        if process.has("breakpoints"):  # a panel that holds a narrow peak would be bounded by it throughout
+        if isinstance(
+            process, HasBreakpoints
+        ):  # a panel that holds a narrow peak would be bounded by it throughout
             edges = jnp.sort(
                 jnp.append(edges, jnp.clip(process.breakpoints(state) - lower, waited, edges[-1]))
             )

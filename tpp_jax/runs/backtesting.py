@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from tpp_jax.data.details import AMOUNT, has
-from tpp_jax.data.recent import RecentEvents
+from tpp_jax.baselines.lifetimes import BetaGeometricNBD, CountForecast, GammaPoisson, Pasts, last_period
 from tpp_jax.errors import InputError
-from tpp_jax.inference.count_models import BetaGeometricNBD, CountForecast, GammaPoisson, Pasts, last_period
+from tpp_jax.events.details import AMOUNT, has
+from tpp_jax.events.log import EventLog
 from tpp_jax.runs.futures import Totals, futures, path_sizes, shared_factors, summarise
 from tpp_jax.runs.states import States
 
@@ -41,7 +41,7 @@ class Backtest(NamedTuple):
 
 def cutoffs_in(unread: States, horizon: Any, given: Any) -> list[float]:
     """The given instants, each with a past and a whole horizon. By default the last few horizons' starts."""
-    if not isinstance(log := unread.recent, RecentEvents):
+    if not isinstance(log := unread.recent, EventLog):
         raise InputError("Ready-made sequences share no clock, so have no cutoffs: give a flat log.")
     length, first, spell = unread.duration(horizon), float(log.first_stamp.min()), log.clock.spell_instant
     if given is None:
@@ -136,7 +136,7 @@ def _by_model(
     return CountForecast(*counts), spent, totals
 
 
-def pasts_in(log: RecentEvents) -> Pasts:
+def pasts_in(log: EventLog) -> Pasts:
     """A stamp stands for its whole tick, so a user could have repeated only until one tick before now."""
     last = np.full(len(log.user_ids), -np.inf)
     np.maximum.at(last, log.user, log.stamp)

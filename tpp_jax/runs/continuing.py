@@ -5,9 +5,9 @@ from dataclasses import asdict, replace
 import numpy as np
 
 from tpp_jax.config import Config, ModelConfig
-from tpp_jax.data.events import EventData
-from tpp_jax.data.vocabulary import Vocabulary
 from tpp_jax.errors import InputError
+from tpp_jax.events.dataset import EventData
+from tpp_jax.events.vocabulary import Vocabulary
 from tpp_jax.inference.trained import Trained
 from tpp_jax.models.model import Model, Params
 from tpp_jax.runs.reading import MEANING

@@ -12,28 +12,28 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from tpp_jax.baselines.counting import CountBaseline
 from tpp_jax.config import Config, EvalConfig, ModelConfig, TrainConfig
-from tpp_jax.data import limits
-from tpp_jax.data.batching.streams import slots_a_step
-from tpp_jax.data.codebook import Codebook
-from tpp_jax.data.config import SIDE_TABLES
-from tpp_jax.data.entry import watched
-from tpp_jax.data.events import EventData
-from tpp_jax.data.files import local_path
-from tpp_jax.data.reading.strays import with_remedy
-from tpp_jax.data.statistics import TrainingStatistics
-from tpp_jax.data.vocabulary import Vocabulary
 from tpp_jax.errors import InputError
+from tpp_jax.events import limits
+from tpp_jax.events.batching.streams import slots_a_step
+from tpp_jax.events.codebook import Codebook
+from tpp_jax.events.config import SIDE_TABLES
+from tpp_jax.events.dataset import EventData
+from tpp_jax.events.entry import watched
+from tpp_jax.events.report import with_remedy
+from tpp_jax.events.statistics import TrainingStatistics
+from tpp_jax.events.vocabulary import Vocabulary
 from tpp_jax.hardware.devices import Devices, default_shards, is_first_host, on_any_host
-from tpp_jax.inference.baselines import CountBaseline
 from tpp_jax.inference.shocks import Shocks
+from tpp_jax.io.files import local_path
 from tpp_jax.models.calendar import FEWEST_DAYS, Calendar, Dates
 from tpp_jax.models.mark_groups import MarkGroups
 from tpp_jax.models.model import Model, Params, decoder_class
 from tpp_jax.models.scales import Scales
 from tpp_jax.runs import continuing
 from tpp_jax.runs import folder as run_folder
-from tpp_jax.runs.reading import by_the_rules_of, require_prepared, with_calendar
+from tpp_jax.runs.reading import require_prepared, with_calendar
 from tpp_jax.runs.run import Run, load
 
 OnEpoch = Callable[[dict[str, Any]], None] | None
@@ -111,8 +111,6 @@ def train_or_reopen(
         # Another process may have made the run between that look and the lock.
         if fresh is None or (jax.process_count() == 1 and (folder / run_folder.MANIFEST).exists()):
             stored, finished = run_folder.read_manifest(folder)
-            if (as_then := by_the_rules_of(stored, data)) is not data:
-                data, config = as_then, with_data(config, as_then)
             config = run_folder.as_it_was_meant(config, stored, data.kind == "log")
             run_folder.refuse_other_run(folder, stored, config, data.fingerprint, finished)
             raised = any(
@@ -225,7 +223,9 @@ def _train(
     introduction: str,
     on_epoch: OnEpoch,
 ) -> Run:
-    from tpp_jax.training.loop import Trainer  # Orbax is slow to import, and only training needs it
+    # Orbax is slow to import, and only training needs it.
+    from tpp_jax.training.checkpoints import Checkpoints
+    from tpp_jax.training.loop import Trainer
 
     written = folder if is_first_host() else None
 
@@ -239,9 +239,9 @@ def _train(
 
     if written:
         run_folder.write_manifest(written, run, finished=False)
-    params, history = Trainer(run.model, run.config.train, data, statistics, folder, publish, start).train(
-        introduction, on_epoch
-    )
+    checkpoints = Checkpoints(folder / "checkpoints") if folder else None
+    trainer = Trainer(run.model, run.config.train, data, statistics, folder, checkpoints, publish, start)
+    params, history = trainer.train(introduction, on_epoch)
     if written:
         run_folder.write_manifest(written, run, finished=True)
     return replace(run, params=jax.device_put(params), history=history, folder=folder)

@@ -12,15 +12,14 @@ import numpy as np
 import pyarrow as pa
 
 from tpp_jax.config import Config
-from tpp_jax.data.clock import Clock
-from tpp_jax.data.codebook import Codebook, hashable
-from tpp_jax.data.config import SIDE_TABLES
-from tpp_jax.data.files import HISTORY, SCRATCH, locked, replacing, write_history, write_json
-from tpp_jax.data.vocabulary import Vocabulary
 from tpp_jax.errors import InputError, warn
-from tpp_jax.hardware.programs import kept
+from tpp_jax.events.clock import Clock
+from tpp_jax.events.codebook import Codebook, hashable
+from tpp_jax.events.config import SIDE_TABLES
+from tpp_jax.events.vocabulary import Vocabulary
 from tpp_jax.inference.shocks import Shocks
 from tpp_jax.inference.trained import FORMAT, Trained
+from tpp_jax.io.files import HISTORY, SCRATCH, locked, replacing, write_history, write_json
 from tpp_jax.models.calendar import Calendar
 from tpp_jax.models.model import Model, Params
 from tpp_jax.models.scales import Scales
@@ -45,7 +44,6 @@ INCIDENTAL = {
 # The settings that format 1 lacks, with the values that its runs behave by.
 SINCE_FORMAT_2: dict[str, dict[str, Any]] = {
     "data": {"timezone": "UTC", "entry": "window", "aware_times": None, "baskets": False, "amount": None}
-    | {"legacy_reading": True}
     | dict.fromkeys((*SIDE_TABLES, "time_of_day", "sheet", "tick_zone"))
     | dict.fromkeys(("features", "user_features", "final_marks"), ()),
     "model": {"calendar": True, "common_marks": 1024, "heads": 2, "context": 64, "options": {}},
@@ -138,6 +136,7 @@ def read_manifest(folder: Path) -> tuple[Trained, bool]:
         raise InputError(f"{folder} has format {version}, newer than {FORMAT}: upgrade tpp-jax.")
     with _reading(path):
         settings = manifest["config"]
+        settings["data"].pop("legacy_reading", None)
         if version == 1:
             settings |= {section: added | settings[section] for section, added in SINCE_FORMAT_2.items()}
             settings |= {section: _as_they_acted(section, settings[section]) for section in _UNCHECKED}
@@ -182,8 +181,7 @@ def _as_they_acted(section: str, settings: dict[str, Any]) -> dict[str, Any]:
 def read_params(folder: Path, model: Model) -> Params:
     if not (folder / PARAMS).exists():
         raise InputError(f"{folder} has no {PARAMS}: run its `train` command again, to finish or rebuild it.")
-    # Building the network takes a tenth of a short command. The code of a user's decoder may have changed.
-    shapes = kept(model, lambda: model.shapes) if model.built_in else model.shapes
+    shapes = model.shapes
     with _reading(folder / PARAMS) as path, path.open("rb") as file, np.load(file) as stored:
         params = {name: stored[name] for name in shapes}
         if {name: value.shape for name, value in params.items()} != shapes:
@@ -220,7 +218,7 @@ def as_it_was_meant(config: Config, stored: Trained, flat_log: bool) -> Config:
         return replace(config, model=config.model.resolved(flat_log))
     # Such a run has no calendar, so a zone that changed its times would show in the fingerprint.
     entry = "window" if config.data.entry == "first_event" else config.data.entry
-    data = replace(config.data, timezone="UTC", entry=entry, tick_zone=None, legacy_reading=True)
+    data = replace(config.data, timezone="UTC", entry=entry, tick_zone=None)
     return replace(config, data=data, model=config.model.resolved())
 
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from tpp_jax.data.recent import ROUNDING
 from tpp_jax.errors import InputError, require_whole, warn
+from tpp_jax.events.log import ROUNDING
 from tpp_jax.inference.sampling import Events
 from tpp_jax.inference.simulation import simulate
 from tpp_jax.inference.trained import Trained

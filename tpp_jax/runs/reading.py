@@ -7,22 +7,22 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tpp_jax.data.config import SIDE_TABLES, DataConfig
-from tpp_jax.data.details import AMOUNT, BASKET, FEATURE, USER_FEATURE, rows_of
-from tpp_jax.data.entry import watched
-from tpp_jax.data.events import EventData
-from tpp_jax.data.grid import Steps, boundary_before
-from tpp_jax.data.lattice import grid_start, tick_after
-from tpp_jax.data.loading import load_quietly
-from tpp_jax.data.reading.logs import NoEvents
-from tpp_jax.data.reading.report import Report
-from tpp_jax.data.reading.side_tables import read_calendar
-from tpp_jax.data.reading.strays import YEAR, with_remedy
-from tpp_jax.data.reading.text_tables import folded
-from tpp_jax.data.recent import RecentEvents
-from tpp_jax.data.vocabulary import among
 from tpp_jax.errors import InputError, warn
+from tpp_jax.events.config import SIDE_TABLES, DataConfig
+from tpp_jax.events.dataset import EventData
+from tpp_jax.events.details import AMOUNT, BASKET, FEATURE, USER_FEATURE, rows_of
+from tpp_jax.events.entry import watched
+from tpp_jax.events.grid import Steps, boundary_before
+from tpp_jax.events.labels import folded
+from tpp_jax.events.log import EventLog
+from tpp_jax.events.report import Report, with_remedy
+from tpp_jax.events.ticks import grid_start, tick_after
+from tpp_jax.events.vocabulary import among
 from tpp_jax.inference.trained import Trained
+from tpp_jax.io.loading import load_quietly
+from tpp_jax.io.logs import NoEvents
+from tpp_jax.io.side_tables import read_calendar
+from tpp_jax.io.strays import YEAR
 
 AnyRun = TypeVar("AnyRun", bound=Trained)
 
@@ -36,7 +36,7 @@ READING = (*INHERITED, *SIDE_TABLES, "start", "end", "tick", "cache", "use_cache
 MEANING = ("features", "user_features", "baskets", "final_marks")  # what the run takes an event to be
 
 
-def read(run: Trained, source: Any, settings: dict[str, Any], now: Any = None) -> RecentEvents | EventData:
+def read(run: Trained, source: Any, settings: dict[str, Any], now: Any = None) -> EventLog | EventData:
     """The events of a flat log before `now`, or ready-made sequences as they are."""
     data = _open(run, source, settings)
     if data.kind != "log":
@@ -56,8 +56,8 @@ def read(run: Trained, source: Any, settings: dict[str, Any], now: Any = None) -
 
 
 def read_after(
-    run: Trained, old: RecentEvents, source: Any, settings: dict[str, Any], now: Any = None
-) -> RecentEvents:
+    run: Trained, old: EventLog, source: Any, settings: dict[str, Any], now: Any = None
+) -> EventLog:
     """The events that follow `old`, up to `now`. There may be none."""
     if "tick" in settings:
         raise InputError("data.tick was fixed when the states were first tracked: leave it out.")
@@ -94,7 +94,7 @@ def read_after(
     return new
 
 
-def _refuse_strays(data: EventData, now: Any, old: RecentEvents | None = None) -> None:
+def _refuse_strays(data: EventData, now: Any, old: EventLog | None = None) -> None:
     """A late one would move everyone's `now`. A few new rows are judged beside the states' past too."""
     strays = {side: rows for side, rows in data.report.strays.items() if side == "start" or now is None}
     if old is not None and now is None and data.config.end is None and not strays:
@@ -217,16 +217,8 @@ def with_calendar(run: AnyRun, source: Any, settings: dict[str, Any]) -> AnyRun:
     )
 
 
-def by_the_rules_of(run: Trained, data: EventData) -> EventData:
-    """A run of format 1 keeps the tick and the reading of times that it was trained with."""
-    if run.config.data.legacy_reading and data.legacy_reading and data.fingerprint != run.fingerprint:
-        return data.legacy_reading()
-    return data
-
-
 def as_the_run_reads(run: Trained, data: EventData) -> EventData:
     """Loaded data, which must hold the events that the run knows, with only the details that it reads."""
-    data = by_the_rules_of(run, data)
     own, given, details = run.config.data, data.config, data.sequences.details
     lacking = [
         f"{key}={list(getattr(own, key))}"
@@ -286,7 +278,7 @@ def _tick(run: Trained, data: EventData, settings: dict[str, Any]) -> float:
     return run.clock.duration(run.config.data.tick)
 
 
-def _events_before(run: Trained, data: EventData, tick: float, now: float) -> RecentEvents:
+def _events_before(run: Trained, data: EventData, tick: float, now: float) -> EventLog:
     """The events before `now`, on the run's grid of windows."""
     clock, config, labels = data.clock, data.config, data.sequences.labels
     user, stamp, mark = (
@@ -312,7 +304,7 @@ def _events_before(run: Trained, data: EventData, tick: float, now: float) -> Re
     events = data.user_ids, labels, user, stamp, mark, first_stamp, np.zeros(len(first_stamp), int)
     grid, report = (start, np.inf, run.model.window, tick), replace(data.report, notes=[])
     details = rows_of(data.sequences.details, order)
-    return RecentEvents(*events, *grid, clock, config, report, details, last_stamp).before(now).anchored()
+    return EventLog(*events, *grid, clock, config, report, details, last_stamp).before(now).anchored()
 
 
 def _end(data: EventData, tick: float, now: Any) -> float:

@@ -12,21 +12,21 @@ import numpy as np
 from jaxtyping import Float
 
 from tpp_jax.config import Config, ModelConfig
-from tpp_jax.data.batching.examples import stream_examples, to_examples, window_examples
-from tpp_jax.data.codebook import Codebook
-from tpp_jax.data.events import EventData
-from tpp_jax.data.features import UNKNOWN
-from tpp_jax.data.files import local_path
-from tpp_jax.data.sequences import EventSequence
-from tpp_jax.data.slots import Example, Instant
-from tpp_jax.data.vocabulary import Vocabulary
 from tpp_jax.errors import InputError, require_whole
+from tpp_jax.events.batching.examples import stream_examples, to_examples, window_examples
+from tpp_jax.events.codebook import Codebook
+from tpp_jax.events.dataset import EventData
+from tpp_jax.events.features import UNKNOWN
+from tpp_jax.events.sequences import EventSequence
+from tpp_jax.events.slots import Example, Instant
+from tpp_jax.events.vocabulary import Vocabulary
 from tpp_jax.inference import tracking
 from tpp_jax.inference.histories import Histories
 from tpp_jax.inference.intensities import intensities
 from tpp_jax.inference.prediction import Prediction, predict
 from tpp_jax.inference.sampling import MAX_EVENTS, Sampler
 from tpp_jax.inference.trained import Trained
+from tpp_jax.io.files import local_path
 from tpp_jax.models.model import Model, Params
 from tpp_jax.process.likelihood import AnyIntegrator
 from tpp_jax.runs import folder as run_folder
@@ -419,14 +419,6 @@ class Run(Trained):
             (4,)
         """
         return tracking.embed(self, self._histories([EventSequence([], [], 0.0)], [references]))[0]
-
-    def require_encoder(self) -> None:
-        """Raise `InputError` if the run has no user vectors.
-
-        Examples:
-            >>> run.require_encoder()
-        """
-        tracking.require_user_vectors(self.model)
 
     def _histories(
         self, sequences: Sequence[EventSequence], references: Sequence[References] | None

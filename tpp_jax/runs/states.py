@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from tpp_jax.data.batching.references import reference_table
-from tpp_jax.data.events import EventData
-from tpp_jax.data.files import local_path
-from tpp_jax.data.recent import ROUNDING, RecentEvents
-from tpp_jax.data.sequences import ranges
-from tpp_jax.data.ties import run_starts
 from tpp_jax.errors import InputError
-from tpp_jax.inference.carrying import StoredStates
+from tpp_jax.events.batching.references import reference_table
+from tpp_jax.events.dataset import EventData
+from tpp_jax.events.log import ROUNDING, EventLog
+from tpp_jax.events.sequences import ranges
+from tpp_jax.events.ties import run_starts
 from tpp_jax.inference.histories import Carried, Histories
 from tpp_jax.inference.trained import Trained
+from tpp_jax.io.files import local_path
 from tpp_jax.runs import states_file
 from tpp_jax.runs.reading import read, read_after, with_calendar
+from tpp_jax.runs.stored_states import StoredStates
 
 MAX_LEGS = 100_000  # windows are simulated in turn, so more would take hours
 
@@ -37,7 +37,7 @@ class States:
     """
 
     run: Trained
-    recent: RecentEvents | EventData  # the events that `stored` has not read, or ready-made sequences
+    recent: EventLog | EventData  # the events that `stored` has not read, or ready-made sequences
     stored: StoredStates | None = None
 
     @property
@@ -48,7 +48,7 @@ class States:
     @property
     def now(self) -> Any:
         """The instant, as a table would give it. Ready-made sequences have none."""
-        if not isinstance(self.recent, RecentEvents):
+        if not isinstance(self.recent, EventLog):
             return None
         return self.recent.clock.column(np.array([self.recent.now])).to_pandas().tolist()[0]
 
@@ -113,9 +113,9 @@ class States:
     # The rest serves the run and the tables.
 
     @classmethod
-    def of(cls, run: Trained, events: RecentEvents | EventData) -> "States":
+    def of(cls, run: Trained, events: EventLog | EventData) -> "States":
         """States that have yet to read their events."""
-        streams = not run.model.windowed and isinstance(events, RecentEvents)
+        streams = not run.model.windowed and isinstance(events, EventLog)
         return cls(run, events, StoredStates.fresh(run, len(events.user_ids)) if streams else None)
 
     @classmethod
@@ -128,8 +128,8 @@ class States:
         return cls(run, *states_file.read(Path(path), run))
 
     @property
-    def log(self) -> RecentEvents:
-        if not isinstance(self.recent, RecentEvents):
+    def log(self) -> EventLog:
+        if not isinstance(self.recent, EventLog):
             raise InputError(
                 "These states are of ready-made sequences, which share no clock, so they can be neither "
                 "updated nor saved: track a flat log."
@@ -137,7 +137,7 @@ class States:
         return self.recent
 
     def take(self, users: Users) -> "States":
-        if isinstance(self.recent, RecentEvents):
+        if isinstance(self.recent, EventLog):
             return States(self.run, self.recent.select(users), self.stored and self.stored.take(users))
         kept = self.recent.take(np.flatnonzero(np.isin(self.recent.user, users)))
         names = tuple(kept.user_ids[user] for user in users)
@@ -153,7 +153,7 @@ class States:
 
     def settled(self) -> "States":
         """Read the events, and keep only those that will be needed again."""
-        if not isinstance(self.recent, RecentEvents):
+        if not isinstance(self.recent, EventLog):
             return self
         if self.stored is None:
             references = self.run.config.data.max_references * self.run.model.personalised
@@ -165,14 +165,14 @@ class States:
     @property
     def open(self) -> Users:
         """The users whose lives no final mark has ended."""
-        if not isinstance(self.recent, RecentEvents):
+        if not isinstance(self.recent, EventLog):
             return np.arange(len(self))
         return np.flatnonzero(np.isinf(self.recent.last_stamp))
 
     @cached_property
     def windows(self) -> EventData:
         """The recent events as sequences. A stream's first opens where its stored state was made."""
-        if not isinstance(self.recent, RecentEvents):
+        if not isinstance(self.recent, EventLog):
             return self.recent
         self.run.model.require_calendar_until(self.recent.now)
         data = self.recent.windows()
@@ -207,9 +207,9 @@ class States:
     def legs(self, horizon: Any) -> Float[np.ndarray, " legs"]:
         """A horizon, cut where a windowed model resets. On a boundary, the first leg is empty."""
         window, length = self.run.model.window, self.duration(horizon)
-        if isinstance(self.recent, RecentEvents):
+        if isinstance(self.recent, EventLog):
             self.run.model.require_calendar_until(self.recent.now + length)
-        if not (self.run.model.windowed and isinstance(self.recent, RecentEvents)):
+        if not (self.run.model.windowed and isinstance(self.recent, EventLog)):
             return np.array([length])
         if length > MAX_LEGS * window:
             raise InputError(
@@ -220,7 +220,7 @@ class States:
 
     def stamps(self, times: Float[np.ndarray, " n"], horizon: Any) -> Any:
         """A table's column for the model's times within a horizon, on the log's lattice."""
-        if isinstance(self.recent, RecentEvents):
+        if isinstance(self.recent, EventLog):
             times = self.recent.on_lattice(times, self.recent.now + self.duration(horizon))
         return self.recent.clock.column(times)
 
@@ -228,7 +228,7 @@ class States:
         """A horizon in the model's unit. A bare number is in the file's own."""
         if horizon is None:
             return self.run.model.window
-        clock = self.recent.clock if isinstance(self.recent, RecentEvents) else self.run.clock
+        clock = self.recent.clock if isinstance(self.recent, EventLog) else self.run.clock
         if (length := clock.duration(horizon, name)) == 0:
             raise InputError(f"{name} is {horizon!r}: give a duration above 0.")
         return length

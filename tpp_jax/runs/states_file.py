@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tpp_jax.data.clock import Clock
-from tpp_jax.data.files import replacing
-from tpp_jax.data.reading.report import Report
-from tpp_jax.data.recent import RecentEvents
 from tpp_jax.errors import InputError
-from tpp_jax.inference.carrying import StoredStates
+from tpp_jax.events.clock import Clock
+from tpp_jax.events.log import EventLog
+from tpp_jax.events.report import Report
 from tpp_jax.inference.trained import Trained
+from tpp_jax.io.files import replacing
 from tpp_jax.runs.reading import as_history
+from tpp_jax.runs.stored_states import StoredStates
 
 FORMAT = 1
 FACTS, DETAILS = "states.json", "details.arrow"
@@ -34,7 +34,7 @@ def is_states_file(path: Path) -> bool:
         return FACTS in archive.namelist()
 
 
-def write(path: Path, run: Trained, recent: RecentEvents, stored: StoredStates | None) -> None:
+def write(path: Path, run: Trained, recent: EventLog, stored: StoredStates | None) -> None:
     arrays = {name: getattr(recent, name) for name in _ARRAYS}
     arrays["last_stamp"] = recent.last_stamp
     if stored is not None:
@@ -62,7 +62,7 @@ def write(path: Path, run: Trained, recent: RecentEvents, stored: StoredStates |
                     stream.write_table(recent.details)
 
 
-def read(path: Path, run: Trained) -> tuple[RecentEvents, StoredStates | None]:
+def read(path: Path, run: Trained) -> tuple[EventLog, StoredStates | None]:
     if not path.is_file():
         raise InputError(f"{path}: no such file. Check the path, or make the states with `track`.")
     with path.open("rb") as file:
@@ -87,8 +87,8 @@ def read(path: Path, run: Trained) -> tuple[RecentEvents, StoredStates | None]:
     )
 
 
-def _recent(run: Trained, facts: dict[str, Any], archive: Any) -> RecentEvents:
-    recent = RecentEvents(
+def _recent(run: Trained, facts: dict[str, Any], archive: Any) -> EventLog:
+    recent = EventLog(
         user_ids=tuple(facts["user_ids"]),
         labels=tuple(facts["labels"]),
         clock=Clock(**facts["clock"]),

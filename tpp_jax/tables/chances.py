@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Float, Int
 
-from tpp_jax.data.batching.pieces import sum_before
-from tpp_jax.data.config import names_in
-from tpp_jax.data.ties import run_starts
 from tpp_jax.errors import InputError, require_whole
+from tpp_jax.events.batching.pieces import sum_before
+from tpp_jax.events.config import names_in
+from tpp_jax.events.ties import run_starts
 from tpp_jax.process.forbidding import Query
 from tpp_jax.runs.futures import MAX_SAMPLES, futures
 from tpp_jax.runs.states import States

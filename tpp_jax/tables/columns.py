@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Int
 
-from tpp_jax.data.config import names_in
-from tpp_jax.data.vocabulary import Vocabulary
 from tpp_jax.errors import InputError
+from tpp_jax.events.config import names_in
+from tpp_jax.events.vocabulary import Vocabulary
 from tpp_jax.runs.states import States
 
 

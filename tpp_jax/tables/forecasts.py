@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Int
 
-from tpp_jax.data.recent import RecentEvents
 from tpp_jax.errors import InputError
+from tpp_jax.events.log import EventLog
 from tpp_jax.inference.sampling import Events
 from tpp_jax.runs.futures import (
     Edges,
@@ -88,7 +88,7 @@ def _of_everyone(
     samples: int,
     seed: int,
 ) -> Iterator[pa.Table]:
-    if not isinstance(states.recent, RecentEvents):
+    if not isinstance(states.recent, EventLog):
         raise InputError("Ready-made sequences share no clock, so have no total: give a flat log.")
     model = states.run.model
     kinds, with_amounts = (

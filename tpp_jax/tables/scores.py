@@ -9,17 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Bool, Float, Int
 
-from tpp_jax.data import hashing
-from tpp_jax.data.batching.pieces import in_chunks, sum_before
-from tpp_jax.data.details import AMOUNT, BASKET, has, rows_of
-from tpp_jax.data.recent import ROUNDING, RecentEvents
-from tpp_jax.data.ties import rank_in_run, run_starts
 from tpp_jax.errors import InputError, require_whole
-from tpp_jax.inference.gap_scores import GapScores
+from tpp_jax.events import hashing
+from tpp_jax.events.batching.pieces import in_chunks, sum_before
+from tpp_jax.events.details import AMOUNT, BASKET, has, rows_of
+from tpp_jax.events.log import ROUNDING, EventLog
+from tpp_jax.events.ties import rank_in_run, run_starts
 from tpp_jax.inference.p_values import p_values
 from tpp_jax.inference.progress import progress
 from tpp_jax.inference.scoring import gap_scores
 from tpp_jax.inference.trained import FORMAT
+from tpp_jax.process.gap_scores import GapScores
 from tpp_jax.runs.states import States
 from tpp_jax.tables.columns import text
 
@@ -146,7 +146,7 @@ def _p_values(
 
 def _lived(states: States, starts: Float[np.ndarray, " sequences"]) -> Bool[np.ndarray, " sequences"]:
     """The windows that do not follow a final mark."""
-    if not isinstance(states.recent, RecentEvents):
+    if not isinstance(states.recent, EventLog):
         return np.ones(len(starts), bool)
     recent = states.recent
     return starts <= recent.last_stamp[states.windows.user] + recent.lead + ROUNDING * recent.window
@@ -155,7 +155,7 @@ def _lived(states: States, starts: Float[np.ndarray, " sequences"]) -> Bool[np.n
 def _spans(states: States) -> tuple[Float[np.ndarray, " sequences"], Float[np.ndarray, " sequences"]]:
     """When each window starts and ends. Each end is the next one's start, to the last digit."""
     data, starts = states.windows, np.array(states.windows.origin)
-    if not isinstance(states.recent, RecentEvents):
+    if not isinstance(states.recent, EventLog):
         return starts, starts + data.sequences.durations(np.arange(len(starts)))
     heads, entering = run_starts(data.user), states.recent.entering
     ends = np.where(np.roll(heads, -1), states.recent.now, np.roll(starts, -1))
@@ -167,9 +167,7 @@ def _numbers(states: States, index: Index) -> Index:
     """Each window's number among its user's, forgotten ones included."""
     data, recent = states.windows, states.recent
     forgotten = (
-        (recent.oldest - recent.entered).clip(min=0)[data.user[index]]
-        if isinstance(recent, RecentEvents)
-        else 0
+        (recent.oldest - recent.entered).clip(min=0)[data.user[index]] if isinstance(recent, EventLog) else 0
     )
     return index - data.earliest(index) + forgotten
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from tpp_jax.data.recent import RecentEvents
+from tpp_jax.events.log import EventLog
 from tpp_jax.inference import tracking
 from tpp_jax.runs.blocks import in_blocks
 from tpp_jax.runs.states import States
@@ -18,7 +18,7 @@ BLOCK_USERS = 4096
 def vectors(states: States) -> Iterator[pa.Table]:
     run, limit = states.run, states.run.config.data.max_references
     tracking.require_user_vectors(run.model)
-    if run.model.windowed and isinstance(states.recent, RecentEvents):
+    if run.model.windowed and isinstance(states.recent, EventLog):
         states = States(
             run, states.recent.ending_now(limit)
         )  # so that the latest events are in a whole window

@@ -7,8 +7,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tpp_jax.data.files import replacing
 from tpp_jax.errors import InputError
+from tpp_jax.io.files import replacing
 
 CSV, PARQUET = (".csv", ".csv.gz"), (".parquet", ".pq")
 

@@ -1,9 +1,9 @@
 """The batches that suit a model: windows with their references, or whole streams."""
 
 from tpp_jax.config import TrainConfig
-from tpp_jax.data.batching.batches import Batcher
-from tpp_jax.data.batching.streams import StreamBatcher
-from tpp_jax.data.events import EventData
+from tpp_jax.events.batching.batches import Batcher
+from tpp_jax.events.batching.streams import StreamBatcher
+from tpp_jax.events.dataset import EventData
 from tpp_jax.hardware.sizes import sizes
 from tpp_jax.models.model import Model
 

@@ -15,8 +15,8 @@ import numpy as np
 from jaxtyping import Float
 from orbax.checkpoint import v1 as ocp
 
-from tpp_jax.data.files import user_cache
 from tpp_jax.errors import InputError
+from tpp_jax.io.files import user_cache
 from tpp_jax.training.step import TrainState
 
 SPARE_BYTES = 2**18

@@ -11,8 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from tpp_jax.config import TrainConfig
-from tpp_jax.data.slots import Batch
-from tpp_jax.hardware.cores import options_for
+from tpp_jax.events.slots import Batch
 from tpp_jax.models.model import Model, Params
 from tpp_jax.process.base import Scalar, State, take
 from tpp_jax.training.objective import Totals, cyclical_beta, totals
@@ -80,4 +79,4 @@ def gradient_on_core(
     def of_pack(shared: tuple[Flat, Array], batch: Batch, seed: Array, carry: State, number: Array) -> Part:
         return gradient(shared, (batch, seed, take(carry, number)))
 
-    return jax.jit(of_pack, compiler_options=options_for(shards, model.compiling_dominates))
+    return jax.jit(of_pack)

@@ -1,7 +1,6 @@
 """Epochs, early stopping, and stopping and resuming without changing the result."""
 
 import contextlib
-import functools
 import signal
 import threading
 import time
@@ -14,14 +13,13 @@ import jax
 import numpy as np
 
 from tpp_jax.config import TrainConfig
-from tpp_jax.data.batching.streams import StreamBatcher
-from tpp_jax.data.events import EventData
-from tpp_jax.data.slots import Batch
-from tpp_jax.data.statistics import TrainingStatistics
 from tpp_jax.errors import InputError, NumericalError
-from tpp_jax.hardware.cores import options_for_one_call, thread_count
+from tpp_jax.events.batching.streams import StreamBatcher
+from tpp_jax.events.dataset import EventData
+from tpp_jax.events.slots import Batch
+from tpp_jax.events.statistics import TrainingStatistics
+from tpp_jax.hardware.cores import thread_count
 from tpp_jax.hardware.devices import Devices, on_any_host, warn_of_an_idle_accelerator
-from tpp_jax.hardware.memory import release_freed_memory, reuse_freed_buffers
 from tpp_jax.models.model import Model, Params
 from tpp_jax.training.batches import batcher_for
 from tpp_jax.training.checkpoints import Checkpoints, Position
@@ -50,20 +48,19 @@ class Trainer:
         data: EventData,
         statistics: TrainingStatistics,
         folder: Path | None = None,
+        checkpoints: Checkpoints | None = None,
         publish: Callable[[Params], None] = lambda params: None,
         start: Callable[[Params], Params] = lambda params: params,
     ) -> None:
         self.config, self.data, self.statistics, self.publish = config, data, statistics, publish
         self.devices = Devices(config.shards)
         self.batcher = batcher_for(model, data, self.devices.shards, config)
-        params = start(
-            _initialiser(model)(jax.random.key(config.seed), statistics.mark_shares.astype(np.float32))
-        )
+        params = start(model.init(jax.random.key(config.seed), statistics.mark_shares.astype(np.float32)))
         self.stepper = Stepper(
             model, config, params, self.devices, self.batcher.steps, self.batcher.slots_a_step
         )
         self.validate = Validator(self.stepper, data, statistics.columns)
-        self.checkpoints = Checkpoints(folder / "checkpoints") if folder else None
+        self.checkpoints = checkpoints
         fresh = self.stepper.initial_state(
             params, self.batcher.rows if isinstance(self.batcher, StreamBatcher) else 0
         )
@@ -78,8 +75,6 @@ class Trainer:
         self.reporter = Reporter(config, folder, self.batcher.steps)
         self.saved_at = time.monotonic()
         self.signals: list[int] = []
-        release_freed_memory()
-        reuse_freed_buffers()
 
     def train(
         self, introduction: str = "", on_epoch: Callable[[dict[str, Any]], None] | None = None
@@ -174,7 +169,6 @@ class Trainer:
         )
         position.steps = 0
         self.state = self.state._replace(tally=self.devices.replicate(empty_tally()))
-        release_freed_memory()
         if epoch == 1:
             self.save()
         self.reporter.end_epoch(position.history, improved)
@@ -208,11 +202,6 @@ class Trainer:
         if self.position.best_epoch:
             self.publish(unflatten(self.stepper.model, self.best))
         self.saved_at = time.monotonic()
-
-
-@functools.cache
-def _initialiser(model: Model) -> Callable[..., Params]:
-    return jax.jit(model.init, compiler_options=options_for_one_call())
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from tpp_jax.config import TrainConfig
-from tpp_jax.data.slots import Batch
+from tpp_jax.events.slots import Batch
 from tpp_jax.models.decoders.base import References
 from tpp_jax.models.model import Model, Params
 from tpp_jax.process.base import Scalar, State, take

@@ -7,8 +7,8 @@ from typing import Any
 from tqdm import tqdm
 
 from tpp_jax.config import TrainConfig
-from tpp_jax.data.files import write_history
 from tpp_jax.hardware.devices import is_first_host
+from tpp_jax.io.files import write_history
 
 SCORES = ("train_ll_per_event", "validation_ll_per_event")
 

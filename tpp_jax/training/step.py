@@ -10,10 +10,9 @@ import optax
 from jaxtyping import Array, Int
 
 from tpp_jax.config import TrainConfig
-from tpp_jax.data.slots import Batch
+from tpp_jax.events.slots import Batch
 from tpp_jax.hardware.cores import map_on_cores, on_one_cpu, queue_on_cores
 from tpp_jax.hardware.devices import Devices
-from tpp_jax.hardware.memory import release_freed_memory
 from tpp_jax.models.model import Model, Params
 from tpp_jax.process.base import Scalar, State, select, take
 from tpp_jax.training.gradient import Flat, PackGradient, Part, flatten, gradient_on_core
@@ -112,8 +111,6 @@ class Stepper:
             calls = [self.pack(state, batch, n) for n in range(self.devices.shards)]
             parts = queue_on_cores(self.on_core, calls)
             state = self.apply_parts(state, parts)
-            if not self._queued:
-                release_freed_memory()
             # A longer queue gains nothing, and Ctrl-C would have to wait for it.
             jax.block_until_ready(self._queued)
             self._queued = [sums.events for (_, sums), _ in parts]

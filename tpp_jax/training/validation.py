@@ -9,11 +9,12 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from tpp_jax.config import TrainConfig
-from tpp_jax.data.events import EventData
-from tpp_jax.data.slots import Batch
-from tpp_jax.hardware.cores import map_on_cores, on_one_cpu, options_for
+from tpp_jax.events.dataset import EventData
+from tpp_jax.events.slots import Batch
+from tpp_jax.hardware.cores import map_on_cores, on_one_cpu
 from tpp_jax.hardware.devices import Devices
-from tpp_jax.models.model import Model, decoder_class, full_precision
+from tpp_jax.models.model import Model, full_precision
+from tpp_jax.process.base import HasIntegral
 from tpp_jax.training.batches import batcher_for
 from tpp_jax.training.gradient import Flat, shared_between_fits, unflatten
 from tpp_jax.training.objective import Totals, totals
@@ -48,7 +49,7 @@ class Validator:
 
 @shared_between_fits
 def _totals_of_packs(model: Model, config: TrainConfig, shards: int, steps: int) -> Callable[..., Any]:
-    exact, devices = decoder_class(model.config.decoder).has("integral"), Devices(shards)
+    exact, devices = isinstance(model.decoder, HasIntegral), Devices(shards)
     rule = {"integrator": "auto" if exact else "gauss_legendre", "points": POINTS, "warp": True}
     config = replace(config, draws=1, reference_dropout=0.0, **rule)  # type: ignore[arg-type]
 
@@ -60,7 +61,6 @@ def _totals_of_packs(model: Model, config: TrainConfig, shards: int, steps: int)
     return jax.jit(
         devices.sum_over_packs(on_pack),
         in_shardings=(devices.replicated, devices.sharded),
-        compiler_options=options_for(steps, model.compiling_dominates),
     )
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tpp_jax.config import Config, ModelConfig, TrainConfig
-from tpp_jax.data.events import EventData
-from tpp_jax.data.files import local_path
 from tpp_jax.errors import InputError, require_whole
+from tpp_jax.events.dataset import EventData
+from tpp_jax.io.files import local_path
 from tpp_jax.runs.fitting import with_data
 
 

@@ -17,9 +17,9 @@ from optuna.storages import journal
 from optuna.trial import TrialState
 
 from tpp_jax.config import Config
-from tpp_jax.data.events import EventData
-from tpp_jax.data.files import locked, write_text
 from tpp_jax.errors import InputError, NumericalError, warn
+from tpp_jax.events.dataset import EventData
+from tpp_jax.io.files import locked, write_text
 from tpp_jax.runs.fitting import fit
 from tpp_jax.runs.folder import INCIDENTAL, LOCK
 from tpp_jax.tuning.spaces import Space, distributions, value_of, with_settings

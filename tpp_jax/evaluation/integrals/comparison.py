@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from tpp_jax.data.events import EventData
-from tpp_jax.data.files import replacing
 from tpp_jax.errors import InputError, require_whole
 from tpp_jax.evaluation.integrals.measurement import Bench
 from tpp_jax.evaluation.integrals.problem import of_known, of_run
+from tpp_jax.events.dataset import EventData
 from tpp_jax.inference.trained import Trained
+from tpp_jax.io.files import replacing
 from tpp_jax.models.model import full_precision
+from tpp_jax.process.base import HasIntegral
 from tpp_jax.process.integrators import RULES, ClosedForm, Integrator
 
 Rule = Integrator | ClosedForm
@@ -165,7 +166,7 @@ def compare(
         raise InputError("A run needs sequences to integrate: pass the result of load_events as `data`.")
 
     if rules is None:
-        rules = _built_in_rules(problem.process(problem.params).has("integral"))
+        rules = _built_in_rules(isinstance(problem.process(problem.params), HasIntegral))
     everyone, bench = (*rules, *extra), Bench(problem, repeats, seed)
     bar = tqdm(everyone, "Rules", leave=False, disable=None if progress else True)
     table = pd.DataFrame([_describe(rule) | bench.measure(rule) for rule in bar]).astype({"points": "Int64"})

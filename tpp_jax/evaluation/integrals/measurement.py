@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from tpp_jax.errors import NumericalError
 from tpp_jax.evaluation.integrals.problem import Problem
+from tpp_jax.process.base import HasIntegral
 from tpp_jax.process.integrators import ClosedForm, Gaps, GaussLegendre, Integrator
 
 SETTLED = 1e-7  # nats a sequence
@@ -33,7 +34,7 @@ def converged(problem: Problem) -> tuple[Float[np.ndarray, " sequences"], float]
                 )
             return found
 
-        if exact.process(exact.params).has("integral"):
+        if isinstance(exact.process(exact.params), HasIntegral):
             return values(ClosedForm()), 0.0
         latest = values(GaussLegendre(REFERENCE_POINTS[0]))
         for points in REFERENCE_POINTS[1:]:

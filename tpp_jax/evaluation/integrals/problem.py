@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from tpp_jax.data.entry import watched
-from tpp_jax.data.events import EventData
-from tpp_jax.data.slots import Slots
 from tpp_jax.errors import InputError
 from tpp_jax.evaluation.integrals.known import KNOWN, WINDOW
+from tpp_jax.events.dataset import EventData
+from tpp_jax.events.entry import watched
+from tpp_jax.events.slots import Slots
 from tpp_jax.inference.histories import Histories
 from tpp_jax.inference.tracking import MEAN, opening_states, slots_of
 from tpp_jax.inference.trained import Trained

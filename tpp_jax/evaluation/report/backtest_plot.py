@@ -4,9 +4,9 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from tpp_jax.data.files import replacing
 from tpp_jax.evaluation.report.plots import COLOURS, WIDTH, styled, with_legend
 from tpp_jax.evaluation.report.summary import METHODS, Figures
+from tpp_jax.io.files import replacing
 
 MOST_ACROSS = 4
 TITLES = {"count": ("events", "forecast"), "amount": ("amount", "forecast_amount")}

@@ -11,14 +11,14 @@ import jinja2
 from matplotlib.figure import Figure
 
 from tpp_jax import __version__
-from tpp_jax.data.events import EventData
-from tpp_jax.data.files import write_text
 from tpp_jax.evaluation.held_out import HeldOut
 from tpp_jax.evaluation.report import exhibits, plots
 from tpp_jax.evaluation.report.backtest_plot import backtests
 from tpp_jax.evaluation.report.summary import FEWEST_CASES, Figures, shared_tasks, tables_of
 from tpp_jax.evaluation.sample import SequenceSample
+from tpp_jax.events.dataset import EventData
 from tpp_jax.inference.trained import Trained
+from tpp_jax.io.files import write_text
 
 Evaluated = dict[str, tuple[Figures, Trained]]  # the metrics of each run, and the run, by its name
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tpp_jax.data.clock import Clock
 from tpp_jax.errors import InputWarning
 from tpp_jax.evaluation.held_out import HeldOut
+from tpp_jax.events.clock import Clock
 from tpp_jax.runs.backtesting import DEFAULT_CUTOFFS, SLACK, Backtest, backtest
 from tpp_jax.runs.states import States
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from tpp_jax.baselines.counting import Baseline, CountPosterior, PreviousMarkBaseline
 from tpp_jax.evaluation.sample import Moments, SequenceSample
-from tpp_jax.inference.baselines import Baseline, CountPosterior, PreviousMarkBaseline
 from tpp_jax.inference.sampling import Events, Sampler
 
 TALLIED = 2**23  # moments × marks at once

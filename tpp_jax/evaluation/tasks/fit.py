@@ -11,7 +11,7 @@ from tpp_jax.evaluation.estimates import means
 from tpp_jax.evaluation.held_out import HeldOut
 from tpp_jax.evaluation.tasks.predictions import Trial, trials
 from tpp_jax.evaluation.tasks.week import by_hour
-from tpp_jax.inference.gap_scores import GapScores
+from tpp_jax.process.gap_scores import GapScores
 
 LEVELS = np.r_[0.001, 0.005, np.arange(1, 100, 2) / 100, 0.995, 0.999]
 COVERAGES = (10, 30, 50, 70, 80, 90, 95)

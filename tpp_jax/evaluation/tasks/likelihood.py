@@ -6,13 +6,13 @@ from typing import Any
 from tpp_jax.evaluation.estimates import pool
 from tpp_jax.evaluation.held_out import HeldOut
 from tpp_jax.inference.scoring import gap_scores
-from tpp_jax.models.model import decoder_class
+from tpp_jax.process.base import HasIntegral
 
 
 def measure(held_out: HeldOut) -> dict[str, Any]:
     figures = _pooled(held_out, "model")
-    decoder = decoder_class(held_out.run.model.config.decoder)
-    exact = held_out.config.integrator == "auto" and decoder.has("integral")
+    decoder = held_out.run.model.decoder
+    exact = held_out.config.integrator == "auto" and isinstance(decoder, HasIntegral)
     change, events = (None, 0) if exact else _change_on_doubling(held_out)
     data = held_out.data
     figures["tied_share"] = data.report.ties / len(data.stamps) if data.kind == "log" else None

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from tpp_jax.data.batching.pieces import sum_before
-from tpp_jax.data.slots import Slots
 from tpp_jax.evaluation.estimates import ratio
 from tpp_jax.evaluation.held_out import HeldOut
-from tpp_jax.inference.gap_scores import FRACTIONS, Accrued, GapScores
+from tpp_jax.events.batching.pieces import sum_before
+from tpp_jax.events.slots import Slots
 from tpp_jax.inference.scoring import measure_gaps
-from tpp_jax.process.base import PointProcess, State
+from tpp_jax.process.base import HasIntegral, PointProcess, State
+from tpp_jax.process.gap_scores import FRACTIONS, Accrued, GapScores
 from tpp_jax.process.integrators import ClosedForm, GaussLegendre
 from tpp_jax.process.likelihood import integrate
 
@@ -46,7 +46,7 @@ def _partial_integrals(
     process: PointProcess, states: State, slots: Slots, key: PRNGKeyArray, num_sequences: int
 ) -> Float[Array, "slots parts"]:
     """Each gap's integral between neighbouring `FRACTIONS` of it."""
-    rule = ClosedForm() if process.has("integral") else GaussLegendre(2)
+    rule = ClosedForm() if isinstance(process, HasIntegral) else GaussLegendre(2)
 
     def between(fractions: Float[Array, " 2"]) -> Float[Array, " slots"]:
         lower, upper = slots.skip + fractions[:, None] * (slots.gap - slots.skip)

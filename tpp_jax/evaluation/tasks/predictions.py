@@ -9,11 +9,11 @@ import numpy as np
 from jaxtyping import Array, Float, Int, Shaped
 from scipy.special import exprel
 
-from tpp_jax.data.events import EventData
-from tpp_jax.data.slots import AnyArray
+from tpp_jax.baselines.counting import CountPosterior
 from tpp_jax.evaluation.held_out import HeldOut
 from tpp_jax.evaluation.sample import Moments, SequenceSample
-from tpp_jax.inference.baselines import CountPosterior
+from tpp_jax.events.dataset import EventData
+from tpp_jax.events.slots import AnyArray
 from tpp_jax.inference.batching import Batched, concatenate, rows_for
 from tpp_jax.inference.belief import Belief, predict_from, prediction_nodes
 from tpp_jax.inference.trained import Trained

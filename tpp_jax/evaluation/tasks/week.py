@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from tpp_jax.data.batching.pieces import sum_before
-from tpp_jax.data.slots import Slots
-from tpp_jax.data.zones import local_minutes, minute_of_week
 from tpp_jax.evaluation.held_out import HeldOut
+from tpp_jax.events.batching.pieces import sum_before
+from tpp_jax.events.slots import Slots
+from tpp_jax.events.zones import local_minutes, minute_of_week
 from tpp_jax.inference.scoring import measure_gaps
 from tpp_jax.inference.tracking import Draws
 from tpp_jax.process.base import PointProcess, State

@@ -17,7 +17,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from tpp_jax.config import ModelConfig
-from tpp_jax.data.slots import Slots
+from tpp_jax.events.slots import Slots
 from tpp_jax.models.decoders.base import Blueprint, Decoder, FromLatent, mark_embedding
 from tpp_jax.models.layers.attention import (
     Cache,

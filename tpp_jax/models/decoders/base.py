@@ -9,14 +9,14 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from tpp_jax.config import ModelConfig, refuse_unknown
-from tpp_jax.data.codebook import Codebook
-from tpp_jax.data.settings import require_type
-from tpp_jax.data.slots import Slots
 from tpp_jax.errors import InputError
+from tpp_jax.events.codebook import Codebook
+from tpp_jax.events.slots import Slots
 from tpp_jax.models.calendar import Calendar
 from tpp_jax.models.mark_groups import MarkGroups
 from tpp_jax.models.scales import Scales
 from tpp_jax.process.base import PointProcess, Scalar, State
+from tpp_jax.settings import require_type
 
 
 @dataclass(frozen=True)

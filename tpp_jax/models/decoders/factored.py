@@ -15,7 +15,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from tpp_jax.data.slots import Slots
+from tpp_jax.events.slots import Slots
 from tpp_jax.models.decoders.base import Blueprint, Decoder, FromLatent, References, mark_embedding
 from tpp_jax.models.layers import copying
 from tpp_jax.models.layers.embeddings import time_embedding

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from tpp_jax.data.slots import Slots
+from tpp_jax.events.slots import Slots
 from tpp_jax.models.decoders.base import Blueprint, Decoder, FromLatent, mark_embedding
 from tpp_jax.models.layers.activations import sigmoid, softplus
 from tpp_jax.models.layers.continuous_lstm import ContinuousLSTM, Memory

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from tpp_jax.data.slots import Slots
+from tpp_jax.events.slots import Slots
 from tpp_jax.models.decoders.base import Blueprint, Decoder, FromLatent, mark_embedding
 from tpp_jax.models.layers.embeddings import time_embedding
 from tpp_jax.models.layers.recurrence import Vector, history_class

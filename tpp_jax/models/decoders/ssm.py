@@ -16,7 +16,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from tpp_jax.data.slots import Slots
+from tpp_jax.events.slots import Slots
 from tpp_jax.models.decoders.base import Blueprint, Decoder, FromLatent, mark_embedding
 from tpp_jax.models.layers.activations import softplus
 from tpp_jax.models.layers.recurrence import Vector

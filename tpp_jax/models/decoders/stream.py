@@ -16,9 +16,9 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from tpp_jax.data.codebook import Codebook
-from tpp_jax.data.slots import Details, Event, Instant, Slots
-from tpp_jax.data.zones import MINUTES_A_DAY
+from tpp_jax.events.codebook import Codebook
+from tpp_jax.events.slots import Details, Event, Instant, Slots
+from tpp_jax.events.zones import MINUTES_A_DAY
 from tpp_jax.models.decoders.base import Blueprint, Decoder, References, mark_embedding
 from tpp_jax.models.layers import copying
 from tpp_jax.models.layers.amounts import AmountLaw, Amounts

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from tpp_jax.data.slots import Slots
+from tpp_jax.events.slots import Slots
 from tpp_jax.models.decoders.base import Blueprint, References
 from tpp_jax.models.encoders.posterior import Posterior
 from tpp_jax.models.layers.embeddings import time_embedding

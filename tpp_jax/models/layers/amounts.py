@@ -8,7 +8,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from tpp_jax.data.codebook import NEGATIVE_PARTS, POSITIVE_PARTS, AmountScale
+from tpp_jax.events.codebook import NEGATIVE_PARTS, POSITIVE_PARTS, AmountScale
 from tpp_jax.process.base import Mark, Scalar
 
 SIGNS = np.repeat([1.0, -1.0], [POSITIVE_PARTS, NEGATIVE_PARTS])

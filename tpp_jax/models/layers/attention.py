@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from tpp_jax.config import ModelConfig
-from tpp_jax.data.slots import Slots
+from tpp_jax.events.slots import Slots
 from tpp_jax.models.layers.linear_recurrence import recur
 from tpp_jax.process.base import select, take
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from tpp_jax.data.slots import Slots
+from tpp_jax.events.slots import Slots
 from tpp_jax.models.decoders.base import References
 from tpp_jax.models.layers.linear_recurrence import accumulate
 from tpp_jax.process.base import select

@@ -6,9 +6,9 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from tpp_jax.data.codebook import Codebook
-from tpp_jax.data.features import UNKNOWN
-from tpp_jax.data.slots import Details
+from tpp_jax.events.codebook import Codebook
+from tpp_jax.events.features import UNKNOWN
+from tpp_jax.events.slots import Details
 from tpp_jax.models.layers.features import FeatureEmbedding, FeatureFactor
 
 Notes = Float[Array, "*batch notes"]

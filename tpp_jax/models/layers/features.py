@@ -6,7 +6,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from tpp_jax.data.features import FIRST_VALUE, MISSING, Feature
+from tpp_jax.events.features import FIRST_VALUE, MISSING, Feature
 from tpp_jax.models.calendar import Dates
 
 BOLDEST, FEW_PLACES = 10.0, 6

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from tpp_jax.data.slots import Slots
+from tpp_jax.events.slots import Slots
 from tpp_jax.models.layers.copying import log_softmax_at
 from tpp_jax.models.mark_groups import MarkGroups
 from tpp_jax.process.base import Mark, Scalar, draw_index

@@ -7,8 +7,8 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tpp_jax.data.slots import Instant
-from tpp_jax.data.zones import MINUTES_A_DAY, clock_changes, minute_of_week
+from tpp_jax.events.slots import Instant
+from tpp_jax.events.zones import MINUTES_A_DAY, clock_changes, minute_of_week
 from tpp_jax.models.calendar import Calendar, Dates
 from tpp_jax.models.layers.features import DateEmbedding, FeatureEmbedding, FeatureFactor
 from tpp_jax.process.step_rate import Daily, Phase, StepRate, Weekly, with_changes

@@ -1,0 +1,95 @@
+"""The table of the previous mark, the baselines on baskets, and what the report says beside them."""
+
+import itertools
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import tpp_jax
+from tpp_jax.baselines.baskets import Baskets
+from tpp_jax.baselines.counting import CountBaseline, PreviousMarkBaseline
+from tpp_jax.evaluation.report.exhibits import Showcase, UserMap
+from tpp_jax.evaluation.report.plots import Palette, futures, styled
+from tpp_jax.evaluation.report.summary import tables_of
+from tpp_jax.evaluation.tasks.continuations import Future
+from tpp_jax.events.codebook import Codebook
+from tpp_jax.events.entry import watched
+from tpp_jax.events.statistics import TrainingStatistics
+
+
+def prepared(rows, **settings):
+    log = pd.DataFrame(rows, columns=["user", "time", "mark"])
+    return watched(tpp_jax.load_events(log, window=5, tick=0, **settings), "first_event")
+
+
+def lives(data, split):
+    """Each user's marks, across their windows."""
+    by_user = itertools.groupby(data.indices(split), lambda index: data.user[index])
+    return [[mark for index in indices for mark in data.sequences[index].marks] for _, indices in by_user]
+
+
+def test_the_previous_mark_is_a_table_that_runs_across_windows():
+    rng = np.random.default_rng(0)
+    steps = np.cumsum(rng.random((40, 12)) < 0.9, 1) % 3
+    data = prepared([(user, 2 * n + rng.random(), "abc"[mark]) for (user, n), mark in np.ndenumerate(steps)])
+    baseline = PreviousMarkBaseline.tune(data, TrainingStatistics.of(data))
+    pairs = Counter(pair for life in lives(data, "train") for pair in itertools.pairwise(life))
+    prior = dict(zip("abc", baseline.smoothing * baseline.prior.shares, strict=False))
+    wanted = [
+        np.log((pairs[a, b] + prior[b]) / (sum(pairs[a, c] for c in "abc") + baseline.smoothing))
+        for life in lives(data, "test")
+        for a, b in itertools.pairwise(life)
+    ]
+    [terms] = baseline.terms(data, data.indices("test"))
+    np.testing.assert_allclose(terms.log_mark[terms.scored], wanted)
+    assert np.mean(wanted) > -0.5
+
+
+def test_on_baskets_a_baseline_scores_the_whole_set_from_the_baskets_before_it():
+    rng = np.random.default_rng(0)
+    held = rng.random((30, 6, 4)) < rng.random((30, 1, 4)) ** 2
+    held[..., 0] |= ~held.any(2)
+    data = prepared([(user, 2 * n, "abcd"[mark]) for user, n, mark in np.argwhere(held)], baskets=True)
+    statistics, sizes = TrainingStatistics.of(data), Codebook.of(data, data.vocabulary, 0).baskets
+    baskets = Baskets(data, statistics.columns, sizes)
+    baseline = baskets.tuned(CountBaseline.tune(data, statistics))
+    levels, wanted = np.array(sizes.levels)[:, None], []
+    for user in np.unique(data.user[data.indices("test")]):
+        own = np.pad(held[user], [(0, 0), (0, 1)])
+        for n in range(1, 6):
+            weights = own[:n].sum(0) + baseline.smoothing * baseline.prior.shares
+            chances = 1 - np.exp(-levels * weights / weights.sum())
+            by_level = np.where(own[n], chances, np.exp(-levels * weights / weights.sum())).prod(1)
+            wanted.append(np.log(by_level / (1 - np.exp(-levels[:, 0])) @ sizes.shares))
+    [terms] = baskets.terms(baseline, data.indices("test"))
+    np.testing.assert_allclose(terms.log_mark[terms.scored], wanted)
+
+
+@pytest.mark.parametrize(
+    ("events", "tied", "shown"), [(500, 0.95, "owes most to their spreading"), (7, 0.0, "too little")]
+)
+def test_a_table_warns_of_ties_and_hides_a_score_from_a_handful_of_cases(events, tied, shown):
+    figures = {"ll_per_event": -1.234, "split": "test", "events": events, "sequences": 3, "tied_share": tied}
+    [table] = tables_of({"run": {"likelihood": figures, "baselines": {"poisson": figures}}}, "days")[
+        "likelihood"
+    ]
+    assert shown in table.as_text() and ("-1.234" in table.as_text()) == (events == 500)
+
+
+def test_a_mark_has_one_colour_in_every_panel():
+    def showcase(marks):
+        events = Future(np.arange(3.0), np.array(marks))
+        return Showcase("u", events, 3.0, events.times, events.times, 1.0, [events])
+
+    showcases = [showcase([0, 0, 1]), showcase([2, 1, 1])]
+    palette = Palette(showcases, UserMap(np.zeros((2, 2)), np.array([2, 2]), np.ones(2)), list("abc"))
+    with styled():
+        legends = [axes.get_legend() for axes in futures(showcases, palette, "days").axes]
+    seen = {
+        (t.get_text(), h.get_color())
+        for box in legends
+        for t, h in zip(box.texts, box.legend_handles, strict=True)
+    }
+    assert len(seen) == len(dict(seen)) == len({colour for _, colour in seen}) == 3

@@ -1,0 +1,145 @@
+"""From when users are watched, and how their streams are laid into batches."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tpp_jax import InputError, load_events
+from tpp_jax.events.batching import streams
+from tpp_jax.events.batching.streams import StreamBatcher
+from tpp_jax.events.entry import watched
+
+LOG = pd.DataFrame({"user": list("aaab"), "time": [3.0, 4.0, 25.0, 27.0]})
+
+
+def scored(data):
+    """Each window's user, opening on the grid, scored events and scored time."""
+    windows = [data.sequences[n] for n in range(len(data.user))]
+    return [
+        (data.user_ids[user], origin, int((s.times >= s.start).sum()), round(s.end - s.start, 9))
+        for user, origin, s in zip(data.user, data.origin, windows, strict=True)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("entry", "wanted"),
+    [
+        ("window", [("a", 0, 2, 10), ("a", 10, 0, 10), ("a", 20, 1, 9), ("b", 20, 1, 9)]),
+        ("first_event", [("a", 0, 1, 7), ("a", 10, 0, 10), ("a", 20, 1, 9), ("b", 20, 0, 2)]),
+        (
+            "start",
+            [
+                ("a", 0, 2, 10),
+                ("a", 10, 0, 10),
+                ("a", 20, 1, 9),
+                ("b", 0, 0, 10),
+                ("b", 10, 0, 10),
+                ("b", 20, 1, 9),
+            ],
+        ),
+    ],
+)
+def test_each_rule_of_entry(entry, wanted):
+    data = load_events(LOG, window=10, start=0, end=29, tick=0, entry=entry)
+    assert scored(watched(data, entry)) == wanted
+    assert data.fingerprint == load_events(LOG, window=10, start=0, end=29, tick=0).fingerprint
+
+
+def test_a_file_that_follows_another_is_watched_from_its_own_start():
+    later = pd.DataFrame({"user": list("ac"), "time": [100.0, 112.0]})
+    data = load_events(LOG, test_path=later, window=10, tick=0)
+    assert [row[:2] for row in scored(watched(data, "start")) if row[0] != "a"] == [
+        *(("b", 3), ("b", 13), ("b", 23), ("c", 100), ("c", 110))
+    ]
+    assert sum(row[2] for row in scored(watched(data, "first_event"))) == 2
+
+
+def gaps_read_before_testing(**files):
+    data = watched(load_events(**files, window=5, tick=0), "first_event")
+    found = streams.Streams(data, data.indices("test"))
+    slots = found.slots(np.zeros(1, int), np.arange(1), False)
+    return slots.gap[slots.event].round(6).tolist(), slots.scored[slots.event].tolist()
+
+
+def test_a_stream_runs_on_into_a_later_file_and_starts_anew_in_one_that_overlaps():
+    def file(*times, user="a"):
+        return pd.DataFrame({"user": user, "time": times})
+
+    later = {
+        "validation_path": file(50, 76, 77, user=list("baa")),
+        "test_path": file(80, 96, 97, user=list("baa")),
+    }
+    gaps, is_scored = gaps_read_before_testing(source=file(1, 10, 45), **later)
+    assert gaps == [0, 9, 35, 31, 1, 19, 1] and is_scored == [False] * 6 + [True]
+    overlapping = {"validation_path": file(2, 40), "test_path": file(13, 14)}
+    assert gaps_read_before_testing(source=file(1, 10, 45), **overlapping) == ([0, 1], [False, True])
+
+
+def test_every_split_gets_one_of_the_few_users_who_came_back():
+    once = pd.DataFrame({"user": range(200), "time": np.arange(200.0)})
+    data = watched(load_events(pd.concat([once, once[:3].assign(time=300.0)]), window=50), "first_event")
+    assert sorted(data.split[np.diff(data.sequences.offsets) > data.sequences.given]) == [0, 1, 2]
+    with pytest.raises(InputError, match=r"only if data\.entry is start or window"):
+        watched(load_events(once, window=50), "first_event").indices("train")
+
+
+def test_an_unknown_rule_is_refused():
+    with pytest.raises(InputError, match=r"data\.entry is 'first'"):
+        load_events(LOG, entry="first")
+
+
+@pytest.fixture(scope="module")
+def log():
+    rng = np.random.default_rng(0)
+    user = np.repeat(np.arange(300), rng.zipf(1.6, 300).clip(max=400))
+    time = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.permutation(10**7)[: len(user)], unit="s")
+    return pd.DataFrame({"user": user, "time": time, "mark": np.arange(len(user))})
+
+
+def rows_of(batches):
+    """The slots of all steps, row after row."""
+    return [
+        np.concatenate([field(batch.slots) for batch in batches], 1).swapaxes(1, 2).ravel()
+        for field in (
+            lambda s: s.gap,
+            lambda s: s.skip,
+            lambda s: s.mark,
+            lambda s: s.scored,
+            lambda s: s.first,
+            lambda s: s.clock.days,
+        )
+    ]
+
+
+@pytest.mark.parametrize("split", ["users", "time"])
+def test_a_pass_scores_every_event_once_at_its_own_instant(log, split, monkeypatch):
+    monkeypatch.setattr(streams, "LAID_AT_ONCE", 2**30)
+    data = watched(load_events(log, window="7d", tick=0, split=split), "first_event")
+    columns, stamps = np.arange(len(log)), data.stamps[np.argsort(data.sequences.marks)]
+    for name, size in ("train", 8), ("validation", None):
+        index = data.indices(name)
+        batcher = StreamBatcher(data, index, timed=True, batch_size=size, shards=2)
+        batches = list(batcher.batches(columns, rng=size and np.random.default_rng(0)))
+        gap, skip, mark, is_scored, first, opens = rows_of(batches)
+        wanted = {int(m) for n in index for m in data.sequences[n].marks[data.sequences.given[n] :]}
+        lost = wanted - set(mark[is_scored])
+        assert len({batch.slots.gap.shape for batch in batches}) == 1
+        assert is_scored.sum() == len(wanted) - len(lost) and len(lost) <= (2 * batcher.rows - 1) * bool(size)
+        timed = is_scored & ~np.isnan(opens)
+        np.testing.assert_allclose((opens + gap)[timed], stamps[mark[timed]], atol=2e-5, rtol=0)
+        if size:
+            assert 0.005 < np.isnan(opens[first]).mean() < 0.15 and 5 < (first & (gap > 0)).sum() < 50
+        else:
+            assert timed.sum() == len(wanted)
+            assert (gap - skip).sum() == pytest.approx(data.sequences.durations(index).sum(), rel=1e-5)
+
+
+def test_a_pass_in_parts_resumes_at_any_step(log, monkeypatch):
+    monkeypatch.setattr(streams, "LAID_AT_ONCE", 1000)
+    data = watched(load_events(log, window="7d"), "first_event")
+    batcher = StreamBatcher(data, data.indices("train"), timed=True, batch_size=8)
+    whole, rest = (
+        list(batcher.batches(np.arange(len(log)), rng=np.random.default_rng(0), start=n)) for n in (0, 9)
+    )
+    np.testing.assert_array_equal(rows_of(whole[9:]), rows_of(rest))
+    assert len(batcher.streams.in_parts()) > 3

@@ -1,0 +1,1 @@
+"""The classical methods that a model has to beat."""

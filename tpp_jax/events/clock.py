@@ -1,0 +1,141 @@
+"""Between the times that a user writes and the model's unit: days for clock times, else the file's own."""
+
+import re
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from typing import Any, Literal
+
+import numpy as np
+from jaxtyping import Float, Shaped
+
+from tpp_jax.errors import InputError
+from tpp_jax.events.zones import EPOCH, zone_named
+
+DAY = 86_400_000_000
+MONTH = 146_097 * DAY // 4800  # the mean of the calendar's, 30.44 days
+MICROSECONDS = {"d": DAY, "h": DAY // 24, "min": 60_000_000, "s": 1_000_000, "ms": 1_000, "us": 1, "ns": 1e-3}
+_SPELLINGS = {
+    **MICROSECONDS,
+    **dict.fromkeys(("mo", "month", "months"), MONTH),
+    **dict.fromkeys(("w", "week", "weeks"), 7 * DAY),
+    **dict.fromkeys(("day", "days"), DAY),
+    **dict.fromkeys(("hour", "hours"), MICROSECONDS["h"]),
+    **dict.fromkeys(("m", "minute", "minutes"), MICROSECONDS["min"]),
+    **dict.fromkeys(("sec", "second", "seconds"), MICROSECONDS["s"]),
+}
+
+
+def parse_duration(value: Any, name: str) -> tuple[float, float | None]:
+    """The amount in `7d` or `3.5`, and the microseconds in its unit if it has one."""
+    if isinstance(value, np.timedelta64):
+        value = value.astype("timedelta64[us]").item()
+    text = f"{value // timedelta(microseconds=1)}us" if isinstance(value, timedelta) else str(value)
+    match = re.fullmatch(r"((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*([a-zA-Z]*)", text.strip())
+    # A capital M could mean months.
+    if not match or match[2] == "M" or match[2].lower() not in ("", *_SPELLINGS) or float(match[1]) == np.inf:
+        raise InputError(
+            f"{name} is {value!r}: write a positive number, or one with a unit, as in 7d, 12h or 30min."
+        )
+    return float(match[1]), float(_SPELLINGS[match[2].lower()]) if match[2] else None
+
+
+@dataclass(frozen=True)
+class Clock:
+    """How a file tells time. `Clock(**dataclasses.asdict(clock))` is the same clock.
+
+    Dates and Unix times become days since 1970, in UTC. Plain numbers stay as they are. A date without
+    an offset is in `timezone`.
+    """
+
+    form: Literal["dates", "epoch", "numbers"] = "numbers"
+    epoch_unit: str | None = None
+    timezone: str = "UTC"
+    aware: bool | None = None  # whether tables' dates carry the zone; by default, if it is not UTC
+    tick_zone: str | None = None  # whose days the times lie on, where that is not `timezone`
+
+    @property
+    def lattice_zone(self) -> str:
+        return self.tick_zone or self.timezone
+
+    @property
+    def dated(self) -> bool:
+        return self.form != "numbers"
+
+    @property
+    def unit(self) -> str:
+        return "time units" if self.form == "numbers" else "days"
+
+    @property
+    def _file_units(self) -> float:
+        """How many of the file's units make one of the model's."""
+        return DAY / MICROSECONDS[self.epoch_unit] if self.epoch_unit else 1.0
+
+    def duration(self, value: Any, name: str = "The duration") -> float:
+        """`7d`, a timedelta, or a number in the file's own unit (seconds, for Unix seconds)."""
+        amount, microseconds = parse_duration(value, name)
+        if microseconds is None:
+            return amount / self._file_units
+        if self.form == "numbers":
+            raise InputError(
+                f"{name} is {value!r}, but the times are plain numbers: give a number in their unit, "
+                "or set data.epoch_unit (s, ms or us) if they are Unix time."
+            )
+        return amount * microseconds / DAY
+
+    def instant(self, value: Any, name: str = "The time") -> float:
+        """An ISO 8601 date, a datetime, or a number as the file would write it."""
+        text = str(value).strip()
+        if self.form != "dates" and re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", text):
+            return float(text) / self._file_units
+        if self.form == "numbers":
+            raise InputError(
+                f"{name} is {text!r}, but the times are plain numbers: give a number, "
+                "or set data.epoch_unit (s, ms or us) if they are Unix time."
+            )
+        try:
+            moment = datetime.fromisoformat(value.isoformat() if isinstance(value, date) else text)
+        except ValueError:
+            raise InputError(
+                f"{name} is {text!r}: write a date such as 2024-01-31 or 2024-01-31T09:30Z."
+            ) from None
+        # At a change of clocks a local time has two readings. Files are read with the later one too.
+        zone = moment.tzinfo or zone_named(self.timezone)
+        folds = (moment.fold,) if moment.tzinfo else (0, 1)
+        since = max(moment.replace(tzinfo=zone, fold=fold) - EPOCH for fold in folds)
+        return since // timedelta(microseconds=1) / DAY
+
+    def output(self, times: Float[np.ndarray, "*shape"] | float) -> Shaped[np.ndarray, "*shape"]:
+        """Instants in the file's own form: datetime64 in UTC, Unix numbers or plain numbers."""
+        values = np.asarray(times, np.float64)
+        if self.form == "numbers":
+            return values
+        microseconds = np.rint(values * DAY)
+        if self.epoch_unit:
+            return np.asarray(microseconds / MICROSECONDS[self.epoch_unit])
+        known = np.abs(microseconds) < 2.0**62
+        dates = np.where(known, microseconds, 0).astype(np.int64).astype("datetime64[us]")
+        return np.where(known, dates, np.datetime64("NaT", "us"))
+
+    def column(self, times: Float[np.ndarray, " rows"]) -> Any:
+        """`output` as an Arrow array. Its dates carry the zone if the clock is `aware`."""
+        import pyarrow
+
+        values = pyarrow.array(self.output(times))
+        zoned = self.form == "dates" and (self.timezone != "UTC" if self.aware is None else self.aware)
+        return values.cast(pyarrow.timestamp("us", self.timezone)) if zoned else values
+
+    def spell_instant(self, time: float) -> float | str:
+        """An instant as a setting would give it."""
+        if self.form == "numbers":
+            return float(time)
+        return f"{(EPOCH + timedelta(microseconds=round(time * DAY))).replace(tzinfo=None).isoformat()}Z"
+
+    def spell_duration(self, duration: float) -> float | str:
+        """A duration as a setting would give it, in the largest unit that divides it."""
+        if self.form == "numbers":
+            return float(duration)
+        microseconds = round(duration * DAY)
+        if microseconds and microseconds % MONTH == 0:
+            return f"{microseconds // MONTH}mo"
+        unit = next(unit for unit, size in MICROSECONDS.items() if microseconds % size == 0)
+        return f"{microseconds // MICROSECONDS[unit]}{unit}"

@@ -1,0 +1,66 @@
+"""What a log says of each event beside its user, time and mark: an Arrow table with a row for each event.
+
+Features stay text here, since only the training split decides which of them are numbers.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from jaxtyping import Int
+
+if TYPE_CHECKING:
+    from pyarrow import Table
+else:
+    Table = Any  # Arrow loads on first use, so that refusing a flag is quick.
+
+AMOUNT, BASKET = "amount", "basket"
+FEATURE, USER_FEATURE = "feature ", "user feature "  # each is followed by the name of a column
+NO_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "none", "-")  # in lower case
+
+Codes = Int[np.ndarray, " n"]
+
+
+def rows_of(details: Table | None, index: np.ndarray) -> Table | None:
+    """The rows at some positions, or where a mask is set."""
+    if details is None:
+        return None
+    return details.take(np.flatnonzero(index) if index.dtype == bool else index)
+
+
+def stacked(*parts: Table | None) -> Table | None:
+    """A part that is `None` must stand for no events."""
+    import pyarrow as pa
+
+    present = [part for part in parts if part is not None]
+    return pa.concat_tables(present).combine_chunks() if present else None
+
+
+def has(details: Table | None, column: str) -> bool:
+    return details is not None and column in details.column_names
+
+
+def codes_among(texts: Any, names: tuple[str, ...]) -> Codes:
+    """The position of each text among the names, or -1."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    return np.asarray(pc.index_in(texts, pa.array(names, pa.string())).fill_null(-1))
+
+
+def items_of(details: Table | None, marks: Codes, labels: tuple[str, ...]) -> tuple[Codes, Codes]:
+    """Every mark that some events hold, as the event's position and the mark's among the labels."""
+    if details is None or not has(details, BASKET):
+        return np.arange(len(marks)), marks
+    baskets = details[BASKET].combine_chunks()
+    return np.repeat(np.arange(len(marks)), baskets.value_lengths()), codes_among(baskets.flatten(), labels)
+
+
+def renumbered(
+    codes: Codes, names: tuple[str, ...], details: Table | None = None
+) -> tuple[Codes, tuple[str, ...]]:
+    """Without the names that neither a code nor a basket of `details` uses."""
+    used = np.zeros(len(names), bool)
+    used[items_of(details, codes, names)[1] if has(details, BASKET) else codes] = True
+    if used.all():
+        return codes, names
+    return (np.cumsum(used, dtype=np.int32) - 1)[codes], tuple(names[n] for n in np.flatnonzero(used))

@@ -1,0 +1,92 @@
+"""Writing a file so that a crash leaves either the old one or the new one."""
+
+import contextlib
+import errno
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from tpp_jax.errors import InputError
+
+HISTORY = "history.jsonl"
+SCRATCH = ".partial-"
+
+
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tpp-jax").expanduser()
+
+
+def local_path(given: str | os.PathLike[str]) -> Path:
+    """A place to write to. `Path` would take gs://bucket for a local folder called `gs:`."""
+    if scheme := re.match(r"[a-zA-Z][a-zA-Z0-9+.-]+:(?=/)", os.fspath(given)):
+        raise InputError(
+            f"{given} is not on this machine's file system, and {scheme[0]}// cannot be written to: give a "
+            "local folder and copy it afterwards, or mount the storage."
+        )
+    return Path(given).expanduser()
+
+
+def evict(entries: Iterable[Path], most_bytes: int) -> None:
+    """Remove the files or folders of a cache that were used longest ago, until the rest are small enough."""
+    found = []
+    for entry in entries:
+        with contextlib.suppress(OSError, ValueError):  # another process may be at work here
+            stats = [file.stat() for file in (entry.iterdir() if entry.is_dir() else [entry])]
+            used = max(max(stat.st_atime, stat.st_mtime) for stat in stats)
+            found.append((used, sum(stat.st_size for stat in stats), entry))
+    for position, (_, size, entry) in enumerate(sorted(found, reverse=True)):
+        most_bytes -= size
+        if most_bytes < 0 and position:
+            with contextlib.suppress(OSError):
+                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+
+
+@contextlib.contextmanager
+def locked(path: Path, *, blocking: bool = True) -> Iterator[bool]:
+    """Hold a lock if the file system has locks, and say whether it has."""
+    from filelock import FileLock
+
+    with contextlib.ExitStack() as stack:
+        held = None
+        try:
+            held = stack.enter_context(FileLock(path).acquire(blocking=blocking))
+        except OSError as error:
+            if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+                raise
+        yield held is not None
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch path that takes the place of `path` if the block succeeds."""
+    scratch = path.with_name(f"{SCRATCH}{os.getpid()}-{path.name}")
+    try:
+        yield scratch
+        with scratch.open("r+b") as written:
+            os.fsync(written.fileno())
+        scratch.replace(path)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        remedy = "free some space" if error.errno == errno.ENOSPC else "check its folder"
+        raise OSError(f"{path} could not be written ({os.strerror(error.errno)}): {remedy}.") from error
+    finally:
+        with contextlib.suppress(OSError):
+            scratch.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=1) + "\n")
+
+
+def write_history(folder: Path, history: list[dict[str, Any]]) -> None:
+    write_text(folder / HISTORY, "".join(json.dumps(record) + "\n" for record in history))
