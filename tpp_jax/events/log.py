@@ -76,12 +76,12 @@ class EventLog:
         return grid
 
     @property
-    def current(self) -> int:
+    def current_window(self) -> int:
         """The number of the window that holds now, or that ends there."""
         return int(self._grid.windows[0]) - 1
 
     @property
-    def left(self) -> float:
+    def time_left_in_window(self) -> float:
         """The time until the current window ends."""
         grid = self._grid
         left = float(grid.start[0] + grid.windows[0] * grid.window - grid.end[0]) / grid.scale
@@ -92,13 +92,13 @@ class EventLog:
         """How long before its window an event's stamp may be."""
         return self._grid.lead / self._grid.scale
 
-    def anchored(self) -> "EventLog":
+    def with_anchor(self) -> "EventLog":
         """With the lattice that these stamps show, which stays when they are forgotten."""
         stamps = self._in_steps(np.append(self.stamp, self.first_stamp))
         anchor = anchor_among(stamps, self._steps(self.tick), self.clock, 0.5)
         return replace(self, anchor=self.start if anchor is None else anchor / self._steps.scale)
 
-    def on_lattice(self, times: Float[np.ndarray, " n"], end: float) -> Float[np.ndarray, " n"]:
+    def rounded_to_ticks(self, times: Float[np.ndarray, " n"], end: float) -> Float[np.ndarray, " n"]:
         """The stamps that the log would give to events at these spread times, between now and `end`.
 
         An event in the tick that holds now takes the next point, since the last is past. If no point lies
@@ -122,21 +122,21 @@ class EventLog:
         return self._grid.locate(self._in_steps(stamps), np.zeros(len(stamps), int))[0]
 
     @cached_property
-    def entered(self) -> Users:
+    def entry_window(self) -> Users:
         """The number of each user's very first window."""
         return self._window_of(self.first_stamp).clip(min=0) * (self.config.entry != "start")
 
     @cached_property
-    def entering(self) -> Bool[np.ndarray, " users"]:
+    def opens_at_first_event(self) -> Bool[np.ndarray, " users"]:
         """Who is watched from a first event that is still among these."""
         found = np.zeros(len(self.user_ids), bool)
         found[self.user[self.stamp == self.first_stamp[self.user]]] = self.config.entry == "first_event"
         return found
 
     @cached_property
-    def counts(self) -> Users:
+    def window_counts(self) -> Users:
         """How many windows each user has."""
-        return self.current + 1 - np.maximum(self.entered, self.oldest)
+        return self.current_window + 1 - np.maximum(self.entry_window, self.oldest)
 
     def windows(self) -> EventData:
         """Every user's windows up to now, under the rule of entry."""
@@ -145,10 +145,10 @@ class EventLog:
         events = self.user, files, self._in_steps(self.stamp), self.mark.copy()
         log = Rows(*events, self.user_ids, self.labels, self.clock, config, report, self.details)
         data = cut_on_grid(log, grid, self._in_steps(self.first_stamp))
-        require_room(int(self.counts.sum()), data)
-        missing = self.counts - np.bincount(data.user, minlength=len(self.user_ids))
+        require_room(int(self.window_counts.sum()), data)
+        missing = self.window_counts - np.bincount(data.user, minlength=len(self.user_ids))
         number, user = (
-            ranges(self.current + 1 - self.counts, missing),
+            ranges(self.current_window + 1 - self.window_counts, missing),
             np.repeat(np.arange(len(missing)), missing),
         )
         origin, length = (
@@ -156,7 +156,7 @@ class EventLog:
             grid.length(number, 0 * user) / grid.scale,
         )
         data = with_quiet_windows(data, user, 0 * user, origin, length)
-        return from_first_event(data, run_starts(data.user) & self.entering[data.user])
+        return from_first_event(data, run_starts(data.user) & self.opens_at_first_event[data.user])
 
     def before(self, now: float) -> "EventLog":
         """What was known at an earlier instant, of a log of which nothing has been forgotten."""
@@ -168,7 +168,7 @@ class EventLog:
             kept, now=now, report=report, last_stamp=np.where(kept.last_stamp < now, kept.last_stamp, np.inf)
         )
 
-    def ending_now(self, count: int) -> "EventLog":
+    def with_windows_ending_now(self, count: int) -> "EventLog":
         """The last `count` windows of another grid, whose last whole window ends now."""
         # A little past the end, so that rounding cannot leave a sliver of one more window.
         opened = self.start if self.config.entry == "start" else float(self.first_stamp.min())
@@ -177,10 +177,10 @@ class EventLog:
 
     def last_windows(self, count: int) -> "EventLog":
         """Forget all that came before the last `count` windows."""
-        oldest = np.maximum(self.oldest, self.current + 1 - count)
+        oldest = np.maximum(self.oldest, self.current_window + 1 - count)
         return replace(self._keeping(self._window_of(self.stamp) >= oldest[self.user]), oldest=oldest)
 
-    def unsettled(self) -> "EventLog":
+    def pending(self) -> "EventLog":
         """Forget all but the events whose spread time or order may change when `now` moves on.
 
         Those are in the current window: the events whose tick is not over, and any whose ticks overlap them.
@@ -189,7 +189,7 @@ class EventLog:
         grid, stamp = self._grid, self._in_steps(self.stamp)
         room = np.where(last, grid.end[0], np.roll(stamp, -1)) - stamp
         over = room >= tick_lengths(stamp, grid.tick, self.clock) * (1 - ROUNDING)
-        closes = over | (self._window_of(self.stamp) < self.current)
+        closes = over | (self._window_of(self.stamp) < self.current_window)
         latest = np.full(len(self.user_ids), -1)
         np.maximum.at(latest, self.user[closes], np.flatnonzero(closes))
         return self._keeping(np.arange(len(self.user)) > latest[self.user]).last_windows(1)
@@ -231,6 +231,17 @@ class EventLog:
         return replace(
             self, labels=labels, user=self.user[kept], stamp=self.stamp[kept], mark=mark, details=details
         )
+
+    # The former names, until the tables use the new ones.
+    current = property(lambda self: self.current_window)
+    left = property(lambda self: self.time_left_in_window)
+    anchored = property(lambda self: self.with_anchor)
+    on_lattice = property(lambda self: self.rounded_to_ticks)
+    entered = property(lambda self: self.entry_window)
+    entering = property(lambda self: self.opens_at_first_event)
+    counts = property(lambda self: self.window_counts)
+    ending_now = property(lambda self: self.with_windows_ending_now)
+    unsettled = property(lambda self: self.pending)
 
 
 def _united(*names: tuple[str, ...]) -> tuple[tuple[str, ...], list[Int[np.ndarray, " names"]]]:

@@ -101,6 +101,48 @@ def _cut_streams(
     Stamps, marks and the `rows` of their details, if there are any, are put in the order of the gaps.
     """
 
+    user, file = log.user[events], log.file[events]
+    window, time = spread(log, grid, events, user_keys, mark_keys, first_stamps, rows)
+    new_stream = run_starts(user, file)
+    firsts, stream = np.flatnonzero(new_stream), np.cumsum(new_stream) - 1
+    new_window = new_stream | run_starts(window)
+    gaps[events] = np.where(new_window, time, np.diff(time, prepend=0.0)) / grid.scale
+
+    heads = np.flatnonzero(new_window)
+    counts = np.diff(heads, append=len(time))
+    if log.config.min_events:  # Quiet windows would be dropped, so they are never made.
+        owner, index, lengths, last = heads, window[heads], counts, time[heads + counts - 1]
+    else:
+        spans = grid.windows[file[firsts]].astype(np.int64) - window[firsts]
+        owner, index = np.repeat(firsts, spans), ranges(window[firsts], spans)
+        occupied = (np.cumsum(spans) - spans - window[firsts])[stream[heads]] + window[heads]
+        lengths, last = np.zeros(len(index), np.int64), np.zeros(len(index))
+        lengths[occupied], last[occupied] = counts, time[heads + counts - 1]
+    origin = (grid.start[file[owner]] + index * grid.window) / grid.scale
+    tail = np.maximum(grid.length(index, file[owner]) - last, 0) / grid.scale
+    return user[owner], file[owner], origin, lengths, tail
+
+
+def _draw_offsets(
+    keys: tuple[np.ndarray, ...], mark_keys: np.ndarray, new_stamp: Bool[np.ndarray, " n"], file_order: bool
+) -> Float[np.ndarray, " n"]:
+    if file_order:
+        return hashing.uniform(*keys, rank_in_run(new_stamp).view(np.uint64))
+    occurrence = rank_in_run(new_stamp | run_starts(mark_keys))
+    return hashing.uniform(*keys, mark_keys, occurrence.view(np.uint64))
+
+
+def spread(
+    log: Rows,
+    grid: Grid,
+    events: slice,
+    user_keys: np.ndarray,
+    mark_keys: np.ndarray,
+    first_stamps: Float[np.ndarray, " users"] | None,
+    rows: Int[np.ndarray, " details"],
+) -> tuple[Int[np.ndarray, " n"], Float[np.ndarray, " n"]]:
+    """Each event's window and its spread time there. The events are put in the order of those times."""
+
     def reorder(order: Int[np.ndarray, " n"]) -> None:
         stamp[:], mark[:], rows[:] = stamp[order], mark[order], rows[order[: len(rows)]]
 
@@ -129,27 +171,4 @@ def _cut_streams(
         time = time[order]
     if log.config.final_marks:
         reorder(np.lexsort((among(log.labels, log.config.final_marks)[mark], stream)))
-    gaps[events] = np.where(new_window, time, np.diff(time, prepend=0.0)) / grid.scale
-
-    heads = np.flatnonzero(new_window)
-    counts = np.diff(heads, append=len(time))
-    if log.config.min_events:  # Quiet windows would be dropped, so they are never made.
-        owner, index, lengths, last = heads, window[heads], counts, time[heads + counts - 1]
-    else:
-        spans = grid.windows[file[firsts]].astype(np.int64) - window[firsts]
-        owner, index = np.repeat(firsts, spans), ranges(window[firsts], spans)
-        occupied = (np.cumsum(spans) - spans - window[firsts])[stream[heads]] + window[heads]
-        lengths, last = np.zeros(len(index), np.int64), np.zeros(len(index))
-        lengths[occupied], last[occupied] = counts, time[heads + counts - 1]
-    origin = (grid.start[file[owner]] + index * grid.window) / grid.scale
-    tail = np.maximum(grid.length(index, file[owner]) - last, 0) / grid.scale
-    return user[owner], file[owner], origin, lengths, tail
-
-
-def _draw_offsets(
-    keys: tuple[np.ndarray, ...], mark_keys: np.ndarray, new_stamp: Bool[np.ndarray, " n"], file_order: bool
-) -> Float[np.ndarray, " n"]:
-    if file_order:
-        return hashing.uniform(*keys, rank_in_run(new_stamp).view(np.uint64))
-    occurrence = rank_in_run(new_stamp | run_starts(mark_keys))
-    return hashing.uniform(*keys, mark_keys, occurrence.view(np.uint64))
+    return window, time
