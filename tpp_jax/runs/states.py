@@ -232,3 +232,15 @@ class States:
         if (length := clock.duration(horizon, name)) == 0:
             raise InputError(f"{name} is {horizon!r}: give a duration above 0.")
         return length
+
+    time_column = stamps
+
+
+def track_log(run: Trained, source: Any, now: Any, reading: dict[str, Any]) -> States:
+    """Read a log into every user's state."""
+    return States.unread(run, source, reading, now).settled()
+
+
+def load_states(run: Trained, path: str | os.PathLike[str]) -> States:
+    """Open a file that `States.save` wrote with this run."""
+    return States.load(run, path)
