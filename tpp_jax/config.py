@@ -2,15 +2,14 @@
 
 import difflib
 import os
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, Literal, get_args
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
 
 from tpp_jax.errors import InputError
 from tpp_jax.events.config import DataConfig
 from tpp_jax.settings import check_settings, refuse
 
 Rule = Literal["uniform", "stratified", "trapezoid", "gauss_legendre"]
-CellName = Literal["gru", "lstm", "plain"]
 
 
 class Options(dict[str, Any]):
@@ -35,7 +34,7 @@ class ModelConfig:
         time_embedding: By default sinusoidal in the paper's models and soft_one_hot in the others.
         time_join: How a time embedding joins the mark embedding.
         log_gap: The soft_one_hot and scalar embeddings read the logarithm of the gap.
-        cell: The history of rmtpp, hazard and lognormal: gru, lstm, plain, or `module:Class`.
+        cell: The history: linear, gru, lstm, plain, or `module:Class`. `auto` is linear in stream, else gru.
         copy: The stream, hazard and lognormal decoders copy marks from the user's past.
         components: Components of the log-normal mixture.
         knots: Knots of the stream and hazard decoders.
@@ -46,6 +45,9 @@ class ModelConfig:
         heads: Heads in each layer of thp and attnhp.
         context: They attend to so many of the latest events.
         options: The `Settings` of a decoder of your own, as in `{decay: 0.5}`.
+        time_law: The rate of events: auto, steps, hazard, lognormal, or `module:Class`.
+        mark_law: The chance of each mark: auto, softmax, copying, grouped, baskets, or `module:Class`.
+        amount_law: The distribution of an event's amount: auto, mixture, or `module:Class`.
     """
 
     decoder: str = "auto"
@@ -58,7 +60,7 @@ class ModelConfig:
     time_embedding: Literal["sinusoidal", "soft_one_hot", "time_mask", "scalar"] | None = None
     time_join: Literal["concat", "mean"] = "concat"
     log_gap: bool = True
-    cell: CellName | str = "gru"
+    cell: str = "auto"
     copy: bool = True
     components: int = 16
     knots: int = 64
@@ -69,28 +71,15 @@ class ModelConfig:
     heads: int = 2
     context: int = 64
     options: dict = Options()  # noqa: RUF009
+    time_law: str = "auto"
+    mark_law: str = "auto"
+    amount_law: str = "auto"
 
     def __post_init__(self) -> None:
         check_settings(self, "model", at_least={"knots": 4, "time_size": 2})
-        if self.cell not in get_args(CellName) and ":" not in self.cell:
-            refuse(self, "model", "cell", "one of 'gru', 'lstm', 'plain', or module:Class")
         if not all(isinstance(value, bool | int | float | str | None) for value in self.options.values()):
             refuse(self, "model", "options", "each name one number, text or truth value")
         object.__setattr__(self, "options", Options(sorted(self.options.items())))
-        if self.decoder == "stream" and self.encoder not in ("auto", "none"):
-            raise InputError(
-                f"model.encoder is {self.encoder}, but the stream decoder reads a user's whole past itself: "
-                "leave the encoder out, or choose another decoder."
-            )
-
-    def resolved(self, flat_log: bool = False) -> "ModelConfig":
-        """Without `auto`: stream for a flat log unless an encoder is named, or else hazard and pooled."""
-        decoder, encoder = self.decoder, self.encoder
-        if decoder == "auto":
-            decoder = "stream" if flat_log and encoder == "auto" else "hazard"
-        if encoder == "auto":
-            encoder = "none" if decoder == "stream" else "pooled"
-        return replace(self, decoder=decoder, encoder=encoder)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -74,6 +74,24 @@ def decoder_class(name: str) -> type[Decoder]:
             f"model.decoder is {name!r}: choose one of auto, {', '.join(DECODERS)}, or module:Class."
         )
     return imported(name, "model.decoder", Decoder)
+
+
+def resolved(config: ModelConfig, flat_log: bool = False) -> ModelConfig:
+    """The settings with `auto` filled in."""
+    decoder, encoder = config.decoder, config.encoder
+    if decoder == "auto":
+        decoder = "stream" if flat_log and encoder == "auto" else "hazard"
+    windowed = decoder_class(decoder).WINDOWED
+    if encoder == "auto":
+        encoder = "pooled" if windowed else "none"
+    if encoder != "none" and not windowed:
+        raise InputError(
+            f"model.encoder is {encoder}, but the {decoder} decoder reads a user's whole past itself: "
+            "leave the encoder out, or choose another decoder."
+        )
+    return replace(
+        config, decoder=decoder, encoder=encoder, cell="gru" if config.cell == "auto" else config.cell
+    )
 
 
 class Network(nnx.Module):
@@ -162,7 +180,7 @@ class Model:
     final_marks: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "config", self.config.resolved())
+        object.__setattr__(self, "config", resolved(self.config))
 
     @property
     def built_in(self) -> bool:

@@ -29,7 +29,7 @@ from tpp_jax.inference.shocks import Shocks
 from tpp_jax.io.files import local_path
 from tpp_jax.models.calendar import FEWEST_DAYS, Calendar, Dates
 from tpp_jax.models.mark_groups import MarkGroups
-from tpp_jax.models.model import Model, Params, decoder_class
+from tpp_jax.models.model import Model, Params, decoder_class, resolved
 from tpp_jax.models.scales import Scales
 from tpp_jax.runs import continuing
 from tpp_jax.runs import folder as run_folder
@@ -136,7 +136,7 @@ def untrained(data: EventData, config: Config) -> Untrained:
     """A run without parameters, with all that is fitted before training."""
     if data.report.strays:
         raise InputError(with_remedy(data.report.strays))
-    settings, data = config.model.resolved(data.kind == "log"), watched(data, config.data.entry)
+    settings, data = resolved(config.model, data.kind == "log"), watched(data, config.data.entry)
     parent = None if config.train.init_from is None else load(config.train.init_from)
     windowed, lengths = (
         decoder_class(settings.decoder).WINDOWED,

@@ -21,7 +21,7 @@ from tpp_jax.inference.shocks import Shocks
 from tpp_jax.inference.trained import FORMAT, Trained
 from tpp_jax.io.files import HISTORY, SCRATCH, locked, replacing, write_history, write_json
 from tpp_jax.models.calendar import Calendar
-from tpp_jax.models.model import Model, Params
+from tpp_jax.models.model import Model, Params, resolved
 from tpp_jax.models.scales import Scales
 
 MANIFEST, PARAMS, LOCK = "run.json", "params.npz", ".lock"
@@ -215,11 +215,11 @@ def as_it_was_meant(config: Config, stored: Trained, flat_log: bool) -> Config:
         config, train=replace(config.train, shards=config.train.shards or stored.config.train.shards)
     )
     if stored.format > 1:
-        return replace(config, model=config.model.resolved(flat_log))
+        return replace(config, model=resolved(config.model, flat_log))
     # Such a run has no calendar, so a zone that changed its times would show in the fingerprint.
     entry = "window" if config.data.entry == "first_event" else config.data.entry
     data = replace(config.data, timezone="UTC", entry=entry, tick_zone=None)
-    return replace(config, data=data, model=config.model.resolved())
+    return replace(config, data=data, model=resolved(config.model))
 
 
 def refuse_other_run(folder: Path, stored: Trained, config: Config, fingerprint: str, finished: bool) -> None:
