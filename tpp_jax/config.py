@@ -1,19 +1,19 @@
 """Every setting. Each is a key of the YAML config and a flag of the same name."""
 
-import difflib
 import os
-from dataclasses import dataclass, field, fields
+from collections.abc import Mapping
+from dataclasses import Field, dataclass, field, fields, replace
 from typing import Any, Literal
 
 from tpp_jax.errors import InputError
 from tpp_jax.events.config import DataConfig
-from tpp_jax.settings import check_settings, refuse
+from tpp_jax.settings import check_settings, refuse, refuse_unknown
 
 Rule = Literal["uniform", "stratified", "trapezoid", "gauss_legendre"]
 
 
 class Options(dict[str, Any]):
-    """Settings by name. They can be hashed, since a model is a static argument of `jax.jit`."""
+    """The value of `model.options`. It can be hashed, because a model is a static argument of `jax.jit`."""
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(frozenset(self.items()))
@@ -25,26 +25,28 @@ class ModelConfig:
 
     Args:
         decoder: auto, stream, hazard, nhp, rmtpp, lognormal, ssm, thp, attnhp, hawkes, or `module:Class`.
-        encoder: How a windowed decoder reads references. `auto` is pooled, and `mixture` is the paper's.
+        encoder: How a windowed decoder reads a user's other sequences. `auto` is pooled, and `mixture` is
+            the paper's.
         hidden_size: Width of the decoder.
         mark_size: Width of the mark embedding.
         time_size: Width of the time embedding.
         encoder_size: Width of the encoder.
-        latent_size: Width of z, or of a stream's user vector.
+        latent_size: Width of the vector that describes a user, which the paper calls z.
         time_embedding: By default sinusoidal in the paper's models and soft_one_hot in the others.
         time_join: How a time embedding joins the mark embedding.
-        log_gap: The soft_one_hot and scalar embeddings read the logarithm of the gap.
+        log_gap: Whether the soft_one_hot and scalar embeddings read the logarithm of the gap.
         cell: The history: linear, gru, lstm, plain, or `module:Class`. `auto` is linear in stream, else gru.
-        copy: The stream, hazard and lognormal decoders copy marks from the user's past.
-        components: Components of the log-normal mixture.
-        knots: Knots of the stream and hazard decoders.
-        layers: Layers of the stream, state-space and attention decoders.
-        state_size: Complex modes in each state-space layer.
-        calendar: The stream decoder sees the time of day and the weekday, where the log has a clock.
-        common_marks: In the stream decoder, so many marks have their own parameters, and rarer ones share.
-        heads: Heads in each layer of thp and attnhp.
-        context: They attend to so many of the latest events.
-        options: The `Settings` of a decoder of your own, as in `{decay: 0.5}`.
+        copy: Whether the stream, hazard and lognormal decoders favour marks that the user has had before.
+        components: The number of components of the log-normal mixture.
+        knots: The number of times after an event at which the stream and hazard decoders set the rate.
+        layers: The number of layers of the stream, state-space and attention decoders.
+        state_size: The number of complex modes in each state-space layer.
+        calendar: Whether the stream decoder sees the time of day and the weekday, if the log has dates.
+        common_marks: How many marks have their own parameters in the stream decoder. Rarer marks share
+            them in groups.
+        heads: The number of attention heads in each layer of thp and attnhp.
+        context: How many of the latest events thp and attnhp attend to.
+        options: The `Settings` of a decoder or part of your own, as in `{decay: 0.5}`.
         time_law: The rate of events: auto, steps, hazard, lognormal, or `module:Class`.
         mark_law: The chance of each mark: auto, softmax, copying, grouped, baskets, or `module:Class`.
         amount_law: The distribution of an event's amount: auto, mixture, or `module:Class`.
@@ -78,7 +80,7 @@ class ModelConfig:
     def __post_init__(self) -> None:
         check_settings(self, "model", at_least={"knots": 4, "time_size": 2})
         if not all(isinstance(value, bool | int | float | str | None) for value in self.options.values()):
-            refuse(self, "model", "options", "each name one number, text or truth value")
+            refuse("model.options", self.options, "each name one number, text or truth value")
         object.__setattr__(self, "options", Options(sorted(self.options.items())))
 
 
@@ -89,25 +91,27 @@ class TrainConfig:
     Args:
         epochs: The most passes over the training split.
         patience: Stop after this many epochs without a better validation score.
-        tolerance: Gains below this many nats an event in 1,000 steps do not renew the patience.
+        tolerance: A gain below this many nats per event in 1,000 steps does not count as better.
         seed: Seeds the parameters, the batches and the random integrals.
-        batch_size: Sequences in a step, on average. For stream, a step has 16 times as many events at most.
+        batch_size: The mean number of sequences in a step. For stream, a step has at most 16 times this
+            many events.
         learning_rate: Adam's rate after the warm-up.
-        warmup_steps: Steps over which the rate rises from zero.
-        schedule: Whether the rate then stays, or falls to zero by the last epoch.
-        weight_decay: Decoupled decay of the matrices.
+        warmup_steps: The number of steps over which the learning rate rises from zero.
+        schedule: Whether the learning rate then stays constant, or falls to zero by the last epoch.
+        weight_decay: Decoupled weight decay, which applies only to matrices.
         clip_norm: The largest norm of a gradient.
-        averaging: Epochs over which the parameters are averaged for validation and use; 0 for none.
-        beta: The peak weight of the KL term.
-        beta_cycle: Epochs in one cycle of that weight.
-        draws: Draws of z in a step.
-        reference_dropout: Share of sequences that see fewer references; by default the encoder's choice.
+        averaging: The number of epochs over which the parameters are averaged. With 0 they are not.
+        beta: The peak weight of an encoder's KL term.
+        beta_cycle: The number of epochs in one cycle of that weight.
+        draws: The number of draws of z in a step.
+        reference_dropout: The share of sequences that see only some of their references. By default the
+            encoder chooses.
         integrator: `auto` is the closed form where the decoder has one, and otherwise stratified.
-        points: Points a gap; for `uniform`, points a sequence.
-        warp: Spread the points evenly in warped time.
+        points: Integration points per gap, or per sequence for `uniform`.
+        warp: Put more of those points just after each event, where the intensity changes fastest.
         max_length: A windowed decoder trains on longer sequences in pieces of this many events.
         precision: Precision of matrix products in training, on accelerators.
-        shards: Packs in a step, shared among the devices; or among the cores of a CPU.
+        shards: The number of parts into which a step is split, for the devices or a CPU's cores to share.
         checkpoint_seconds: The time between checkpoints.
         tensorboard: Write scalars to RUN/tensorboard.
         progress: Show a progress bar and a line for each epoch.
@@ -146,9 +150,16 @@ class TrainConfig:
                 raise InputError("train.init_from is not a path: give a run's folder, which run.save writes.")
             object.__setattr__(self, "init_from", os.fspath(self.init_from))
         may_be_zero = (
-            "tolerance seed warmup_steps weight_decay averaging beta reference_dropout checkpoint_seconds"
+            "tolerance",
+            "seed",
+            "warmup_steps",
+            "weight_decay",
+            "averaging",
+            "beta",
+            "reference_dropout",
+            "checkpoint_seconds",
         )
-        check_settings(self, "train", at_least={"max_length": 16, **dict.fromkeys(may_be_zero.split(), 0)})
+        check_settings(self, "train", at_least={"max_length": 16} | dict.fromkeys(may_be_zero, 0))
         if (self.reference_dropout or 0) > 1:
             raise InputError("train.reference_dropout is a share: give a number from 0 to 1.")
 
@@ -158,14 +169,15 @@ class EvalConfig:
     """The held-out scores.
 
     Args:
-        draws: Draws of z; 0 puts z at its posterior mean.
+        draws: The number of draws of z. With 0, z is at its posterior mean.
         integrator: `auto` is the closed form where the decoder has one, and otherwise gauss_legendre.
-        points: Points a gap, which `auto` doubles for ssm and attnhp; for `uniform`, points a sequence.
-        warp: Spread the points evenly in warped time.
+        points: Integration points per gap, or per sequence for `uniform`. `auto` doubles them for ssm
+            and attnhp.
+        warp: Put more of those points just after each event, where the intensity changes fastest.
         next_event_samples: Estimate the next event from this many shared samples, not by quadrature.
         seed: Seeds the draws.
-        horizon_events: The task `horizon` forecasts so many of each sequence's last events.
-        horizon_paths: It merges so many sampled paths into each forecast.
+        horizon_events: How many of each sequence's last events the task `horizon` forecasts.
+        horizon_paths: How many sampled paths that task merges into each forecast.
     """
 
     draws: int = 5
@@ -211,28 +223,42 @@ class Config:
             >>> tpp_jax.Config.from_dict({"model": {"decoder": "nhp"}}).model.decoder
             'nhp'
         """
-        kinds: dict[str, Any] = {section.name: section.type for section in fields(cls)}
-        refuse_unknown(sections, list(kinds), "")
-        built = {}
-        for name, values in sections.items():
-            if isinstance(values, dict):
-                refuse_unknown(values, [setting.name for setting in fields(kinds[name])], f"{name}.")
-                values = kinds[name](**values)
-            if not isinstance(values, kinds[name]):
-                raise InputError(f"`{name}` must be a dict of settings or a {kinds[name].__name__}.")
-            built[name] = values
-        return cls(**built)
+        refuse_unknown(sections, SECTIONS)
+        return cls().overridden(**sections)
 
     def overridden(self, **sections: Any) -> "Config":
-        """A dict changes the settings that it names, and a dataclass replaces its whole section."""
-        merged = dict(vars(self))
+        """A copy in which a dict changes the settings that it names, and a dataclass replaces its section."""
+        changed = {}
         for name, given in sections.items():
-            merged[name] = vars(merged[name]) | given if isinstance(given, dict) else given or merged[name]
-        return self.from_dict(merged)
+            current = getattr(self, name)
+            if isinstance(given, dict):
+                refuse_unknown(given, vars(current), f"{name}.")
+                changed[name] = replace(current, **given)
+            elif isinstance(given, SECTIONS[name]):
+                changed[name] = given
+            elif given is not None:
+                raise InputError(f"`{name}` must be a dict of settings or a {SECTIONS[name].__name__}.")
+        return replace(self, **changed)
+
+    def with_settings(self, settings: Mapping[str, Any]) -> "Config":
+        """A copy with some settings changed, each named as `section.key`."""
+        refuse_unknown(settings, SETTINGS)
+        sections: dict[str, dict[str, Any]] = {}
+        for key, value in settings.items():
+            section, _, name = key.partition(".")
+            sections.setdefault(section, {})[name] = value
+        return self.overridden(**sections)
+
+    def as_settings(self) -> dict[str, Any]:
+        """Every setting's value by its `section.key`."""
+        return {
+            f"{section}.{name}": value
+            for section in SECTIONS
+            for name, value in vars(getattr(self, section)).items()
+        }
 
 
-def refuse_unknown(given: dict[str, Any], known: list[str], prefix: str) -> None:
-    for key in given:
-        if key not in known:
-            nearest = difflib.get_close_matches(str(key), known, n=1, cutoff=0)[0]
-            raise InputError(f"There is no setting {prefix}{key}. Did you mean {prefix}{nearest}?")
+SECTIONS: dict[str, Any] = {section.name: section.type for section in fields(Config)}
+SETTINGS: dict[str, Field] = {
+    f"{section}.{setting.name}": setting for section, kind in SECTIONS.items() for setting in fields(kind)
+}

@@ -14,17 +14,20 @@ class NumericalError(RuntimeError):
 
 
 class InputWarning(UserWarning):
-    """The answer stands, but rests on something that the user may not expect."""
+    """The result is valid, but depends on something that the user may not expect."""
 
 
 def warn(message: str) -> None:
-    """An `InputWarning` that points at the user's own line."""
-    frame, level = sys._getframe(), 1
+    """Issue an `InputWarning` that points at the first line outside this package, which is the user's."""
+    frame = sys._getframe()
+    level = 1
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, InputWarning, stacklevel=level)
 
 
 def require_whole(name: str, value: object, least: int, most: int = 2**31 - 1) -> None:
+    """Refuse an argument that is not a whole number from `least` to `most`."""
     if not (isinstance(value, Integral) and least <= int(value) <= most):
         raise InputError(f"`{name}` is {value!r}: give a whole number from {least} to {most:,}.")

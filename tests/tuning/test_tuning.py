@@ -1,20 +1,34 @@
 """The search, mostly over a stand-in for training whose best setting is known."""
 
+import contextlib
 import json
 import signal
+from dataclasses import dataclass
 from unittest import mock
 
 import numpy as np
+import optuna
 import pandas as pd
 import pytest
+from optuna.storages.journal import JournalFileBackend, JournalStorage
 from tiny_run import SETTINGS, history_of, refusal, signal_at, status_of
 
 import tpp_jax
-from tpp_jax.cli.parsing import read_yaml
-from tpp_jax.models.model import DECODERS
-from tpp_jax.tuning.spaces import OF_DECODERS, distributions
+from tpp_jax.cli.config_files import read_yaml
+from tpp_jax.models.model import DECODERS, decoder_class, resolved
+from tpp_jax.tuning.spaces import DECODER_SPACES, choices_in, distributions
 
 RATE = "train.learning_rate"
+
+
+class OwnDecoder(decoder_class("hawkes")):
+    @dataclass(frozen=True)
+    class Settings:
+        decay: float
+        name: str
+        unit: str
+        on: bool
+        depth: int = 1
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +41,7 @@ def training(stop_at=None):
     calls = []
 
     def fit(data, config, train, on_epoch):
-        calls.append(config)
+        calls.append(resolved(config.model))  # it refuses settings that do not go together
         if len(calls) == stop_at:
             raise KeyboardInterrupt
         if config.train.learning_rate > 0.025:
@@ -118,14 +132,10 @@ def test_ranges_follow_the_type_of_their_setting_and_seeds_share_no_trial(data, 
 
 @pytest.mark.parametrize("decoder", DECODERS)
 def test_every_decoder_has_a_space_that_holds_its_defaults(decoder):
-    config = tpp_jax.Config(model=tpp_jax.ModelConfig(decoder=decoder).resolved())
+    config = tpp_jax.Config(model=resolved(tpp_jax.ModelConfig(decoder=decoder)))
     found = distributions(config, [], {})
-    assert found.keys() >= OF_DECODERS[decoder].keys()
-    for key, values in found.items():
-        default = vars(getattr(config, key.split(".")[0]))[key.split(".")[1]]
-        assert (
-            default in values.choices if hasattr(values, "choices") else values.low <= default <= values.high
-        )
+    assert found.keys() >= DECODER_SPACES[decoder].keys()
+    assert choices_in(config, found).keys() == found.keys()
 
 
 @pytest.mark.parametrize(
@@ -152,7 +162,34 @@ def test_a_decoders_own_settings_keep_their_types_through_a_study(data, tmp_path
     assert json.dumps(options) == '{"decay": 0.001, "name": "007", "unit": "no", "on": true}'
     with training():
         space = {"model.options.depth": {"low": 3, "high": 3}}
-        tpp_jax.tune(
-            data, trials=1, out=tmp_path / "s", space=space, model={"decoder": "a:B", "options": options}
-        )
+        model = {"decoder": f"{__name__}:OwnDecoder", "options": options}
+        tpp_jax.tune(data, trials=1, out=tmp_path / "s", space=space, model=model)
     assert read_yaml(tmp_path / "s" / "best.yaml")["model.options"] == options | {"depth": 3}
+
+
+def test_the_first_trial_has_the_cell_that_auto_stands_for_and_best_yaml_keeps_the_laws(data, tmp_path):
+    model = {"decoder": "hazard", "mark_law": "softmax"}
+    with training():
+        found = tpp_jax.tune(data, trials=1, out=tmp_path, model=model)
+    assert found.trials["model.cell"].tolist() == ["gru"]
+    assert read_yaml(tmp_path / "best.yaml")["model.mark_law"] == "softmax"
+
+
+@pytest.mark.parametrize(
+    ("model", "stored", "resumes"),
+    [
+        ({"decoder": "hazard", "cell": "gru"}, {"model.decoder": "hazard"}, True),
+        ({"decoder": "hazard", "cell": "lstm"}, {"model.decoder": "hazard", "model.cell": "lstm"}, True),
+        ({"cell": "lstm"}, {"model.cell": "lstm"}, False),  # its trials ignored the cell
+    ],
+)
+def test_a_study_of_version_0_3_resumes_if_its_cell_means_the_same(data, tmp_path, model, stored, resumes):
+    with training():
+        tpp_jax.tune(data, trials=1, out=tmp_path, model=model)
+    journal = JournalStorage(JournalFileBackend(str(tmp_path / "journal.log")))
+    study = optuna.load_study(study_name="tpp-jax", storage=journal)
+    others = {key: value for key, value in study.user_attrs["identity"].items() if "model." not in key}
+    study.set_user_attr("identity", others | stored)
+    refused = pytest.raises(tpp_jax.InputError, match=r"the meaning of model\.cell has changed")
+    with training(), contextlib.nullcontext() if resumes else refused:
+        assert len(tpp_jax.tune(data, trials=2, out=tmp_path, model=model).trials) == 2

@@ -1,15 +1,17 @@
-"""`eval`, and the held-out figures that `train` ends with."""
+"""The command `eval`, and the held-out figures that `train` ends with.
+
+Modules that import JAX are imported late, so that `--help` and a mistake in a flag do not wait for it.
+"""
 
 import sys
-from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from glob import glob
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tpp_jax.cli.parsing import FLIGHTS, Parser
+from tpp_jax.cli.parsing import FLIGHTS, Parser, settings_in
 from tpp_jax.cli.runtime import start_jax
-from tpp_jax.config import EvalConfig
+from tpp_jax.config import SETTINGS
 from tpp_jax.errors import InputError
 from tpp_jax.evaluation.names import PLAIN, TASKS, chosen_tasks
 from tpp_jax.events.config import DataConfig
@@ -20,9 +22,8 @@ from tpp_jax.io.loading import prepare
 if TYPE_CHECKING:
     from tpp_jax.evaluation.held_out import HeldOut
     from tpp_jax.inference.trained import Trained
-else:
-    HeldOut = Trained = Any  # They import JAX, which `--help` should not wait for.
 
+# The settings under `data` that `eval` takes as flags, with their help.
 PATHS = {
     "path": "Where the training file has moved to.",
     "validation_path": "Where the validation file has moved to.",
@@ -32,22 +33,10 @@ PATHS = {
 }
 
 
-def report_on(run: Trained, data: EventData) -> None:
-    """Print a run's held-out figures, and write metrics.json unless a valid one is there."""
-    from tpp_jax.evaluation.held_out import HeldOut
-    from tpp_jax.evaluation.stored import bring_up_to_date
-
-    held_out = HeldOut(run, data, _held_out_split(run.config.data), run.config.eval)
-    _show({"model": bring_up_to_date(held_out, PLAIN, reuse=True)}, held_out, PLAIN)
-
-
-def _held_out_split(config: DataConfig) -> str:
-    return "test" if config.test_share or config.test_path else "validation"
-
-
 def evaluate(parser: Parser, arguments: list[str]) -> None:
     flags = _parse(parser, arguments)
-    tasks, out = chosen_tasks(flags.tasks), local_path(flags.out or "comparison")
+    tasks = chosen_tasks(flags.tasks)
+    out = local_path(flags.out or "comparison")
     if not flags.effort > 0:
         raise InputError(f"--effort is {flags.effort}: give a number above 0, or inf.")
 
@@ -55,58 +44,76 @@ def evaluate(parser: Parser, arguments: list[str]) -> None:
     from tpp_jax.evaluation import stored
     from tpp_jax.hardware.devices import is_first_host
 
-    evaluations, results = _evaluations(flags), {}
-    first, several = next(iter(evaluations.values())), len(evaluations) > 1
+    evaluations = _open_all(flags)
+    data = next(iter(evaluations.values())).data
+    comparing = len(evaluations) > 1
+    evaluated = {}
     for name in list(evaluations):
-        held_out = evaluations.pop(name)  # frees the states that each run's tasks share
-        results[name] = stored.bring_up_to_date(held_out, tasks, reuse=several, progress=True), held_out.run
-    if (flags.out or (several and tasks != PLAIN)) and is_first_host():
+        held_out = evaluations.pop(name)  # so that what its tasks share is freed before the next run's
+        metrics = stored.bring_up_to_date(held_out, tasks, reuse=comparing, progress=True)
+        evaluated[name] = metrics, held_out.run
+
+    wants_page = flags.out or (comparing and tasks != PLAIN)
+    if wants_page and is_first_host():
         from tpp_jax.evaluation.report.page import write_comparison
 
-        page = write_comparison(out, results, first.data)
-        print(f"Wrote {page}", file=sys.stderr)
-    _show({name: metrics for name, (metrics, _) in results.items()}, first, tasks)
+        print(f"Wrote {write_comparison(out, evaluated, data)}", file=sys.stderr)
+    _print_tables({name: metrics for name, (metrics, _) in evaluated.items()}, data, tasks)
+
+
+def report_on(run: "Trained", data: EventData) -> None:
+    """Print a run's held-out figures, and write metrics.json unless a valid one is there."""
+    from tpp_jax.evaluation.held_out import HeldOut
+    from tpp_jax.evaluation.stored import bring_up_to_date
+
+    held_out = HeldOut(run, data, _default_split(run.config.data), run.config.eval)
+    _print_tables({"model": bring_up_to_date(held_out, PLAIN, reuse=True)}, held_out.data, PLAIN)
 
 
 def _parse(parser: Parser, arguments: list[str]) -> Any:
+    def number(text: str) -> float:
+        return float(text)  # jsonargparse's own `float` refuses "inf"
+
     parser.add_argument("runs", nargs="+", metavar="RUN", help="Folders that `train` wrote.")
     parser.add_argument("--tasks", default=",".join(PLAIN), help=f"all, or some of {','.join(TASKS)}.")
     parser.add_argument(
         "--split", choices=["test", "validation", "train"], help="By default test, if there is one."
     )
     parser.add_argument(
-        "--effort", type=float, default=1.0, help="Multiplies the sizes of the samples that tasks take."
+        "--effort", type=number, default=1.0, help="Multiplies the size of each sample that a task takes."
     )
     parser.add_argument("--out", metavar="DIR", help="The folder for a comparison. By default comparison/.")
-    for key, purpose in PATHS.items():
-        parser.add_argument(f"--data.{key}", metavar="FILE", help=purpose)
-    for setting in fields(EvalConfig):
-        kind: Any = setting.type
-        parser.add_argument(f"--eval.{setting.name}", type=kind | None, help="By default, as in the run.")
+    for key, description in PATHS.items():
+        parser.add_argument(f"--data.{key}", metavar="FILE", help=description)
+    eval_keys = [key for key in SETTINGS if key.startswith("eval.")]
+    parser.add_settings(eval_keys, "eval, by default as in the run", show_defaults=False)
     return parser.parse_args(arguments)
 
 
-def _evaluations(flags: Any) -> dict[str, HeldOut]:
+def _open_all(flags: Any) -> dict[str, "HeldOut"]:
     """Open every run and its data before any work starts, so that a mistake shows at once."""
     from tpp_jax.evaluation.held_out import HeldOut
     from tpp_jax.runs.run import load
 
     folders = [Path(folder) for folder in flags.runs]
-    names = [folder.resolve().name for folder in folders]
     if len({folder.resolve() for folder in folders}) < len(folders):
         raise InputError("A run is named twice: give each folder once.")
-    paths, settings = (
-        {key: value for key, value in flags[section].as_dict().items() if value is not None}
-        for section in ("data", "eval")
-    )
+    names = [folder.resolve().name for folder in folders]
+    paths = {key: flags.data[key] for key in PATHS if flags.data[key] is not None}
+    overrides = {key: value for key, value in settings_in(flags).items() if key.startswith("eval.")}
+    runs = [load(folder) for folder in folders]
+    entries_differ = len({run.config.data.entry for run in runs}) > 1
+    if entries_differ:
+        note = "These runs differ in data.entry, so all are scored from each user's first event."
+        print(note, file=sys.stderr)
+
     evaluations: dict[str, HeldOut] = {}
-    for folder, name, run in zip(folders, names, _under_one_entry(list(map(load, folders))), strict=True):
-        split = flags.split or _held_out_split(replace(run.config.data, **paths))
-        data, config = (
-            data_of(replace(run, folder=folder), paths, split),
-            replace(run.config.eval, **settings),
-        )
-        held_out = HeldOut(run, data, split, config, flags.effort)
+    for folder, name, run in zip(folders, names, runs, strict=True):
+        if entries_differ:
+            run = _scored_from_first_event(run)
+        split = flags.split or _default_split(replace(run.config.data, **paths))
+        data = data_of(replace(run, folder=folder), paths, split)
+        held_out = HeldOut(run, data, split, run.config.with_settings(overrides).eval, flags.effort)
         if evaluations and not held_out.compares_with(next(iter(evaluations.values()))):
             raise InputError(
                 f"{folder} and {folders[0]} differ in their data, split or marks, so their figures do not "
@@ -116,59 +123,59 @@ def _evaluations(flags: Any) -> dict[str, HeldOut]:
     return evaluations
 
 
-def _under_one_entry(runs: Sequence[Trained]) -> Sequence[Trained]:
-    """Runs compare only on the same events. Figures under a rule that is not a run's own are not stored."""
-    if len({run.config.data.entry for run in runs}) == 1:
-        return runs
-    print("These runs differ in data.entry, so all are scored from each user's first event.", file=sys.stderr)
-    return [
-        run
-        if run.config.data.entry == "first_event"
-        else replace(
-            run, folder=None, config=replace(run.config, data=replace(run.config.data, entry="first_event"))
-        )
-        for run in runs
-    ]
+def _scored_from_first_event(run: "Trained") -> "Trained":
+    """A run that had another rule of entry loses its folder, so that these figures are not stored there."""
+    if run.config.data.entry == "first_event":
+        return run
+    return replace(run, folder=None, config=run.config.with_settings({"data.entry": "first_event"}))
 
 
-def data_of(run: Trained, given: dict[str, str], split: str) -> EventData:
-    """The data that a run was trained on, or the same with a new test file."""
-    config = replace(run.config.data, **given)  # type: ignore[arg-type]
+def _default_split(config: DataConfig) -> str:
+    return "test" if config.test_share or config.test_path else "validation"
+
+
+def data_of(run: "Trained", paths: dict[str, Any], split: str) -> EventData:
+    """A run's training data. `paths` says where files have moved to, or names a new test file."""
+    config = replace(run.config.data, **paths)
     if config.path is None:
         raise InputError(
             f"{run.folder} was trained on a data frame: give a file of it as --data.path, or call "
             "tpp_jax.evaluate(run, data)."
         )
-    if "path" not in given and Path(config.path).parts[-3:] == FLIGHTS.parts[-3:]:
+    # The bundled flights move with the package.
+    if "path" not in paths and Path(config.path).parts[-3:] == FLIGHTS.parts[-3:]:
         config = replace(config, path=str(FLIGHTS))
     for key in PATHS:
-        if key not in given and _is_gone(getattr(config, key)):
+        if key not in paths and _is_gone(getattr(config, key)):
             raise InputError(f"{getattr(config, key)} is no longer there: give its place as --data.{key}.")
+
     data = prepare(config)
     if data.fingerprint == run.fingerprint:
         return data
-    if "test_path" in given and split == "test":
-        original = replace(config, test_path=run.config.data.test_path)
-        # Without the old test file there is no fingerprint to match, only the training marks.
-        if _is_gone(original.test_path) or original == config:
-            if set(data.vocabulary.labels) == set(run.marks):
-                return data
-        elif prepare(original).fingerprint == run.fingerprint:
-            return data
+    if "test_path" in paths and split == "test" and _differs_only_in_test_file(run, config, data):
+        return data
     raise InputError(
         f"{run.folder} was trained on other data than is now in {', '.join(data.report.files[:3])}. Give the "
         "original as --data.path. To score new events, give them as --data.test_path, with --split test."
     )
 
 
+def _differs_only_in_test_file(run: "Trained", config: DataConfig, data: EventData) -> bool:
+    original = replace(config, test_path=run.config.data.test_path)
+    if original == config or _is_gone(original.test_path):
+        # The fingerprint cannot be rebuilt without the old test file, so compare the training marks.
+        return set(data.vocabulary.labels) == set(run.marks)
+    return prepare(original).fingerprint == run.fingerprint
+
+
 def _is_gone(path: str | None) -> bool:
     return path is not None and not Path(path).exists() and not glob(path, recursive=True)
 
 
-def _show(results: dict[str, dict[str, Any]], held_out: HeldOut, tasks: tuple[str, ...]) -> None:
+def _print_tables(results: dict[str, dict[str, Any]], data: EventData, tasks: tuple[str, ...]) -> None:
     from tpp_jax.evaluation.report.summary import tables_of
     from tpp_jax.hardware.devices import is_first_host
 
     if is_first_host():
-        tables = tables_of(results, held_out.data.clock.unit)
+        tables = tables_of(results, data.clock.unit)
         print("\n\n".join(table.as_text() for task in tasks for table in tables.get(task, ())))

@@ -1,74 +1,75 @@
-"""Flags and YAML configs. Every value arrives as text and is read by the type of its setting.
+"""The flags that give settings, and how they combine with config files.
 
-YAML's own guesses would make `1e-3` text, and a column called `007` or `no` a number or a truth value.
+Every value arrives as text, from a flag or a file, and `read_value` reads it by the type of its setting.
 """
 
-import contextlib
-import difflib
 import re
-from collections.abc import Collection, Iterator
-from dataclasses import Field, fields
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any, NoReturn, get_args
+from typing import Any, NoReturn
 
+import docstring_parser
 import yaml
-from jsonargparse import ArgumentParser, DefaultHelpFormatter
+from jsonargparse import ArgumentError, ArgumentParser, DefaultHelpFormatter, Namespace
 
-from tpp_jax.config import Config
+from tpp_jax.cli.config_files import Loader, read_yaml
+from tpp_jax.config import SECTIONS, SETTINGS, Config
 from tpp_jax.errors import InputError
 from tpp_jax.events.config import SIDE_TABLES, Names
-from tpp_jax.settings import choices_of
+from tpp_jax.settings import alternatives_of, choices_of, convert, nearest
 
 BUNDLED = Path(__file__).parents[1] / "bundled"
 FLIGHTS = BUNDLED / "flights.csv.gz"
 
-SECTIONS: dict[str, Any] = {section.name: section.type for section in fields(Config)}
-SETTINGS: dict[str, Field] = {f"{name}.{s.name}": s for name, kind in SECTIONS.items() for s in fields(kind)}
+# These settings name a column, and a column may be called `null`.
 COLUMNS = ("data.user", "data.time", "data.mark", "data.amount", "data.time_of_day")
-OF_TUNE = ("tune.trials", "tune.space")
-TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+LONGEST_MESSAGE = 400  # characters
 
 
 class _Help(DefaultHelpFormatter):
     def _get_help_string(self, action: Any) -> str:
-        """A flag that is not given is null, whatever its setting's default, so that is not shown."""
-        return (action.help or "") if action.default is None else super()._get_help_string(action)
+        """Leave out "default: null", which only means that the flag was not given."""
+        if action.default is None:
+            return action.help or ""
+        return super()._get_help_string(action)
 
 
 class Parser(ArgumentParser):
+    """The flags of one command. A mistake in them raises an `InputError` of one line."""
+
     def __init__(self, **options: Any) -> None:
         super().__init__(**options, allow_abbrev=False, formatter_class=_Help)
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        raise InputError(f"{' '.join(message.split())[:400].rstrip('.')}. See `{self.prog} --help`.")
+        line = " ".join(message.split())[:LONGEST_MESSAGE].rstrip(".")
+        raise InputError(f"{line}. See `{self.prog} --help`.")
 
     def parse_args(self, args: Any = None, *rest: Any, **options: Any) -> Any:  # type: ignore[override]
-        # A misspelt flag is named first, or its value would be taken for a positional argument.
+        # Look for a misspelt flag first, because its value would be taken for a positional argument.
+        known = self._option_string_actions
         for argument in args or ():
             flag = argument.partition("=")[0]
-            if re.fullmatch(r"--\S+", flag) and flag not in self._option_string_actions:
-                nearest = _nearest(flag, self._option_string_actions)
-                raise InputError(f"There is no flag {flag}. Did you mean {nearest}?")
+            if re.fullmatch(r"--\S+", flag) and flag not in known:
+                raise InputError(f"There is no flag {flag}. Did you mean {nearest(flag, known)}?")
         return super().parse_args(args, *rest, **options)
 
     def add_settings(self, keys: Collection[str], title: str, *, show_defaults: bool = True) -> None:
-        """A flag for each of the settings, which `settings_in` reads back."""
+        """Add a flag for each `section.key`, with help from its docstring. `settings_in` reads them back."""
         group = self.add_argument_group(title)
+        descriptions = {
+            f"{section}.{entry.arg_name}": entry.description
+            for section in {key.partition(".")[0] for key in keys}
+            for entry in docstring_parser.google.parse(SECTIONS[section].__doc__).params
+        }
         for key in keys:
-            section, name = key.split(".")
             setting = SETTINGS[key]
-            purpose = re.search(rf"^\s+{name}: (.*)", SECTIONS[section].__doc__ or "", re.MULTILINE)
-            words = [purpose[1]] if purpose else []
+            description = descriptions.get(key) or ""
             if show_defaults and setting.default not in (None, ()):
-                words.append(f"Default: {setting.default}.")
-            switch: dict[str, Any] = {"nargs": "?", "const": "true"} if setting.type is bool else {}
-            metavar = "|".join(choices_of(setting.type)) or ("true|false" if switch else "VALUE")
-            if setting.type == Names:
-                switch, metavar = {"nargs": "+", "action": "extend"}, "NAME"
-            group.add_argument(f"--{key}", metavar=metavar, help=" ".join(words).replace("%", "%%"), **switch)
+                description += f" Default: {setting.default}."
+            group.add_argument(f"--{key}", help=description.replace("%", "%%"), **_flag_form(setting.type))
 
     def add_config(self) -> None:
-        """Every setting as a flag, and `--config`."""
+        """Add `--config`, and a flag for every setting."""
         self.usage = "%(prog)s [--config FILE] [--SECTION.KEY VALUE ...] [options]"
         self.add_argument(
             "--config", action="append", metavar="FILE", help="A YAML file of settings. Flags win over it."
@@ -76,46 +77,47 @@ class Parser(ArgumentParser):
         for section in SECTIONS:
             self.add_settings([key for key in SETTINGS if key.startswith(f"{section}.")], section)
 
-    def parse_config(self, arguments: list[str]) -> tuple[Config, Any]:
-        """The settings, with the bundled flights if they name no file; and all the parsed flags."""
+    def parse_config(self, arguments: list[str]) -> tuple[Config, dict[str, Any]]:
+        """The config, and every value that the user gave by its key, including the command's own flags.
+
+        Flags win over files, and later files over earlier ones.
+        """
         flags = self.parse_args(arguments)
-        given = {key: value for path in flags.config or () for key, value in read_yaml(Path(path)).items()}
+        given: dict[str, Any] = {}
+        for path in flags.config or ():
+            given |= values_in_file(Path(path))
+        given |= {key: value for key, value in flags.items() if value is not None}
         given |= settings_in(flags)
-        flags["out"] = flags.get("out") or given.get("out")
-        flags["given"] = list(given.items())
-        if given.get("data.timezone") == "UTC":
-            given.setdefault("data.aware_times", True)
-        if given.get("train.init_from") and given.get("data.path"):
-            given = _reading_of(Path(given["train.init_from"]).expanduser()) | given
-        if given.get("data.path") is None:
-            given = read_yaml(BUNDLED / "flights.yaml") | given | {"data.path": str(FLIGHTS)}
-        sections: dict[str, dict[str, Any]] = {section: {} for section in SECTIONS}
-        for key in given.keys() & SETTINGS.keys():
-            section, name = key.split(".")
-            sections[section][name] = given[key]
-        return Config.from_dict(sections), flags
+        return Config().with_settings(_implied_by(given) | _settings_among(given)), given
 
 
-def settings_in(flags: Any) -> dict[str, Any]:
-    """The settings that were given as flags. An empty value unsets one, as does `null` but for a column."""
-    found: dict[str, Any] = {}
-    for key in SETTINGS:
-        if (text := flags.get(key)) is not None and SETTINGS[key].type == Names:
-            found[key] = names_in_flag(text)
-        elif text is not None:
-            unset = text == "" or (text == "null" and key not in COLUMNS)
-            found[key] = None if unset and SETTINGS[key].default is None else _read(key, text)
-    return found
+def _flag_form(kind: Any) -> dict[str, Any]:
+    """How many words the flag of a setting takes, and what stands for them in the help."""
+    if kind is bool:
+        return {"nargs": "?", "const": "true", "metavar": "true|false"}
+    if kind == Names:
+        return {"nargs": "+", "action": "extend", "metavar": "NAME"}
+    return {"metavar": "|".join(choices_of(kind)) or "VALUE"}
 
 
-def names_in_flag(words: list[str]) -> list[str]:
-    """`a b`, `a,b` or `[a, b]`. A name that holds a comma goes in quotes within the brackets."""
-    if not (text := " ".join(words)).startswith("["):
-        return [name.strip() for word in words for name in word.split(",") if name.strip()]
-    try:
-        return [str(name) for name in yaml.load(text, yaml.BaseLoader)]
-    except yaml.YAMLError:
-        raise InputError(f"{text} is not a list: write a,b or [a, b].") from None
+def _settings_among(given: dict[str, Any]) -> dict[str, Any]:
+    """The given settings. If they name no data, the bundled flights are used."""
+    settings = {key: value for key, value in given.items() if key in SETTINGS}
+    if settings.get("data.path") is None:
+        settings["data.path"] = str(FLIGHTS)
+    return settings
+
+
+def _implied_by(given: dict[str, Any]) -> dict[str, Any]:
+    """The settings that follow from the given ones, unless those say otherwise."""
+    implied = {}
+    if given.get("data.path") is None:
+        implied = values_in_file(BUNDLED / "flights.yaml")
+    elif given.get("train.init_from"):
+        implied = _reading_of(Path(given["train.init_from"]).expanduser())
+    if given.get("data.timezone") == "UTC":
+        implied["data.aware_times"] = True
+    return implied
 
 
 def _reading_of(folder: Path) -> dict[str, Any]:
@@ -123,94 +125,61 @@ def _reading_of(folder: Path) -> dict[str, Any]:
     from tpp_jax.runs.folder import read_manifest
     from tpp_jax.runs.reading import INHERITED, MEANING
 
-    config = read_manifest(folder)[0].config.data
-    return {
-        f"data.{key}": getattr(config, key) for key in (*INHERITED, *MEANING, *SIDE_TABLES, "window", "tick")
-    }
+    run, _ = read_manifest(folder)
+    keys = (*INHERITED, *MEANING, *SIDE_TABLES, "window", "tick")
+    return {f"data.{key}": getattr(run.config.data, key) for key in keys}
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
-    """A config file as `{"section.key": value}`. It may also have `out`, and a section for `tune`."""
-    try:
-        root = yaml.compose(path.read_bytes(), yaml.SafeLoader)
-    except OSError as error:
-        raise InputError(f"{path} cannot be read ({error.strerror}): check --config.") from error
-    except yaml.YAMLError as error:
-        place = f", line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
-        problem = getattr(error, "problem", "it is not UTF-8 text")
-        raise InputError(f"{path}{place} is not valid YAML ({problem}): correct it.") from error
-    found: dict[str, Any] = {}
-    for key, node in _entries(root, "", path):
-        place = f"{path}, line {node.start_mark.line + 1}"
-        if key not in (*SETTINGS, *OF_TUNE, "out"):
-            is_section = "." not in key and isinstance(node, yaml.MappingNode)
-            known = (*SECTIONS, "tune") if is_section else (*SETTINGS, *OF_TUNE)
-            raise InputError(f"{place}: there is no setting {key}. Did you mean {_nearest(key, known)}?")
-        if key in found:
-            raise InputError(f"{place}: {key} is set twice. Keep one.")
-        if key in (*OF_TUNE, "model.options"):
-            found[key] = _untyped(node)
+def values_in_file(path: Path) -> dict[str, Any]:
+    """What a config file gives, by `section.key`, with each setting read by its type."""
+    values = read_yaml(path)
+    for key in values.keys() & SETTINGS.keys():
+        if isinstance(values[key], str):
+            values[key] = read_value(values[key], SETTINGS[key].type)
+    return values
+
+
+def settings_in(flags: Namespace) -> dict[str, Any]:
+    """The settings that were given as flags. An empty value or `null` unsets one."""
+    values: dict[str, Any] = {}
+    for key, setting in SETTINGS.items():
+        text = flags.get(key)
+        if text is None:
             continue
-        if key != "out" and SETTINGS[key].type == Names and isinstance(node, yaml.SequenceNode):
-            found[key] = [str(name.value) for name in node.value]
-            continue
-        if not isinstance(node, yaml.ScalarNode):
-            raise InputError(f"{place}: {key} takes one value. If that is text, put it in quotes.")
-        found[key] = None if _is_null(node) else node.value if key == "out" else _read(key, node.value)
-    return found
-
-
-def _entries(node: yaml.Node | None, prefix: str, path: Path) -> Iterator[tuple[str, yaml.Node]]:
-    if node is None or _is_null(node):
-        return
-    if not isinstance(node, yaml.MappingNode):
-        raise InputError(f"{path}, line {node.start_mark.line + 1}: write sections that hold `key: value`.")
-    for name, value in node.value:
-        if not prefix and str(name.value) in (*SECTIONS, "tune"):
-            yield from _entries(value, f"{name.value}.", path)
+        unsets = text == "" or (text == "null" and key not in COLUMNS)
+        if unsets and setting.default is None:
+            values[key] = None
+        elif setting.type == Names:
+            values[key] = names_in_flag(text)
         else:
-            yield f"{prefix}{name.value}", value
+            values[key] = read_value(text, setting.type)
+    return values
 
 
-def _untyped(node: yaml.Node) -> Any:
-    """What has no type to be read by: a number if it can be one, `true`, `false`, or text."""
-    if isinstance(node, yaml.MappingNode):
-        return {str(name.value): _untyped(value) for name, value in node.value}
-    if isinstance(node, yaml.SequenceNode):
-        return list(map(_untyped, node.value))
-    if getattr(node, "style", None):  # in quotes
-        return node.value
-    for number in (int, float):
-        with contextlib.suppress(ValueError):
-            return number(node.value)
-    return None if _is_null(node) else {"true": True, "false": False}.get(node.value.lower(), node.value)
+def read_value(text: str, kind: Any) -> Any:
+    """Read text as a type. Text that does not fit stays text, so that the config refuses it by name."""
+    types = alternatives_of(kind)
+    try:
+        if kind == Names:
+            return names_in_flag([text])
+        if kind is dict:
+            return yaml.load(text, Loader) or {}
+        if str in types and float in types:
+            # This is a duration or an instant. YAML would read 1:30 as a number in base 60.
+            return text if ":" in text else convert(text, int | float | str)
+        if str in types or choices_of(kind):
+            return text
+        return convert(".inf" if text == "inf" and float in types else text, kind)
+    except (ArgumentError, yaml.YAMLError):
+        return text
 
 
-def _is_null(node: yaml.Node) -> bool:
-    return node.tag == "tag:yaml.org,2002:null"
-
-
-def _read(key: str, text: str) -> Any:
-    """Text that does not fit its setting stays text, for the config to refuse in its own words."""
-    if SETTINGS[key].type == Names:
-        return names_in_flag([text])
-    if SETTINGS[key].type is dict:
-        with contextlib.suppress(yaml.YAMLError):
-            return _untyped(node) if (node := yaml.compose(text, yaml.SafeLoader)) else {}
-    kinds = get_args(SETTINGS[key].type) or (SETTINGS[key].type,)
-    if bool in kinds:
-        if text.lower() not in TRUTHS:
-            raise InputError(f"{key} is {text!r}: give true or false.")
-        return TRUTHS[text.lower()]
-    if int in kinds or float in kinds:
-        for number in (float,) if float in kinds and str not in kinds else (int, float):
-            with contextlib.suppress(ValueError):
-                return number(text)
-    return text
-
-
-def _nearest(name: str, known: Collection[str]) -> str:
-    """The likeliest meaning, which is the same key in another section if there is one."""
-    key = name.lstrip("-").rpartition(".")[2]
-    same_key = [other for other in known if other.endswith(f".{key}")]
-    return difflib.get_close_matches(name, same_key or known, n=1, cutoff=0)[0]
+def names_in_flag(words: list[str]) -> list[str]:
+    """Names written as `a b`, `a,b` or `[a, b]`. A name that holds a comma goes in quotes, in brackets."""
+    text = " ".join(words)
+    if not text.startswith("["):
+        return [name.strip() for word in words for name in word.split(",") if name.strip()]
+    try:
+        return [str(name) for name in yaml.load(text, yaml.BaseLoader)]
+    except yaml.YAMLError:
+        raise InputError(f"{text} is not a list: write a,b or [a, b].") from None

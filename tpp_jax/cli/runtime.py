@@ -8,63 +8,75 @@ from tpp_jax.io.files import evict, user_cache
 
 LOOPBACK = ("localhost:", "127.", "[::1]:")
 MOST_COMPILED_BYTES = 2_000_000_000
+# The JAX settings that commands set to 0, with JAX's default for each.
+LOWERED_TO_ZERO = {
+    "jax_persistent_cache_min_compile_time_secs": 1.0,  # a command also compiles many small programs
+    "jax_traceback_in_locations_limit": 100,  # tracebacks slow lowering, and only profilers read them
+}
 
 
 def start_jax(*, join_hosts: bool = True) -> None:
-    """Cache compilations, and join the other hosts if the environment names a coordinator."""
+    """Cache compiled programs, and join the other hosts if the environment asks for that.
+
+    A setting that the environment or a calling program has changed from JAX's default is left alone.
+    """
     import jax
 
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(user_cache() / "compiled"))
-        # JAX's own limit needs file locks, and fails on every entry that was written without it.
-        evict((user_cache() / "compiled").glob("*-cache"), MOST_COMPILED_BYTES)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    jax.config.update(
-        "jax_traceback_in_locations_limit", 0
-    )  # they slow lowering, and only profilers read them
-    if join_hosts and ("JAX_COORDINATOR_ADDRESS" in os.environ or "TPP_JAX_DISTRIBUTED" in os.environ):
+        folder = user_cache() / "compiled"
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        # JAX's own size limit needs file locks, and fails on every entry that was written without it.
+        evict(folder.glob("*-cache"), MOST_COMPILED_BYTES)
+    for name, default in LOWERED_TO_ZERO.items():
+        if jax.config.values[name] == default:
+            jax.config.update(name, 0)
+
+    distributed = "JAX_COORDINATOR_ADDRESS" in os.environ or "TPP_JAX_DISTRIBUTED" in os.environ
+    if join_hosts and distributed and not jax.distributed.is_initialized():
         _join_hosts()
 
 
 def _join_hosts() -> None:
-    """What the environment leaves out, JAX finds from Slurm, Open MPI or a TPU pod."""
+    """Join a job of several hosts. JAX finds what the environment leaves out from Slurm, MPI or a TPU pod."""
     import jax
 
     address = os.environ.get("JAX_COORDINATOR_ADDRESS", "")
+    processes = os.environ.get("JAX_NUM_PROCESSES")
+    rank = os.environ.get("JAX_PROCESS_ID")
     try:
-        count, rank = (os.environ.get(name) for name in ("JAX_NUM_PROCESSES", "JAX_PROCESS_ID"))
         jax.distributed.initialize(
-            num_processes=int(count) if count else None,
+            num_processes=int(processes) if processes else None,
             process_id=int(rank) if rank else None,
             local_device_ids=_own_gpus(),
             # JAX would listen on every interface, even for a job within one machine.
             coordinator_bind_address=address if address.startswith(LOOPBACK) else None,
         )
-    except ValueError as error:
+    except (ValueError, RuntimeError) as error:
         raise InputError(
             f"This host cannot join the others ({str(error).rstrip('.')}): set JAX_COORDINATOR_ADDRESS, "
-            "JAX_NUM_PROCESSES and JAX_PROCESS_ID."
+            "JAX_NUM_PROCESSES and JAX_PROCESS_ID, and join before JAX is first used."
         ) from error
 
 
 def _own_gpus() -> list[int] | None:
     """This process's even share of the GPUs that Slurm gave its node. JAX would take just one."""
     environment = os.environ
-    if "JAX_LOCAL_DEVICE_IDS" in environment or not {"SLURM_LOCALID", "CUDA_VISIBLE_DEVICES"} <= set(
-        environment
-    ):
+    slurm_gave_gpus = "SLURM_LOCALID" in environment and "CUDA_VISIBLE_DEVICES" in environment
+    if "JAX_LOCAL_DEVICE_IDS" in environment or not slurm_gave_gpus:
         return None
-    # Such as 2(x3),1 for three nodes with two tasks and one with one.
-    layout = environment.get("SLURM_STEP_TASKS_PER_NODE") or environment.get("SLURM_TASKS_PER_NODE", "1")
-    tasks = [
-        int(n) for n, times in re.findall(r"(\d+)(?:\(x(\d+)\))?", layout) for _ in range(int(times or 1))
-    ]
-    here, rank = tasks[int(environment.get("SLURM_NODEID", 0))], int(environment["SLURM_LOCALID"])
+    tasks = _tasks_per_node()[int(environment.get("SLURM_NODEID", 0))]
     visible = len(environment["CUDA_VISIBLE_DEVICES"].split(","))
-    # Where Slurm binds GPUs to tasks, a process sees only its own.
-    bound = (
-        visible < here
-        or "SLURM_GPUS_PER_TASK" in environment
-        or visible < int(environment.get("SLURM_GPUS_ON_NODE", 0))
-    )
-    return list(range(visible) if bound else range(rank * (visible // here), (rank + 1) * (visible // here)))
+    on_node = int(environment.get("SLURM_GPUS_ON_NODE", 0))
+    if "SLURM_GPUS_PER_TASK" in environment or visible < max(tasks, on_node):
+        # Slurm has bound GPUs to tasks, so this process sees only its own.
+        return list(range(visible))
+    share = visible // tasks
+    first = share * int(environment["SLURM_LOCALID"])
+    return list(range(first, first + share))
+
+
+def _tasks_per_node() -> list[int]:
+    """Slurm writes `2(x3),1` for three nodes with two tasks each and one node with one."""
+    layout = os.environ.get("SLURM_STEP_TASKS_PER_NODE") or os.environ.get("SLURM_TASKS_PER_NODE", "1")
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", layout)
+    return [int(tasks) for tasks, nodes in runs for _ in range(int(nodes or 1))]

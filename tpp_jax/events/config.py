@@ -12,8 +12,8 @@ from tpp_jax.settings import check_settings, refuse
 
 Entry = Literal["first_event", "start", "window"]
 Names = tuple[str, ...]
-SIDE_TABLES = ("users_path", "calendar_path")
-ALIGNED = "\\s+"  # as a separator, any run of spaces and tabs
+SIDE_TABLES = ("users_path", "calendar_path")  # the settings that name a table other than the log
+ALIGNED = "\\s+"  # the separator that stands for any run of spaces and tabs
 
 
 @dataclass(frozen=True)
@@ -22,48 +22,55 @@ class DataConfig:
 
     Args:
         path: A file or a glob: CSV, TSV, Parquet, JSON, JSON Lines, a workbook, XES or an EasyTPP pickle.
-        validation_path: The validation split. By default it is carved from `path`.
-        test_path: The test split. By default it is carved from `path`.
-        split: Hold out whole users, or the last windows.
+        validation_path: A file for the validation split. By default that split is taken from `path`.
+        test_path: A file for the test split. By default that split is taken from `path`.
+        split: Whether to hold out whole users, or the last windows of time.
         validation_share: The share of users or windows to validate on.
         test_share: The share of users or windows to test on. With 0 there is no test split.
         user: The column of user ids. By default `user`, if there is one.
         time: The column of times. By default `time`.
-        mark: The column of marks. By default `mark`, if there is one.
-        window: The default horizon, and a scored period: 7d, 12h, or a number in the file's unit.
-        start: Where the first window begins. By default the first event.
-        end: Where the last window ends. By default one tick after the last event.
-        epoch_unit: The times are Unix time in this unit.
-        tick: Events are spread over this much time after their stamp. By default the log's resolution.
-        ties: Put events with one stamp in a random order, or keep the order of the file.
-        min_events: Drop sequences with fewer events.
-        max_marks: Keep this many of the most frequent marks. The others share the reserved mark.
-        seed: Seeds the split and the spreading of ties.
-        references: A sequence refers to its user's earlier sequences, or to any other.
-        max_references: The most references that a sequence has.
+        mark: The column of marks, which are the kinds of event. By default `mark`, if there is one.
+        window: The length of a scored period, and the default horizon of a forecast. Write 7d, 12h, or a
+            number in the file's unit.
+        start: When the first window begins. By default at the first event.
+        end: When the last window ends. By default one tick after the last event.
+        epoch_unit: Read the times as Unix time in this unit.
+        tick: The resolution of the times. Each event is moved to a random point within one tick after its
+            time. By default it is found from the log.
+        ties: Whether events with the same time are put in a random order, or keep the order of the file.
+        min_events: Drop sequences with fewer events than this.
+        max_marks: Keep this many of the most frequent marks. All the others become one reserved mark.
+        seed: Seeds the split, and the spreading of events within their tick.
+        references: Which of a user's sequences the model may read before it scores one: the earlier ones,
+            or all the others.
+        max_references: The largest number of such references for one sequence.
         encoding: The encoding of a text table, by any name that Python knows.
-        separator: What stands between fields. By default the one found in the header.
-        quote: The character that quotes a field. Empty if fields are never quoted.
+        separator: The text between fields. By default it is found from the header.
+        quote: The character that quotes a field. Leave it empty if fields are never quoted.
         decimal: The decimal mark in the time column.
         time_format: A strptime pattern for the time column, or `number`.
-        skip_rows: Lines to skip at the top of a text table.
+        skip_rows: The number of lines to skip at the top of a text table.
         header: Whether a text table has a header. If not, its columns are column0, column1, ...
         incomplete_rows: What to do with a row that lacks its user, time or mark.
         cache: The folder for prepared arrays. By default tpp-jax in the user's cache folder.
         use_cache: Whether to keep the prepared arrays of large files.
         timezone: An IANA name. It sets the calendar, and the zone of times that are written without one.
-        entry: Watch a user from their first event, from the log's start, or from their first event's window.
-        aware_times: Whether the dates of tables carry the zone. By default they do if `timezone` is given.
-        features: Columns that describe an event, as numbers or text. They inform what comes after it.
-        user_features: Columns that describe a user: of `users_path`, or of the log at their first event.
+        entry: When a user starts to be observed: at their first event, at the start of the log, or at the
+            start of the window that holds their first event.
+        aware_times: Whether dates in output tables carry the zone. By default they do if `timezone` is given.
+        features: Columns of numbers or text that describe an event. They help to predict later events.
+        user_features: Columns that describe a user. They come from `users_path`, or else from the row of
+            the user's first event.
         users_path: A table with a row for each user. By default all its other columns are user features.
-        calendar_path: A table with a `date` column, and columns of what is known in advance of each day.
-        amount: A column of numbers that the model predicts too.
-        baskets: One user's rows at one time are one event, with a set of marks and the sum of their amounts.
-        final_marks: Marks that end a user's life. Nothing after one is scored or simulated.
-        time_of_day: The column of times of day, where `time` holds only dates.
+        calendar_path: A table with a `date` column, and columns for what is known in advance about each day.
+        amount: A column of numbers, such as prices, that the model predicts too.
+        baskets: Treat a user's rows with the same time as one event, which has a set of marks and the sum
+            of their amounts.
+        final_marks: Marks after which a user has no more events. Nothing after one is scored or simulated.
+        time_of_day: The column of times of day, if `time` holds only dates.
         sheet: The sheet of a workbook. By default the one whose header names the columns.
-        tick_zone: The zone whose days and months the tick follows. By default `timezone`, or one that fits.
+        tick_zone: The zone in which a tick of a day or a month begins. By default `timezone`, or a zone
+            that fits the times.
     """
 
     path: str | None = None
@@ -118,33 +125,42 @@ class DataConfig:
     def __post_init__(self) -> None:
         for key in ("features", "user_features", "final_marks"):
             object.__setattr__(self, key, names_in(getattr(self, key)))
-        check_settings(self, "data", dict.fromkeys(("min_events", "seed", "skip_rows", "test_share"), 0))
+        check_settings(self, "data", at_least={"min_events": 0, "seed": 0, "skip_rows": 0, "test_share": 0})
         if self.validation_share + self.test_share >= 1:
             raise InputError(
                 "data.validation_share and data.test_share leave nothing to train on: lower them."
             )
-        if self.window is not None and parse_duration(self.window, "data.window")[0] == 0:
-            self._refuse("window", "a duration above 0")
-        zone_named(self.timezone)
-        zone_named(self.tick_zone or "UTC", "data.tick_zone")
+        self._check_times()
+        self._check_text_format()
+
+    def _check_times(self) -> None:
+        if self.window is not None:
+            length, _ = parse_duration(self.window, "data.window")
+            if length == 0:
+                refuse("data.window", self.window, "a duration above 0")
         if self.tick is not None:
             parse_duration(self.tick, "data.tick")
-        if self.separator is not None and not (
-            re.fullmatch(r"[^\r\n]+", self.separator) and len(self.separator.encode()) <= 4
-        ):
-            self._refuse("separator", "up to four characters, \\t for a tab, or \\s+ for runs of spaces")
-        if len(self.quote) > 1 or self.quote in ("\n", "\r", self.separator, *",;\t| "):
-            self._refuse("quote", "one character that is not a separator, or empty")
+        zone_named(self.timezone)
+        if self.tick_zone:
+            zone_named(self.tick_zone, "data.tick_zone")
+
+    def _check_text_format(self) -> None:
+        separator = self.separator
+        if separator is not None and not re.fullmatch(rb"[^\r\n]{1,4}", separator.encode()):
+            wanted = "up to four characters, \\t for a tab, or \\s+ for runs of spaces"
+            refuse("data.separator", separator, wanted)
+        if len(self.quote) > 1 or self.quote in (separator, *"\n\r,;\t| "):
+            refuse("data.quote", self.quote, "one character that is not a separator, or empty")
         try:
             "".encode(self.encoding)
         except LookupError:
-            self._refuse("encoding", "an encoding such as utf-8, cp1252 or utf-16")
-
-    def _refuse(self, key: str, wanted: str) -> None:
-        refuse(self, "data", key, wanted)
+            refuse("data.encoding", self.encoding, "an encoding such as utf-8, cp1252 or utf-16")
 
 
 def names_in(given: Any) -> Names:
-    """One name or several, as text and each once."""
-    several = isinstance(given, Iterable) and not isinstance(given, str)
-    return tuple(dict.fromkeys(map(str, given if several else () if given is None else [given])))
+    """One name, several or `None`, as a tuple of text without repeats."""
+    if given is None:
+        return ()
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        return (str(given),)
+    return tuple(dict.fromkeys(map(str, given)))

@@ -18,7 +18,7 @@ class Tuned:
 
     Attributes:
         config: The settings of the best trial, which `fit` takes.
-        score: Its validation log-likelihood, in nats an event.
+        score: Its validation log-likelihood, in nats per event.
         trials: A pandas frame with a row for each trial: its `state`, `score`, `epochs` and settings.
     """
 
@@ -37,15 +37,15 @@ def tune(
     model: ModelConfig | dict[str, Any] | None = None,
     train: TrainConfig | dict[str, Any] | None = None,
 ) -> Tuned:
-    """Search for the settings that score best on the validation split. The test split has no say.
+    """Search for the settings that score best on the validation split. The test split is not used.
 
     Args:
         data: From `load_events`.
         config: The settings from which the search starts. Those that are not at their defaults stay fixed.
-        out: The study's folder, in which a later call goes on. Without one, nothing is written.
-        trials: How many trainings the study should hold in all.
-        space: Joins or overrides the decoder's usual space. Each `section.key` has a list of values, or a
-            range such as `{"low": 0.001, "high": 0.1, "log": True}`.
+        out: The study's folder, from which a later call resumes. Without one, nothing is written.
+        trials: The total number of trials, counting those already in `out`.
+        space: Adds to or overrides the decoder's usual space. Each `section.key` has a list of values, or
+            a range such as `{"low": 0.001, "high": 0.1, "log": True}`.
         model: Overrides that section of `config`. The settings that a dict names stay fixed.
         train: Likewise.
 
@@ -66,4 +66,6 @@ def tune(
     sections = {"model": model, "train": train}
     config = with_data((config or Config()).overridden(**sections), data)
     named = [f"{name}.{key}" for name, given in sections.items() if isinstance(given, dict) for key in given]
-    return Tuned(*search(data, config, named, space or {}, trials, None if out is None else local_path(out)))
+    folder = None if out is None else local_path(out)
+    results = search(data, config, named, space or {}, trials, folder)
+    return Tuned(results.config, results.score, results.trials)

@@ -1,33 +1,31 @@
 """The settings that a search may vary, and their values."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import fields
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from tpp_jax.config import Config, ModelConfig, TrainConfig, refuse_unknown
+from tpp_jax.config import SETTINGS, Config
 from tpp_jax.errors import InputError
+from tpp_jax.settings import alternatives_of, refuse_unknown
 
-Space = Mapping[str, Any]  # by `section.key`: a list of values, or a range with `low`, `high` and `log`
+# For each `section.key`, a list of values, or a range with `low`, `high` and optionally `log`.
+Space = Mapping[str, Any]
 
-SEARCHABLE = {
-    f"{name}.{setting.name}": setting.type
-    for name, section in {"model": ModelConfig, "train": TrainConfig}.items()
-    for setting in fields(section)
-    if setting.name != "options"
-}
-OWN = "model.options."
+SEARCHABLE = [key for key in SETTINGS if key.startswith(("model.", "train.")) and key != "model.options"]
+OPTION_PREFIX = "model.options."  # it names one setting of a user's own decoder or part
 
-OF_TRAINING: Space = {
+TRAINING_SPACE: Space = {
     "train.learning_rate": {"low": 1e-3, "high": 3e-2, "log": True},
     "train.weight_decay": {"low": 1e-3, "high": 0.5, "log": True},
 }
+ENCODER_SPACE: Space = {"model.latent_size": [8, 16, 32, 64]}
 _WIDTHS = {"model.hidden_size": [16, 32, 64, 128], "model.mark_size": [8, 16, 32, 64]}
-_KNOTS, _LAYERS = {"model.knots": [24, 64, 128]}, {"model.layers": [1, 2, 3]}
+_KNOTS = {"model.knots": [24, 64, 128]}
+_LAYERS = {"model.layers": [1, 2, 3]}
 _ATTENTION = _WIDTHS | _LAYERS | {"model.heads": [1, 2, 4], "model.time_size": [8, 16, 64]}
-OF_DECODERS: dict[str, Space] = {
+DECODER_SPACES: dict[str, Space] = {
     "stream": _WIDTHS | _KNOTS | _LAYERS | {"train.batch_size": [16, 32, 64, 128]},
     "hazard": _WIDTHS | _KNOTS | {"model.cell": ["gru", "lstm"]},
     "lognormal": _WIDTHS | {"model.components": [4, 16, 64], "model.cell": ["gru", "lstm"]},
@@ -38,18 +36,14 @@ OF_DECODERS: dict[str, Space] = {
     "attnhp": _ATTENTION,
     "hawkes": {"train.learning_rate": {"low": 3e-3, "high": 0.3, "log": True}},
 }
-OF_ENCODERS: Space = {"model.latent_size": [8, 16, 32, 64]}
 
 
 def distributions(config: Config, fixed: Collection[str], given: Space) -> dict[str, BaseDistribution]:
-    """The decoder's usual space without the `fixed` settings, and then the `given` one over it."""
+    """What to search over: the usual space of a resolved config without `fixed`, and the `given` space."""
     if not isinstance(given, Mapping):
         raise InputError("tune.space is not a mapping: write `section.key: [values]` for each setting.")
-    usual = dict(OF_TRAINING)
-    if config.train.init_from is None:  # otherwise the model is that run's
-        usual |= OF_DECODERS.get(config.model.decoder, {})
-        usual |= OF_ENCODERS if config.model.encoder != "none" else {}
-    space = {key: values for key, values in usual.items() if key not in fixed} | dict(given)
+    space = {key: values for key, values in _usual_space(config).items() if key not in fixed}
+    space.update(given)
     if not space:
         raise InputError(
             "Every setting of the usual space is fixed: leave one out, or name one in tune.space."
@@ -57,42 +51,68 @@ def distributions(config: Config, fixed: Collection[str], given: Space) -> dict[
     return {key: _distribution(config, key, values) for key, values in sorted(space.items())}
 
 
+def _usual_space(config: Config) -> Space:
+    space = dict(TRAINING_SPACE)
+    if config.train.init_from is not None:  # the model is that run's, so it cannot vary
+        return space
+    space.update(DECODER_SPACES.get(config.model.decoder, {}))
+    if config.model.encoder != "none":
+        space.update(ENCODER_SPACE)
+    return space
+
+
 def _distribution(config: Config, key: str, values: Any) -> BaseDistribution:
     if key.startswith(("data.", "eval.")):
         raise InputError(f"tune.space has {key}, under which scores would not compare: vary model or train.")
-    if not key.startswith(OWN):
-        refuse_unknown({key: values}, list(SEARCHABLE), "")
-    is_range = isinstance(values, Mapping) and {"low", "high"} <= values.keys() <= {"low", "high", "log"}
-    if not (is_range or (isinstance(values, Sequence) and not isinstance(values, str) and values)):
+    if not key.startswith(OPTION_PREFIX):
+        refuse_unknown([key], SEARCHABLE)
+    if isinstance(values, Sequence) and not isinstance(values, str) and values:
+        return CategoricalDistribution([_checked(config, key, value) for value in values])
+    if not (isinstance(values, Mapping) and values.keys() - {"log"} == {"low", "high"}):
         raise InputError(
             f"tune.space has {values!r} for {key}: give a list, or {{low: 1, high: 9, log: true}}."
         )
-    ends = [values["low"], values["high"]] if is_range else list(values)
-    ends = [end.item() if isinstance(end, np.generic) else end for end in ends]
-    for value in ends:
-        with_settings(config, {key: value})
-    if not is_range:
-        return CategoricalDistribution(ends)
-    kind = SEARCHABLE.get(key)
-    whole = float not in (kind, *get_args(kind)) and all(isinstance(end, int) for end in ends)
+
+    low = _checked(config, key, values["low"])
+    high = _checked(config, key, values["high"])
+    takes_fractions = key in SETTINGS and float in alternatives_of(SETTINGS[key].type)
+    is_whole = isinstance(low, int) and isinstance(high, int) and not takes_fractions
+    kind = IntDistribution if is_whole else FloatDistribution
     try:
-        return (IntDistribution if whole else FloatDistribution)(
-            ends[0], ends[1], log=bool(values.get("log"))
-        )
+        return kind(low, high, log=bool(values.get("log")))
     except (TypeError, ValueError) as error:
         raise InputError(
             f"tune.space has {values!r} for {key}: give two numbers in order, above 0 for a log scale."
         ) from error
 
 
-def with_settings(config: Config, settings: Mapping[str, Any]) -> Config:
-    sections: dict[str, Any] = {"model": {"options": dict(config.model.options)}, "train": {}}
-    for key, value in settings.items():
-        section, _, name = key.rpartition(".")
-        (sections["model"]["options"] if key.startswith(OWN) else sections[section])[name] = value
-    return config.overridden(**sections)
+def _checked(config: Config, key: str, value: Any) -> Any:
+    """A plain Python value, once the config has accepted it."""
+    plain = value.item() if isinstance(value, np.generic) else value
+    with_choices(config, {key: plain})
+    return plain
 
 
-def value_of(config: Config, key: str) -> Any:
-    section, _, name = key.rpartition(".")
-    return config.model.options.get(name) if key.startswith(OWN) else getattr(getattr(config, section), name)
+def with_choices(config: Config, choices: Mapping[str, Any]) -> Config:
+    """The config of a trial that chose these values from a space."""
+    options = dict(config.model.options)
+    settings: dict[str, Any] = {"model.options": options}
+    for key, value in choices.items():
+        if key.startswith(OPTION_PREFIX):
+            options[key.removeprefix(OPTION_PREFIX)] = value
+        else:
+            settings[key] = value
+    return config.with_settings(settings)
+
+
+def choices_in(config: Config, space: Mapping[str, BaseDistribution]) -> dict[str, Any]:
+    """The config's own values for the settings of a space, where the space includes them."""
+    values = config.as_settings()
+    values.update({OPTION_PREFIX + name: value for name, value in config.model.options.items()})
+    return {key: values.get(key) for key in space if _includes(space[key], values.get(key))}
+
+
+def _includes(distribution: Any, value: Any) -> bool:
+    if isinstance(distribution, CategoricalDistribution):
+        return value in distribution.choices
+    return value is not None and distribution.low <= value <= distribution.high

@@ -1,0 +1,69 @@
+"""A study's folder: Optuna's journal, from which a later call resumes it, and its results so far."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import optuna
+import pandas as pd
+import yaml
+from filelock import Timeout
+from optuna.storages import journal
+
+from tpp_jax.config import SETTINGS, Config
+from tpp_jax.errors import InputError
+from tpp_jax.io.files import locked, write_text
+from tpp_jax.runs.folder import LOCK
+
+JOURNAL = "journal.log"
+BEST_CONFIG = "best.yaml"
+TRIALS_TABLE = "trials.csv"
+
+
+@contextlib.contextmanager
+def open_study(folder: Path | None, identity: dict[str, Any]) -> Iterator[optuna.Study]:
+    """The study in a folder, or a new one in memory. A stored study with another `identity` is refused."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        storage = stack.enter_context(_locked_journal(folder)) if folder else None
+        study = optuna.create_study(
+            storage=storage, study_name="tpp-jax", direction="maximize", load_if_exists=True
+        )
+        stored = study.user_attrs.get("identity", identity)
+        if changed := sorted(key for key in stored | identity if stored.get(key) != identity.get(key)):
+            raise InputError(f"{folder} holds another study: {changed[0]} has changed. Choose another --out.")
+        study.set_user_attr("identity", identity)
+        yield study
+
+
+@contextlib.contextmanager
+def _locked_journal(folder: Path) -> Iterator[journal.JournalStorage]:
+    is_occupied = folder.is_file() or any(folder.glob("[!.]*"))
+    if is_occupied and not (folder / JOURNAL).exists():
+        raise InputError(f"{folder} exists and is not a study: choose a new or empty folder for --out.")
+    folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(locked(folder / LOCK, blocking=False))
+        except Timeout:
+            raise InputError(f"Another process is tuning in {folder}: wait for it to end.") from None
+        path = str(folder / JOURNAL)
+        yield journal.JournalStorage(journal.JournalFileBackend(path, journal.JournalFileOpenLock(path)))
+
+
+def write_results(folder: Path, best: Config, trials: pd.DataFrame) -> None:
+    sections: dict[str, dict[str, Any]] = {}
+    for key, value in changed_settings(best).items():
+        section, _, name = key.partition(".")
+        sections.setdefault(section, {})[name] = value
+    write_text(folder / BEST_CONFIG, yaml.safe_dump(sections, sort_keys=False, allow_unicode=True))
+    write_text(folder / TRIALS_TABLE, trials.to_csv(index=False))
+
+
+def changed_settings(config: Config) -> dict[str, Any]:
+    """The settings that are not at their defaults, by `section.key`, as JSON would give them back."""
+    changed = {key: value for key, value in config.as_settings().items() if value != SETTINGS[key].default}
+    return json.loads(json.dumps(changed))
