@@ -1,4 +1,4 @@
-"""Which details a model reads, and the scales, learned from the training split, by which it reads them."""
+"""The scales by which a model reads features, amounts and baskets. They are fitted to the training split."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,54 +10,68 @@ from tpp_jax.errors import InputError
 from tpp_jax.events.dataset import EventData
 from tpp_jax.events.details import AMOUNT, BASKET, FEATURE, USER_FEATURE, has
 from tpp_jax.events.features import FEWEST_OWNERS, Feature
-from tpp_jax.events.relevance import by_frequency, by_quantile, relevance
+from tpp_jax.events.relevance import Classes, by_frequency, by_quantile, relevance
 from tpp_jax.events.sequences import Sequences
 from tpp_jax.events.slots import Details
 from tpp_jax.events.ties import run_starts
 from tpp_jax.events.vocabulary import Vocabulary
 
-POSITIVE_PARTS, NEGATIVE_PARTS = 6, 2  # of the mixture over amounts
-LOWEST_LEVEL = -5  # as a power of 2
+POSITIVE_PARTS = 6  # components of the mixture over positive amounts
+NEGATIVE_PARTS = 2  # and over refunds
+LOWEST_LEVEL = -5  # of the mean number of draws in a basket, as a power of 2
+EM_ROUNDS = 30  # of expectation-maximisation, for the shares of those levels
 
 
 @dataclass(frozen=True)
 class AmountScale:
-    """The logarithms of the sizes of the training amounts, and where the parts of their mixture start."""
+    """Statistics of log |amount| in training, and the values from which the mixture over amounts starts."""
 
     centre: float
     spread: float
     largest: float
-    shares: tuple[float, ...]  # of zero, the positive parts and the negative ones
-    means: tuple[float, ...]  # of each part but zero, for a mark without a shift
-    # For each mark in turn: its shift of the logarithm, and of the log odds of zero and of a refund.
+    shares: tuple[float, ...]  # of zero, the positive components and the negative ones
+    means: tuple[float, ...]  # of each component but zero, for a mark without a shift
+    # Three numbers for each mark: its shift of the logarithm, and of the log odds of zero and of a refund.
     of_marks: tuple[float, ...]
 
     @classmethod
     def of(
         cls, amounts: Float[np.ndarray, " events"], mark: Int[np.ndarray, " events"], name: str | None
     ) -> "AmountScale":
-        amounts, mark = amounts[~np.isnan(amounts)], mark[~np.isnan(amounts)]
-        if not amounts.any():
+        mark = mark[~np.isnan(amounts)]
+        amounts = amounts[~np.isnan(amounts)]
+        nonzero = amounts != 0
+        if not nonzero.any():
             raise InputError(
                 f"The amounts in {name!r} are all missing or zero in training: check data.amount."
             )
-        logs = np.log(np.abs(amounts) + (amounts == 0))
-        centre, spread = float(logs[amounts != 0].mean()), max(float(logs[amounts != 0].std()), 0.1)
-        shifts = np.bincount(mark, (logs - centre) * (amounts != 0)) / (np.bincount(mark, amounts != 0) + 2)
+        logs = np.log(np.where(nonzero, np.abs(amounts), 1))
+        centre = float(logs[nonzero].mean())
+        spread = max(float(logs[nonzero].std()), 0.1)
+        # Two imagined events at the centre shrink the shift of a rare mark.
+        shifts = np.bincount(mark, np.where(nonzero, logs - centre, 0)) / (np.bincount(mark, nonzero) + 2)
 
-        # What was never seen keeps a chance so small that it moves no forecast.
-        kinds = np.column_stack([amounts == 0, amounts > 0, amounts < 0])
-        overall = np.maximum(kinds.mean(0), 1e-3 / len(amounts))
-        odds = np.log(np.column_stack([np.bincount(mark, kind) for kind in kinds.T]) / overall + 5)
-        of_marks = np.column_stack([shifts / spread, odds[:, 0] - odds[:, 1], odds[:, 2] - odds[:, 1]])
+        # The signs are zero, positive and negative. One that was never seen keeps a chance so small that it
+        # moves no forecast. Five imagined events shrink a mark's odds towards the overall ones.
+        signs = np.stack([~nonzero, amounts > 0, amounts < 0])
+        sign_shares = np.maximum(signs.mean(1), 1e-3 / len(amounts))
+        sign_counts = np.stack([np.bincount(mark, sign) for sign in signs])
+        zero, positive, negative = np.log(sign_counts / sign_shares[:, None] + 5)
+        of_marks = np.column_stack([shifts / spread, zero - positive, negative - positive])
 
         means = []
-        for kind, parts in ((kinds[:, 1], POSITIVE_PARTS), (kinds[:, 2], NEGATIVE_PARTS)):
-            rest = (logs - shifts[mark])[kind if kind.any() else amounts != 0]
-            means += np.quantile(rest, (np.arange(parts) + 0.5) / parts).tolist()
-        counts = [1, POSITIVE_PARTS, NEGATIVE_PARTS]
-        stored = np.repeat(overall / counts, counts), np.array(means), of_marks.ravel().round(4)
-        return cls(centre, spread, float(logs[amounts != 0].max()), *(tuple(v.tolist()) for v in stored))
+        for has_sign, parts in ((amounts > 0, POSITIVE_PARTS), (amounts < 0, NEGATIVE_PARTS)):
+            residuals = (logs - shifts[mark])[has_sign if has_sign.any() else nonzero]
+            means += np.quantile(residuals, (np.arange(parts) + 0.5) / parts).tolist()
+        parts_by_sign = [1, POSITIVE_PARTS, NEGATIVE_PARTS]
+        return cls(
+            centre=centre,
+            spread=spread,
+            largest=float(logs[nonzero].max()),
+            shares=tuple(np.repeat(sign_shares / parts_by_sign, parts_by_sign).tolist()),
+            means=tuple(means),
+            of_marks=tuple(of_marks.ravel().round(4).tolist()),
+        )
 
 
 @dataclass(frozen=True)
@@ -70,20 +84,24 @@ class BasketSizes:
 
     @classmethod
     def of(cls, sizes: Int[np.ndarray, " baskets"], num_marks: int) -> "BasketSizes":
-        # The first level nearly always gives one mark. Draws repeat, so the last lies past the largest size.
+        # The lowest level nearly always gives one mark. The highest lies past the largest basket, because
+        # several draws can give the same mark.
         levels = 2.0 ** np.arange(LOWEST_LEVEL, np.log2(4 * sizes.max()))
         distinct, counts = np.unique(sizes, return_counts=True)
+        # The chance of each size under each level, given that a basket is not empty, up to a factor.
         log_chances = distinct[:, None] * np.log(levels) - levels - np.log(-np.expm1(-levels))
-        chances, shares = np.exp(log_chances - log_chances.max(1, keepdims=True)), np.ones(len(levels))
-        for _ in range(30):  # of expectation-maximisation
-            shares = (shares * (counts / (chances @ shares) @ chances) + 0.1) / (
-                len(sizes) + 0.1 * len(levels)
-            )
+        chances = np.exp(log_chances - log_chances.max(1, keepdims=True))
+        shares = np.ones(len(levels))
+        for _ in range(EM_ROUNDS):
+            baskets_by_level = shares * (counts / (chances @ shares) @ chances)
+            shares = (baskets_by_level + 0.1) / (len(sizes) + 0.1 * len(levels))
         return cls(tuple(levels.tolist()), tuple(shares.tolist()), num_marks)
 
 
 @dataclass(frozen=True)
 class Codebook:
+    """The details that a model reads, each with its scale."""
+
     features: tuple[Feature, ...] = ()
     user_features: tuple[Feature, ...] = ()
     amount: AmountScale | None = None
@@ -93,54 +111,53 @@ class Codebook:
     @classmethod
     def of(cls, data: EventData, vocabulary: Vocabulary, common: int) -> "Codebook | None":
         """None for data without details. Only the first `common` marks start from their own amounts."""
-        if data.sequences.details is None:
+        sequences, config = data.sequences, data.config
+        if sequences.details is None:
             return None
-        config, index = data.config, data.indices("train")
-        events = data.sequences.event_index(index)
-        details, user = (
-            data.sequences.details.take(events),
-            np.repeat(data.user[index], data.sequences.lengths(index)),
-        )
-        # With only a few users, a value has to recur among events.
-        owner = user if len(np.unique(user)) >= 10 * FEWEST_OWNERS else events
-        mark = vocabulary.columns(data.sequences.labels)[data.sequences.marks[events]]
-        paid = details[AMOUNT].to_numpy() if has(details, AMOUNT) else np.zeros(len(events))
-        first, own = run_starts(user), by_frequency(mark)
-        last, counts = np.roll(first, -1), np.bincount(user)[user]
-        gap = np.diff(data.stamps[events], append=0)
-        following = [by_quantile(np.where(last, np.nan, values)) for values in (gap, np.roll(paid, -1))]
-        following.append(np.where(last, own.max() + 1, np.roll(own, -1)))
+        index = data.indices("train")
+        events = sequences.event_index(index)
+        details = sequences.details.take(events)
+        user = np.repeat(data.user[index], sequences.lengths(index))
+        mark = vocabulary.columns(sequences.labels)[sequences.marks[events]]
+        amounts = details[AMOUNT].to_numpy() if has(details, AMOUNT) else np.zeros(len(events))
 
-        def scaled(kind: str, name: str) -> Feature:
+        # With only a few users, a text gets a place if it recurs among events.
+        owner = user if len(np.unique(user)) >= 10 * FEWEST_OWNERS else events
+        mark_class = by_frequency(mark)
+        is_first = run_starts(user)
+        next_event = _classes_of_next_event(is_first, data.stamps[events], amounts, mark_class)
+
+        def fit(kind: str, name: str, outcomes: list[Classes], counted: np.ndarray) -> Feature:
             feature = Feature.of(name, details[kind + name], owner, config.decimal)
             places = feature.places(details[kind + name], config.decimal)
-            # A user's events are not independent, so their own features are judged on one.
-            outcomes = (
-                following if kind == FEATURE else [*following, own, *map(by_quantile, (paid, 1.0 * counts))]
-            )
-            return replace(feature, relevance=relevance(places, outcomes, own, first | (kind == FEATURE)))
+            return replace(feature, relevance=relevance(places, outcomes, mark_class, counted))
 
-        features = tuple(scaled(FEATURE, name) for name in config.features)
-        user_features = tuple(scaled(USER_FEATURE, name) for name in config.user_features)
-        mark = mark * (not has(details, BASKET))  # a basket's amount does not depend on its marks
-        amount = AmountScale.of(paid, mark, config.amount) if has(details, AMOUNT) else None
-        amount = amount and replace(amount, of_marks=amount.of_marks[: 3 * common])
-        sizes = (
-            BasketSizes.of(np.bincount(data.sequences.items(events)[0]), len(vocabulary))
-            if has(details, BASKET)
-            else None
-        )
-        return cls(features, user_features, amount, sizes, config.decimal)
+        features = [fit(FEATURE, name, next_event, np.ones_like(is_first)) for name in config.features]
+        # A user's events are not independent, so a feature of the user is judged on the first alone. It may
+        # also bear on that event itself, and on how many the user has.
+        event_counts = np.bincount(user)[user].astype(float)
+        of_user = [*next_event, mark_class, by_quantile(amounts), by_quantile(event_counts)]
+        user_features = [fit(USER_FEATURE, name, of_user, is_first) for name in config.user_features]
+
+        amount = baskets = None
+        if has(details, BASKET):
+            event_of_item, _ = sequences.items(events)
+            baskets = BasketSizes.of(np.bincount(event_of_item), len(vocabulary))
+            mark = np.zeros_like(mark)  # a basket's amount does not depend on its marks
+        if has(details, AMOUNT):
+            amount = AmountScale.of(amounts, mark, config.amount)
+            amount = replace(amount, of_marks=amount.of_marks[: 3 * common])
+        return cls(tuple(features), tuple(user_features), amount, baskets, config.decimal)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Codebook":
-        features, user_features = (
-            tuple(Feature(**hashable(feature)) for feature in stored[key])
-            for key in ("features", "user_features")
+        return cls(
+            features=tuple(Feature(**hashable(feature)) for feature in stored["features"]),
+            user_features=tuple(Feature(**hashable(feature)) for feature in stored["user_features"]),
+            amount=AmountScale(**hashable(stored["amount"])) if stored["amount"] else None,
+            baskets=BasketSizes(**hashable(stored["baskets"])) if stored["baskets"] else None,
+            decimal=stored["decimal"],
         )
-        amount = stored["amount"] and AmountScale(**hashable(stored["amount"]))
-        baskets = stored["baskets"] and BasketSizes(**hashable(stored["baskets"]))
-        return cls(features, user_features, amount, baskets, stored["decimal"])
 
     def encode(
         self,
@@ -150,7 +167,7 @@ class Codebook:
         is_event: Bool[np.ndarray, " slots"],
     ) -> Details:
         """The details of some events, in the slots that hold them. What the sequences lack is unknown."""
-        from scipy.sparse import csr_array
+        from scipy.sparse import csr_array  # slow to import, and needed only by models with details
 
         details = None if sequences.details is None else sequences.details.take(events)
 
@@ -164,9 +181,8 @@ class Codebook:
         amount = basket = None
         if self.amount:
             amount = np.full(len(is_event), np.nan)
-            amount[is_event] = (
-                details[AMOUNT].to_numpy() if details is not None and has(details, AMOUNT) else np.nan
-            )
+            if details is not None and has(details, AMOUNT):
+                amount[is_event] = details[AMOUNT].to_numpy()
         if self.baskets:
             event, label = sequences.items(events)
             cells = np.flatnonzero(is_event)[event], columns[label]
@@ -176,6 +192,21 @@ class Codebook:
         )
 
 
+def _classes_of_next_event(
+    is_first: Bool[np.ndarray, " events"],
+    stamps: Float[np.ndarray, " events"],
+    amounts: Float[np.ndarray, " events"],
+    mark_class: Classes,
+) -> list[Classes]:
+    """The gap, the amount and the mark of the user's next event. Having none is a class of its own."""
+    is_last = np.roll(is_first, -1)
+    return [
+        by_quantile(np.where(is_last, np.nan, np.diff(stamps, append=0))),
+        by_quantile(np.where(is_last, np.nan, np.roll(amounts, -1))),
+        np.where(is_last, mark_class.max() + 1, np.roll(mark_class, -1)),
+    ]
+
+
 def hashable(fields: dict[str, Any]) -> dict[str, Any]:
-    """The fields of a frozen dataclass, from JSON."""
+    """Fields read from JSON, with their lists turned into tuples, as a frozen dataclass needs them."""
     return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}

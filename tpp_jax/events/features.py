@@ -11,9 +11,14 @@ from jaxtyping import Float, Int
 from tpp_jax.errors import InputError, warn
 from tpp_jax.events.details import NO_NUMBER, codes_among
 
-UNKNOWN, MISSING, FIRST_VALUE = 0, 1, 2  # places
-KNOTS = 9
-FEWEST_OWNERS, MOST_VALUES = 5, 1000
+# Places in a feature's table.
+UNKNOWN = 0  # the feature was not given, or is a text that training did not learn
+MISSING = 1  # its cell was empty
+FIRST_VALUE = 2  # the first knot, or the first text
+
+KNOTS = 9  # quantiles of a column of numbers
+FEWEST_OWNERS = 5  # users, or events, that a text needs for a place of its own
+MOST_VALUES = 1000  # texts with places of their own
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$"
 _MISSPELT = r"^[-+−(]?\p{Sc}?\p{Nd}[\p{Nd}\p{Zs},.'．]*[\p{Sc}%)-]?$"  # as in 1,5 or $1,200
 
@@ -29,7 +34,7 @@ class Feature:
     name: str
     knots: tuple[float, ...] = ()
     values: tuple[str, ...] = ()
-    relevance: float = 1.0  # scales its vectors
+    relevance: float = 1.0  # a factor on its embeddings
 
     @property
     def size(self) -> int:
@@ -44,23 +49,18 @@ class Feature:
         decimal: str,
         fewest: int = FEWEST_OWNERS,
     ) -> "Feature":
-        """A text has a place of its own only if it comes with several owners, so that ids are not learned."""
+        """Fit a scale to a column. A text needs `fewest` owners for a place, so that ids are not learned."""
         texts, codes = _distinct(column)
         numbers, unread = _numbers(texts, decimal)
         if not unread.any() and not np.isnan(numbers).all():
-            seen = numbers[codes][~np.isnan(numbers[codes])]
-            distinct = np.unique(seen)
-            quantiles = np.quantile(seen, np.linspace(0, 1, KNOTS), method="nearest")
-            if len(distinct) > KNOTS and len(np.unique(quantiles)) < KNOTS:  # one value fills most rows
-                quantiles = np.append(quantiles, np.quantile(distinct, [0.25, 0.5, 0.75], method="nearest"))
-            return cls(
-                name, knots=tuple(np.unique(distinct if len(distinct) <= KNOTS else quantiles).tolist())
-            )
+            return cls(name, knots=_knots(numbers[codes]))
         for doubt in doubts_about_text(name, column, decimal):
             warn(doubt)
-        owners = np.bincount(np.unique(owner.astype(np.int64) * len(texts) + codes) % len(texts))
-        owners *= texts.is_valid().to_numpy(zero_copy_only=False)
-        common = np.argsort(-owners, kind="stable")[: min(np.count_nonzero(owners >= fewest), MOST_VALUES)]
+        distinct_pairs = np.unique(owner.astype(np.int64) * len(texts) + codes)  # of an owner and a text
+        owner_counts = np.bincount(distinct_pairs % len(texts))
+        owner_counts[np.asarray(texts.is_null())] = 0
+        kept = min(np.count_nonzero(owner_counts >= fewest), MOST_VALUES)
+        common = np.argsort(-owner_counts, kind="stable")[:kept]
         return cls(name, values=tuple(sorted(set(texts.take(common).to_pylist()))))
 
     def places(self, column: Any, decimal: str) -> Float[np.ndarray, " rows"]:
@@ -79,9 +79,10 @@ class Feature:
         return np.where(np.isnan(numbers), MISSING, places)[codes].astype(np.float32)
 
     def place_of(self, value: object) -> float:
-        """Of one value, read as that of a frame is."""
-        text = str(value).removesuffix(".0") if isinstance(value, float) else str(value)
-        text = None if value is None or value != value else text  # type: ignore[assignment]
+        """The place of one Python value, which is read as it would be in a data frame."""
+        is_missing = value is None or value != value  # only NaN differs from itself
+        spelling = str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+        text = None if is_missing else spelling
         return float(self.places(pa.chunked_array([[text]], pa.string()), ".")[0])
 
 
@@ -90,7 +91,8 @@ def doubts_about_text(name: str, column: Any, decimal: str) -> list[str]:
     texts = pc.unique(column).drop_null()
     numbers, unread = _numbers(texts, decimal)
     misspelt = np.asarray(pc.match_substring_regex(texts, _MISSPELT))
-    if not unread.any() or not (misspelt[unread].all() or np.isfinite(numbers).sum() > unread.sum()):
+    looks_numeric = misspelt[unread].all() or np.isfinite(numbers).sum() > unread.sum()
+    if not (unread.any() and looks_numeric):
         return []
     return [
         f"The column {name!r} is read as text, since {texts[int(unread.argmax())].as_py()[:40]!r} is not a "
@@ -98,16 +100,30 @@ def doubts_about_text(name: str, column: Any, decimal: str) -> list[str]:
     ]
 
 
+def _knots(numbers: Float[np.ndarray, " rows"]) -> tuple[float, ...]:
+    numbers = numbers[~np.isnan(numbers)]
+    distinct = np.unique(numbers)
+    if len(distinct) <= KNOTS:
+        return tuple(distinct.tolist())
+    knots = np.unique(np.quantile(numbers, np.linspace(0, 1, KNOTS), method="nearest"))
+    if len(knots) < KNOTS:
+        # One value fills most rows, so the quartiles of the distinct values are added.
+        knots = np.union1d(knots, np.quantile(distinct, [0.25, 0.5, 0.75], method="nearest"))
+    return tuple(knots.tolist())
+
+
 def _distinct(column: Any) -> tuple[pa.Array, Int[np.ndarray, " rows"]]:
+    """The distinct texts of an Arrow column, and each row's position among them."""
     encoded = column.combine_chunks().dictionary_encode(null_encoding="encode")
-    texts, lower = encoded.dictionary, pc.utf8_lower(encoded.dictionary)
-    # Frames, files and spreadsheets each spell these in their own way.
+    texts = encoded.dictionary
+    lower = pc.utf8_lower(texts)
+    # Frames, files and spreadsheets each capitalise true and false in their own way.
     is_truth = pc.is_in(lower, pa.array(["true", "false"]))
     return pc.if_else(is_truth, lower, texts), encoded.indices.to_numpy()
 
 
 def _numbers(texts: pa.Array, decimal: str) -> tuple[Float[np.ndarray, " texts"], np.ndarray]:
-    """NaN where there is no number, and which of those are not simply missing."""
+    """The number that each text spells, or NaN, and a mask of those that are neither numbers nor missing."""
     texts = pc.replace_substring(pc.utf8_lower(texts), decimal, ".").fill_null(NO_NUMBER[0])
     is_number = pc.match_substring_regex(texts, _NUMBER)
     numbers = pc.if_else(is_number, texts, "nan").cast(pa.float64()).to_numpy()
