@@ -51,11 +51,11 @@ def _floor(data: EventData) -> None:
     operations, rate = slots * 3 * 2 * 64 * (7 * 64 + POINTS * marks), matrix_rate()
     epoch, steps = median_seconds(trainer.run_epoch, 3), events / step_rate(trainer, batches)
     stepper, packs = trainer.stepper, trainer.devices.shards
-    part = stepper.on_core(*stepper.pack(trainer.state, batches[0], 0))
+    part = stepper.on_core(*stepper.arguments_of_pack(trainer.state, batches[0], 0))
 
     def updates() -> jax.Array:
         for _ in batches:
-            trainer.state = stepper.apply_parts(trainer.state, [part] * packs)
+            trainer.state = stepper.apply_packs(trainer.state, [part] * packs)
         return trainer.state.step
 
     updating, least = median_seconds(updates, 3), operations / rate

@@ -33,13 +33,19 @@ def on_two_hosts(arguments, stop_second_at=0):
     return finish(*hosts)
 
 
-@pytest.mark.parametrize(("count", "threads_used"), [(1, 1), (2, 2), (7, 3), (12, 3)])
-def test_queued_calls_keep_their_order_and_each_core_gets_a_thread(monkeypatch, count, threads_used):
+def test_calls_run_side_by_side_and_their_results_keep_their_order():
     """The order fixes the sum of the gradients, whatever the number of cores."""
-    monkeypatch.setattr(cores, "thread_count", lambda: 3)
-    found = cores.queue_on_cores(lambda n: (n, threading.get_ident()), [(n,) for n in range(count)])
-    numbers, threads = zip(*found, strict=True)
-    assert numbers == tuple(range(count)) and len(set(threads)) == threads_used
+    if cores.thread_count() == 1:
+        pytest.skip("There is one core.")
+    second_has_run = threading.Event()
+
+    def call(number):
+        if number == 0:
+            assert second_has_run.wait(60)
+        second_has_run.set()
+        return number
+
+    assert list(cores.map_on_cores(call, ((number,) for number in range(100)))) == list(range(100))
 
 
 def test_two_devices_finish_what_one_began(log, unfinished, left_alone):

@@ -17,8 +17,9 @@ from tpp_jax.cli.parsing import Parser
 from tpp_jax.models.decoders.base import References
 from tpp_jax.process.base import take
 from tpp_jax.runs.fitting import untrained
-from tpp_jax.training.gradient import UNREAD_BY_PACKS, unflatten
+from tpp_jax.training.gradient import Pack, Shared, unflatten
 from tpp_jax.training.loop import Trainer
+from tpp_jax.training.stopping import still_improving
 from tpp_jax.training.validation import Validator
 
 CONFIGS = sorted((Path(__file__).parents[2] / "configs").rglob("*.yaml"))
@@ -40,6 +41,27 @@ def test_training_stops_when_gains_end_and_keeps_the_best_epoch(log, tmp_path):
     assert [np.array_equal(params_of(tmp_path), params) for params in seen] == [n == 3 for n in range(6)]
 
 
+@pytest.mark.parametrize(
+    ("scores", "steps", "impatience", "improving"),
+    [
+        ([-3.0], 100, 0, True),
+        ([None, None], 100, 0, False),
+        ([None, -3.0, -2.0, -2.0], 100, 24, True),
+        # Two epochs of 100 steps must gain 0.02, or with impatience 24 times as much for the nat gained.
+        ([-3.0, -2.0, -1.97, None], 100, 0, True),
+        ([-3.0, -2.0, -1.99, -2.1], 100, 0, False),
+        ([-3.0, -2.0, -1.6, -1.6], 100, 24, False),
+        ([-3.0, -2.0, -1.5, -1.6], 100, 24, True),
+        # No more than 5,000 steps count.
+        ([-3.0, -2.0, -1.4, -1.6], 10**6, 0, True),
+    ],
+)
+def test_a_gain_counts_if_it_exceeds_the_tolerance(scores, steps, impatience, improving):
+    history = [{"validation_ll_per_event": score, "steps": steps} for score in scores]
+    config = tpp_jax.TrainConfig(patience=2, tolerance=0.1)
+    assert still_improving(history, config, impatience) == improving
+
+
 def trainer_for(log, model, **train):
     data = tpp_jax.load_events(log, window=10)
     sections = {"data": data.config, "model": TINY | model, "train": {"shards": 1, "progress": False} | train}
@@ -52,7 +74,7 @@ def test_the_kl_term_is_the_gaussians_and_enters_the_gradient_by_beta(log):
         log, {"decoder": "hawkes", "encoder": "pooled"}, beta=2.0, draws=64, reference_dropout=0
     )
     stepper, batch, flat = trainer.stepper, next(trainer.batches(1)), trainer.state.params
-    pack, cycle = take(batch, 0), stepper.config.beta_cycle * stepper.steps_an_epoch
+    pack, cycle = take(batch, 0), trainer.config.beta_cycle * trainer.batcher.steps
 
     @jax.jit
     @jax.value_and_grad
@@ -65,8 +87,8 @@ def test_the_kl_term_is_the_gaussians_and_enters_the_gradient_by_beta(log):
         return each[np.unique(pack.slots.sequence[pack.slots.gap > pack.slots.skip])].sum()
 
     def gradient(beta, step):
-        run = jax.jit(replace(stepper.gradient, config=replace(stepper.config, beta=beta)))
-        return [run((flat, np.int32(at)), (pack, np.uint32(0), None))[0] for at in step]
+        run = jax.jit(replace(stepper.gradient, peak_beta=beta))
+        return [run(Shared(flat, np.int32(at)), Pack(pack, np.uint32(0), None))[0] for at in step]
 
     kl, slope = closed_form(flat)
     steps = [0, 0.25 * cycle, 0.75 * cycle]
@@ -74,7 +96,7 @@ def test_the_kl_term_is_the_gaussians_and_enters_the_gradient_by_beta(log):
         [0, 0.5, 1], gradient(2.0, steps), gradient(0.0, steps), strict=True
     ):
         assert sums.kl == pytest.approx(float(kl), rel=0.05)
-        assert (on - off) @ slope / (slope @ slope) * stepper.slots_a_step == pytest.approx(
+        assert (on - off) @ slope / (slope @ slope) * trainer.batcher.slots_a_step == pytest.approx(
             2 * share, abs=0.15
         )
 
@@ -85,7 +107,7 @@ def test_the_kl_term_is_the_gaussians_and_enters_the_gradient_by_beta(log):
 def test_the_precision_reaches_every_product_of_the_step(precision, lowered, log):
     trainer = trainer_for(log, {"decoder": "hawkes", "encoder": "pooled"}, precision=precision)
     text = trainer.stepper.on_core.lower(
-        *trainer.stepper.pack(trainer.state, next(trainer.batches(1)), 0)
+        *trainer.stepper.arguments_of_pack(trainer.state, next(trainer.batches(1)), 0)
     ).as_text()
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert products and all(f"precision = [{lowered}, {lowered}]" in line for line in products)
@@ -96,12 +118,7 @@ def test_fits_share_their_programs_only_where_those_would_be_the_same(log):
     others = dict(seed=7, epochs=9, patience=2, learning_rate=0.5, warmup_steps=3, schedule="cosine")
     first, second, third = (trainer_for(log, model, **train) for train in ({}, others, {"beta": 2.0}))
     assert first.stepper.on_core is second.stepper.on_core is not third.stepper.on_core
-    assert first.validate._totals is second.validate._totals
-
-    assert set(UNREAD_BY_PACKS) == {*others, "progress"}
-    given = (first.state.params, np.int32(3)), (take(next(first.batches(1)), 0), np.uint32(0), None)
-    one, other = (jax.jit(each.stepper.gradient).lower(*given).as_text() for each in (first, second))
-    assert one == other
+    assert first.validate.program is second.validate.program
 
 
 def test_a_run_with_an_encoder_resumes_to_the_same_parameters_on_other_devices_too(log, tmp_path):

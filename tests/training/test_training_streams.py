@@ -9,7 +9,7 @@ from test_many_devices import assert_trained_alike, on_two_hosts
 from tiny_run import assert_same_run, before_steps, finish, history_of, signal_at, start, status_of
 
 import tpp_jax
-from tpp_jax.events.batching import streams
+from tpp_jax.events.batching import masking
 from tpp_jax.runs.fitting import untrained
 from tpp_jax.training.gradient import flatten
 from tpp_jax.training.loop import Trainer
@@ -68,15 +68,15 @@ def test_steps_and_validation_score_what_evaluation_scores(log, undisturbed, mon
     )
 
     # In one row, with no restarts and no learning, the steps of a pass add up to the whole streams.
-    monkeypatch.setattr(streams, "RESTARTED", 0.0)
+    monkeypatch.setattr(masking, "RESTARTED", 0.0)
     train = vars(run.config.train) | {"shards": 1, "learning_rate": 1e-30}
     _, watched, statistics = untrained(data, run.config)
     trainer = Trainer(run.model, tpp_jax.TrainConfig(**train), watched, statistics)
     state = trainer.state._replace(params=flatten(run.params))
-    for batch in trainer.batcher.batches(statistics.columns, rng=np.random.default_rng(0)):
+    for batch in trainer.batcher.batches(statistics.columns, slice(None), np.random.default_rng(0)):
         state = trainer.stepper.advance(state, batch)
     found = state.tally.totals.log_likelihood / state.tally.totals.events - np.log(run.model.scales.unit)
-    assert trainer.batcher.rows == 1 and trainer.batcher.steps > 5
+    assert trainer.batcher.carried_rows == 1 and trainer.batcher.steps > 5
     assert found == pytest.approx(
         tpp_jax.evaluate(run, data, split="train")["likelihood"]["ll_per_event"], abs=1e-5
     )

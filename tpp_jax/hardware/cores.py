@@ -1,9 +1,17 @@
-"""Using every core of a CPU. XLA gains little by splitting small operations, so threads run whole calls."""
+"""The two code paths that serve only a CPU. Each is kept because it gains over a third.
+
+The figures are for the default model on two cores.
+
+- `map_on_cores` runs whole calls in threads, because XLA gains little by splitting small operations among
+  cores. Training steps run 1.5 times as fast as in one program, and so does a forecast for 30,000 users.
+- `lean_compilation` has the likelihood compiled by XLA's older code generator. Training on the flights then
+  peaks at 0.8 GB in place of 1.3 GB.
+"""
 
 import functools
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -12,6 +20,7 @@ import jax
 _Result = TypeVar("_Result")
 
 MOST_THREADS = 16
+MANY_MARKS = 512  # the older code generator does not vectorise a softmax, which is slow from this width on
 
 
 def on_one_cpu() -> bool:
@@ -29,41 +38,37 @@ def _pool() -> ThreadPoolExecutor:
 
 
 def map_on_cores(function: Callable[..., _Result], calls: Iterable[tuple[Any, ...]]) -> Iterator[_Result]:
-    """`function(*call)` for each call, in order. On a CPU a few run at once; other devices queue them."""
+    """`function(*call)` for each call, in order. A CPU runs a few at once, and an accelerator queues them."""
 
-    def finish(call: tuple[Any, ...]) -> _Result:
+    def run_to_completion(call: tuple[Any, ...]) -> _Result:
         return jax.block_until_ready(function(*call))
 
-    threads = thread_count()
-    if threads == 1:
-        # CPU devices share a pool of threads, which deadlocks if too many of their exchanges queue.
-        queues = jax.default_backend() != "cpu"
-        yield from (function(*call) if queues else finish(call) for call in calls)
-        return
-    running: deque[Future[_Result]] = deque()
-    for call in calls:
-        running.append(_pool().submit(finish, call))
-        if len(running) > 2 * threads:
-            yield running.popleft().result()
-    yield from (future.result() for future in running)
+    if jax.default_backend() != "cpu":
+        yield from (function(*call) for call in calls)
+    elif thread_count() == 1:
+        # Several CPU devices share a pool of threads, which deadlocks if too many of their exchanges queue.
+        yield from map(run_to_completion, calls)
+    else:
+        # `Executor.map` would read all the calls at once, and hold all their arguments in memory.
+        running: deque[Future[_Result]] = deque()
+        for call in calls:
+            running.append(_pool().submit(run_to_completion, call))
+            if len(running) > 2 * thread_count():
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
+
+
+def lean_compilation(num_marks: int) -> dict[str, Any] | None:
+    """`compiler_options` for `jax.jit`, for a program that filters events. Samplers run slower with them."""
+    return _older_code_generator() if on_one_cpu() and num_marks < MANY_MARKS else None
 
 
 @functools.cache
-def _dispatcher(number: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(1)
-
-
-def queue_on_cores(function: Callable[..., _Result], calls: Sequence[tuple[Any, ...]]) -> list[_Result]:
-    """Start jitted calls of equal cost on one CPU, without waiting for their results.
-
-    JAX runs each thread's calls in turn, so every core's share needs a thread of its own, which a pool would
-    not promise. This thread takes the first.
-    """
-
-    def dispatch(share: Sequence[tuple[Any, ...]]) -> list[_Result]:
-        return [function(*call) for call in share]
-
-    size = -(-len(calls) // thread_count())
-    first, *others = (calls[start : start + size] for start in range(0, len(calls), size))
-    futures = [_dispatcher(number).submit(dispatch, share) for number, share in enumerate(others)]
-    return dispatch(first) + [result for future in futures for result in future.result()]
+def _older_code_generator() -> dict[str, Any] | None:
+    """The option that selects it, or None if this version of XLA no longer has it."""
+    options = {"xla_cpu_use_fusion_emitters": False}
+    try:
+        jax.jit(lambda: 0, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return None
+    return options

@@ -10,7 +10,7 @@ class Sizes(NamedTuple):
     rows: int  # users in one call
     lanes: int  # paths that are sampled side by side
     pack: int  # slots in a pack that is only scored
-    unrolled: bool  # whether the rounds of a scan are written out, which costs a CPU too much compiling
+    unrolled: bool  # whether a parallel scan's rounds are written out, which a CPU is too slow to compile
 
 
 CPU = Sizes(block=2**19, rows=128, lanes=256, pack=512, unrolled=False)

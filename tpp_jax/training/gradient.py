@@ -1,82 +1,100 @@
 """The gradient of the loss on one pack. Parameters are one flat vector, so that a call passes few arrays."""
 
-import functools
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int, UInt32
 
 from tpp_jax.config import TrainConfig
-from tpp_jax.events.slots import Batch
+from tpp_jax.events.slots import AnyArray, Batch
 from tpp_jax.models.model import Model, Params
-from tpp_jax.process.base import Scalar, State, take
-from tpp_jax.training.objective import Totals, cyclical_beta, totals
+from tpp_jax.process.base import Scalar, State
+from tpp_jax.training.objective import Objective, Totals
+from tpp_jax.training.policies import policy_for
 
 Flat = Float[Array, " parameters"]
-Part = tuple[tuple[Flat, Totals], State]  # a pack's gradient and sums, and the states that it carries on
-
-KEPT_PROGRAMS = 4  # of each kind; a search tries many models, whose programs would fill the memory
-UNREAD_BY_PACKS = ("seed", "epochs", "patience", "learning_rate", "warmup_steps", "schedule", "progress")
 
 
 def flatten(params: Params) -> Float[np.ndarray, " parameters"]:
+    """The parameters end to end, in the order of their names."""
     return np.concatenate([np.ravel(params[name]) for name in sorted(params)])
 
 
 def unflatten(model: Model, flat: Float[ArrayLike, " parameters"]) -> Params:
+    """The inverse of `flatten`. A NumPy vector stays on the host."""
     shapes = dict(sorted(model.shapes.items()))
-    bounds = np.cumsum([int(np.prod(shape)) for shape in shapes.values()])[:-1]
+    bounds = np.cumsum([math.prod(shape) for shape in shapes.values()])[:-1]
     parts: Any = np.split(flat, bounds) if isinstance(flat, np.ndarray) else jnp.split(flat, bounds)
     return {name: part.reshape(shape) for (name, shape), part in zip(shapes.items(), parts, strict=True)}
 
 
-def shared_between_fits(build: Callable[..., Any]) -> Callable[..., Any]:
-    """Reuse `build(model, config, ...)`, so that another seed or learning rate compiles nothing large."""
-    kept = functools.lru_cache(KEPT_PROGRAMS)(build)
+class Shared(NamedTuple):
+    """What is the same for all the packs of a step."""
 
-    def shared(model: Model, config: TrainConfig, *sizes: float) -> Any:
-        if not model.built_in:  # its code could change unnoticed
-            return build(model, config, *sizes)
-        defaults = {name: getattr(TrainConfig, name) for name in UNREAD_BY_PACKS}
-        return kept(model, replace(config, **defaults), *sizes)
+    params: Flat
+    step: Int[Array, ""]
 
-    return shared
+
+class Pack(NamedTuple):
+    """What each pack has of its own."""
+
+    batch: Batch
+    seed: UInt32[AnyArray, "..."]  # an argument, so that runs with other seeds share a compilation
+    carry: State | None
+
+
+class Sums(NamedTuple):
+    """What is added up over the packs of a step."""
+
+    gradient: Flat
+    totals: Totals
 
 
 @dataclass(frozen=True)
 class PackGradient:
-    model: Model
-    config: TrainConfig
-    steps_an_epoch: int
-    slots_a_step: float
+    """It holds only the settings that it reads, so two that are equal can share a compiled program."""
 
-    def __call__(self, shared: tuple[Flat, Array], pack: tuple[Batch, Array, State]) -> Part:
-        (flat, step), (batch, seed, carry), config = shared, pack, self.config
-        key = jax.random.fold_in(jax.random.key(seed), step)
+    objective: Objective
+    peak_beta: float
+    beta_cycle: float  # in epochs
+    precision: str
+    steps_per_epoch: int
+    slots_per_step: float
 
-        def loss(flat: Flat) -> tuple[Scalar, tuple[Totals, State]]:
-            sums, carried = totals(self.model, config, unflatten(self.model, flat), batch, key, carry)
-            beta = cyclical_beta(config, step / self.steps_an_epoch)
-            return (beta * sums.kl - sums.log_likelihood) / self.slots_a_step, (sums, carried)
+    @classmethod
+    def of(
+        cls, model: Model, config: TrainConfig, steps_per_epoch: int, slots_per_step: float
+    ) -> "PackGradient":
+        objective = Objective(
+            model, config.integrator, config.points, config.warp, config.draws, config.reference_dropout
+        )
+        return cls(
+            objective, config.beta, config.beta_cycle, config.precision, steps_per_epoch, slots_per_step
+        )
 
-        with jax.default_matmul_precision(config.precision):
-            grads, (sums, carried) = jax.grad(loss, has_aux=True)(flat)
-        # A step that is not finite is skipped, and must not spoil the steps after it.
-        return (grads, sums), jax.tree.map(lambda leaf: jnp.where(jnp.isfinite(leaf), leaf, 0), carried)
+    def beta(self, step: Int[Array, ""]) -> Scalar:
+        """It rises from zero over the first half of each cycle, and stays at its peak for the second."""
+        phase = step / self.steps_per_epoch / self.beta_cycle % 1
+        return self.peak_beta * jnp.minimum(2 * phase, 1)
 
+    def __call__(self, shared: Shared, pack: Pack) -> tuple[Sums, State | None]:
+        """The pack's sums, and its carry for the next step."""
+        model = self.objective.model
+        key = jax.random.fold_in(jax.random.key(pack.seed), shared.step)
 
-@shared_between_fits
-def gradient_on_core(
-    model: Model, config: TrainConfig, steps_an_epoch: int, slots_a_step: float, shards: int
-) -> Callable[..., Part]:
-    """`PackGradient` compiled for one core of a CPU. It finds its own states among those of all the packs."""
-    gradient = PackGradient(model, config, steps_an_epoch, slots_a_step)
+        def loss(flat: Flat) -> tuple[Scalar, tuple[Totals, State | None]]:
+            params = unflatten(model, flat)
+            totals, carry = policy_for(model).totals(self.objective, params, pack.batch, key, pack.carry)
+            # Dividing by the same number in every step gives a slot the same weight in any pack.
+            value = (self.beta(shared.step) * totals.kl - totals.log_likelihood) / self.slots_per_step
+            return value, (totals, carry)
 
-    def of_pack(shared: tuple[Flat, Array], batch: Batch, seed: Array, carry: State, number: Array) -> Part:
-        return gradient(shared, (batch, seed, take(carry, number)))
-
-    return jax.jit(of_pack)
+        with jax.default_matmul_precision(self.precision):
+            gradient, (totals, carry) = jax.grad(loss, has_aux=True)(shared.params)
+        # A step that is not finite is skipped, and its states must not spoil the steps after it.
+        carry = jax.tree.map(lambda leaf: jnp.where(jnp.isfinite(leaf), leaf, jnp.zeros_like(leaf)), carry)
+        return Sums(gradient, totals), carry

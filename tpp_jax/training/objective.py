@@ -1,17 +1,19 @@
-"""E_q[log-likelihood] − β KL(q ‖ prior), on one pack."""
+"""The two terms of the objective, E_q[log-likelihood] − β KL(q ‖ prior), summed over one pack."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from tpp_jax.config import TrainConfig
 from tpp_jax.events.slots import Batch
 from tpp_jax.models.decoders.base import References
 from tpp_jax.models.model import Model, Params
 from tpp_jax.process.base import Scalar, State, take
-from tpp_jax.process.likelihood import named_integrator, score
+from tpp_jax.process.filtering import filter_slots
+from tpp_jax.process.likelihood import Likelihood, named_integrator
 
 
 class Totals(NamedTuple):
@@ -21,58 +23,81 @@ class Totals(NamedTuple):
     kl: Float[Array, ""]
     events: Float[Array, ""]
 
+    def nats_per_event(self, unit: float) -> float:
+        """The mean log-likelihood in the user's unit of time, given the network's `unit`."""
+        return float(self.log_likelihood / max(float(self.events), 1) - np.log(unit))
 
-def cyclical_beta(config: TrainConfig, epochs_done: Scalar) -> Scalar:
-    """Rises from zero over the first half of each cycle, and stays at its peak for the second."""
-    return config.beta * jnp.minimum(2 * (epochs_done / config.beta_cycle % 1), 1)
+
+@dataclass(frozen=True)
+class Objective:
+    """A model, and how its terms are estimated. The settings mean what they do in `TrainConfig`."""
+
+    model: Model
+    integrator: str
+    points: int
+    warp: bool
+    draws: int
+    reference_dropout: float | None
+
+    @property
+    def likelihood(self) -> Likelihood:
+        rule = named_integrator(self.model.decoder, self.integrator, self.points, self.warp, "stratified")
+        return Likelihood(rule)
+
+
+def stream_totals(
+    objective: Objective, params: Params, batch: Batch, key: PRNGKeyArray, carry: State | None
+) -> tuple[Totals, State]:
+    """The sums of rows that go on from the states in `carry`, and the rows' last states."""
+    network = objective.model.bind(params)
+    slots = objective.model.rescale(batch.slots)
+    initial = take(network.fresh_state(), None)
+    carry, scores = filter_slots(network.decoder, initial, slots, key, objective.likelihood, carry)
+    terms = scores.log_likelihood
+    if scores.log_amount is not None:
+        terms += scores.log_amount
+    return Totals(terms.sum(), jnp.zeros((), terms.dtype), slots.scored.sum(dtype=terms.dtype)), carry
+
+
+def window_totals(
+    objective: Objective, params: Params, batch: Batch, key: PRNGKeyArray, carry: None
+) -> tuple[Totals, None]:
+    """The sums of windows, each of which starts from a state that depends on its own draw of z."""
+    network = objective.model.bind(params)
+    slots = objective.model.rescale(batch.slots)
+    chosen = batch.references
+    if network.encoder is not None:
+        share = objective.reference_dropout
+        share = network.encoder.REFERENCE_DROPOUT if share is None else share
+        if share:
+            chosen = drop_references(chosen, share, jax.random.fold_in(key, objective.draws))
+    references = References(slots, chosen, len(chosen))
+    posterior = network.posterior(references)
+
+    # A sequence that is in the pack only as a reference has nothing scored, and adds no KL term.
+    is_scored = (slots.scored | (slots.gap > slots.skip)).astype(jnp.int32)
+    is_target = jax.ops.segment_sum(is_scored.ravel(), slots.sequence.ravel(), len(chosen)) > 0
+
+    def one_draw(draw: Int[Array, ""] | int) -> tuple[Scalar, Scalar]:
+        z_key, integral_key = jax.random.split(jax.random.fold_in(key, draw))
+        z = posterior.sample(z_key)
+        initial = network.initial_states(z, references)
+        scores = filter_slots(network.decoder, initial, slots, integral_key, objective.likelihood).outputs
+        return scores.log_likelihood.sum(), jnp.where(is_target, posterior.log_ratio(z), 0).sum()
+
+    if objective.draws == 1:
+        log_likelihood, kl = one_draw(0)
+    else:
+        log_likelihood, kl = map(jnp.mean, jax.lax.map(one_draw, jnp.arange(objective.draws)))
+    return Totals(log_likelihood, kl, slots.scored.sum(dtype=log_likelihood.dtype)), None
 
 
 def drop_references(
     chosen: Int[Array, "targets references"], share: float, key: PRNGKeyArray
 ) -> Int[Array, "targets references"]:
-    """For a share of the targets keep only the newest few references, and for half of those none."""
-    affected, how_many = jax.random.uniform(key, (2, len(chosen), 1))
-    width = chosen.shape[1]
-    kept = jnp.where(how_many < 0.5, 0, jnp.floor(width ** (2 * how_many - 1)))
-    return jnp.where((affected < share) & (jnp.arange(width, 0, -1) > kept), -1, chosen)
-
-
-def totals(
-    model: Model,
-    config: TrainConfig,
-    params: Params,
-    batch: Batch,
-    key: PRNGKeyArray,
-    carry: State | None = None,
-) -> tuple[Totals, State | None]:
-    """A pack's sums. Rows of streams go on from their `carry`, and their last states come back too."""
-    network, slots = model.bind(params), model.rescale(batch.slots)
-    integrator = named_integrator(
-        network.decoder, config.integrator, config.points, config.warp, "stratified"
-    )
-    if not model.windowed:
-        carry, scores = score(
-            network.decoder, take(network.fresh_state(), None), slots, key, integrator, carry
-        )
-        total = (scores.log_likelihood + (0 if scores.log_amount is None else scores.log_amount)).sum()
-        return Totals(total, 0 * total, slots.scored.sum(dtype=total.dtype)), carry
-    chosen, count = batch.references, len(batch.references)
-    if network.encoder is not None:
-        share = config.reference_dropout
-        if share := network.encoder.REFERENCE_DROPOUT if share is None else share:
-            chosen = drop_references(chosen, share, jax.random.fold_in(key, config.draws))
-    references = References(slots, chosen, count)
-    posterior = network.posterior(references)
-    counted = (slots.scored | (slots.gap > slots.skip)).ravel().astype(jnp.int32)
-    is_target = jax.ops.segment_sum(counted, slots.sequence.ravel(), count) > 0
-
-    def one_draw(draw: Int[Array, ""] | int) -> Float[Array, " 2"]:
-        z_key, integral_key = jax.random.split(jax.random.fold_in(key, draw))
-        z = posterior.sample(z_key)
-        _, scores = score(
-            network.decoder, network.initial_states(z, references), slots, integral_key, integrator
-        )
-        return jnp.stack([scores.log_likelihood.sum(), (posterior.log_ratio(z) * is_target).sum()])
-
-    means = one_draw(0) if config.draws == 1 else jax.lax.map(one_draw, jnp.arange(config.draws)).mean(0)
-    return Totals(means[0], means[1], slots.scored.sum(dtype=means.dtype)), None
+    """A share of the targets keep only their newest references: none, or a log-uniform number of them."""
+    targets, width = chosen.shape
+    which_draw, size_draw = jax.random.uniform(key, (2, targets, 1))
+    kept = jnp.where(size_draw < 0.5, 0, jnp.floor(width ** (2 * size_draw - 1)))
+    age = jnp.arange(width, 0, -1)  # 1 for the newest
+    return jnp.where((which_draw < share) & (age > kept), -1, chosen)

@@ -10,19 +10,20 @@ from tpp_jax.config import TrainConfig
 from tpp_jax.hardware.devices import is_first_host
 from tpp_jax.io.files import write_history
 
-SCORES = ("train_ll_per_event", "validation_ll_per_event")
-
 
 class Reporter:
-    def __init__(self, config: TrainConfig, folder: Path | None, steps_an_epoch: int) -> None:
+    """Only the first host shows or writes anything."""
+
+    def __init__(self, config: TrainConfig, folder: Path | None, steps_per_epoch: int) -> None:
         self.folder = folder if is_first_host() else None
         self.shown = config.progress and is_first_host()
-        self.bar = tqdm(total=steps_an_epoch, unit="step", leave=False, disable=None if self.shown else True)
+        # With `disable=None`, tqdm draws the bar only on a terminal.
+        self.bar = tqdm(total=steps_per_epoch, unit="step", leave=False, disable=None if self.shown else True)
         self.wants_board = config.tensorboard
         self.board: Any = None
 
     def begin(self, history: list[dict[str, Any]]) -> None:
-        """Start the records from the checkpoint's history, since a killed run's may be ahead or behind."""
+        """Rewrite the records from the checkpoint's history. A killed run's files may not agree with it."""
         if self.wants_board and self.folder:
             from tensorboardX import SummaryWriter
 
@@ -42,17 +43,22 @@ class Reporter:
 
     def end_epoch(self, history: list[dict[str, Any]], improved: bool) -> None:
         last = history[-1]
-        train, validation = (f"{last[key]:.4f}" if last[key] is not None else "not finite" for key in SCORES)
-        notes = "  *" * improved + f"  skipped {last['skipped_steps']} steps" * bool(last["skipped_steps"])
-        self.say(
-            f"epoch {last['epoch']:3}  train {train}  validation {validation}  {last['seconds']:.1f} s{notes}"
-        )
+        train = _spelled(last["train_ll_per_event"])
+        validation = _spelled(last["validation_ll_per_event"])
+        line = f"epoch {last['epoch']:3}  train {train}  validation {validation}  {last['seconds']:.1f} s"
+        if improved:
+            line += "  *"
+        if last["skipped_steps"]:
+            line += f"  skipped {last['skipped_steps']} steps"
+        self.say(line)
         self._record(history, [last])
 
     def _record(self, history: list[dict[str, Any]], new: list[dict[str, Any]]) -> None:
         if self.folder:
             write_history(self.folder, history)
-        for record in new if self.board else ():
+        if self.board is None:
+            return
+        for record in new:
             for name, value in record.items():
                 if name != "epoch" and value is not None:
                     self.board.add_scalar(name, value, record["epoch"])
@@ -61,3 +67,7 @@ class Reporter:
         self.bar.close()
         if self.board:
             self.board.close()
+
+
+def _spelled(score: float | None) -> str:
+    return "not finite" if score is None else f"{score:.4f}"

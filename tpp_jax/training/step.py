@@ -1,5 +1,7 @@
 """One step of optimisation."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import chex
@@ -11,26 +13,30 @@ from jaxtyping import Array, Int
 
 from tpp_jax.config import TrainConfig
 from tpp_jax.events.slots import Batch
-from tpp_jax.hardware.cores import map_on_cores, on_one_cpu, queue_on_cores
+from tpp_jax.hardware.cores import lean_compilation, map_on_cores, on_one_cpu
 from tpp_jax.hardware.devices import Devices
 from tpp_jax.models.model import Model, Params
-from tpp_jax.process.base import Scalar, State, select, take
-from tpp_jax.training.gradient import Flat, PackGradient, Part, flatten, gradient_on_core
+from tpp_jax.process.base import State, select, take
+from tpp_jax.training.gradient import Flat, Pack, PackGradient, Shared, Sums, flatten
 from tpp_jax.training.objective import Totals
+
+KEPT_PROGRAMS = 4  # for later fits to reuse; a search tries many models, whose programs would fill the memory
 
 
 class Tally(NamedTuple):
-    """What happened since the epoch began. It stays on the device until the epoch ends."""
+    """What has happened since the epoch began. It stays on the device until the epoch ends."""
 
     totals: Totals
-    skipped: Int[Array, ""]
-    longest_streak: Int[Array, ""]
+    skipped: Int[Array, ""]  # steps that were not finite
+    longest_streak: Int[Array, ""]  # of those
 
 
 class TrainState(NamedTuple):
+    """Checkpoints store these arrays by the names of their fields."""
+
     step: Int[Array, ""]
     params: Flat
-    average: Flat
+    average: Flat  # a moving average of the parameters, which is what is validated and kept
     optimiser: optax.OptState
     streak: Int[Array, ""]  # of steps skipped in a row
     tally: Tally
@@ -38,15 +44,35 @@ class TrainState(NamedTuple):
 
 
 def empty_tally() -> Tally:
-    return jax.tree.map(np.asarray, Tally(Totals(*np.zeros(3, np.float32)), *np.zeros(2, np.int32)))
+    zero: Any = np.zeros((), np.float32)
+    no_steps: Any = np.zeros((), np.int32)
+    return Tally(Totals(zero, zero, zero), skipped=no_steps, longest_streak=no_steps)
+
+
+def adamw(config: TrainConfig, params: Params, steps_per_epoch: int) -> optax.GradientTransformation:
+    """AdamW on the flat parameters, with clipping and a warm-up. Only matrices decay."""
+    warmup = max(config.warmup_steps, 1)
+    schedule = optax.warmup_cosine_decay_schedule(
+        init_value=config.learning_rate / warmup,
+        peak_value=config.learning_rate,
+        warmup_steps=warmup,
+        decay_steps=max(config.epochs * steps_per_epoch, warmup + 1),
+        end_value=config.learning_rate if config.schedule == "constant" else 0.0,
+    )
+    is_matrix = flatten({name: np.full(value.shape, value.ndim > 1) for name, value in params.items()})
+    return optax.chain(
+        optax.clip_by_global_norm(config.clip_norm),
+        optax.scale_by_adam(),
+        optax.stateless(lambda updates, flat: updates + config.weight_decay * jnp.where(is_matrix, flat, 0)),
+        optax.scale_by_learning_rate(schedule),
+    )
 
 
 class Stepper:
     """Builds and advances a `TrainState`.
 
-    Args:
-        steps_an_epoch: Sets the pace of the schedules.
-        slots_a_step: Every step's loss is divided by this, so that a slot weighs the same in any pack.
+    On devices, a step is one program. On one CPU, the cores compute the packs' gradients side by side, and a
+    second program applies them.
     """
 
     def __init__(
@@ -55,50 +81,44 @@ class Stepper:
         config: TrainConfig,
         params: Params,
         devices: Devices,
-        steps_an_epoch: int,
-        slots_a_step: float,
+        steps_per_epoch: int,
+        slots_per_step: float,
     ) -> None:
-        self.model, self.config, self.devices = model, config, devices
-        self.steps_an_epoch, self.slots_a_step = steps_an_epoch, float(slots_a_step)
-        warmup, rate = max(config.warmup_steps, 1), config.learning_rate
-        last = max(config.epochs * steps_an_epoch, warmup + 1)
-        final_rate = rate if config.schedule == "constant" else 0.0
-        self.schedule = optax.warmup_cosine_decay_schedule(rate / warmup, rate, warmup, last, final_rate)
-        is_matrix = flatten({name: np.full(value.shape, value.ndim > 1) for name, value in params.items()})
-        self.optimiser = optax.chain(
-            optax.clip_by_global_norm(config.clip_norm),
-            optax.scale_by_adam(),
-            optax.stateless(
-                lambda updates, params: updates + config.weight_decay * jnp.where(is_matrix, params, 0)
-            ),
-            optax.scale_by_learning_rate(self.schedule),
-        )
-        placed = TrainState(*[devices.replicated] * 6, devices.sharded)  # type: ignore[call-arg, arg-type]
-        self.on_devices = jax.jit(
-            self._advance,
-            in_shardings=(placed, devices.sharded),
-            out_shardings=placed,
-            donate_argnums=0,
-        )
-        # Each pack's seed is an argument, so that runs with other seeds share a compilation.
-        self._seeds = np.random.SeedSequence(config.seed).generate_state(devices.shards)
-        self.gradient = PackGradient(model, config, steps_an_epoch, self.slots_a_step)
-        self.on_core = gradient_on_core(model, config, steps_an_epoch, self.slots_a_step, devices.shards)
-        self._queued: list[Scalar] = []
-        self.apply_parts = jax.jit(self._apply_parts, donate_argnums=0)
+        self.model = model
+        self.devices = devices
+        self.optimiser = adamw(config, params, steps_per_epoch)
+        self.averaged_steps = config.averaging * steps_per_epoch
+        self.gradient = PackGradient.of(model, config, steps_per_epoch, float(slots_per_step))
+        self.seeds = np.random.SeedSequence(config.seed).generate_state(devices.shards)
 
-    def initial_state(self, params: Params, rows: int = 0) -> TrainState:
-        """The state before the first step, on the host, for packs that carry this many rows."""
-        flat, zero = flatten(params), np.zeros((), np.int32)
-        moments = jax.tree.map(
-            lambda s: np.zeros(s.shape, s.dtype), jax.eval_shape(self.optimiser.init, flat)
+        shardings = dict.fromkeys(TrainState._fields, devices.replicated) | {"carry": devices.sharded}
+        placement = TrainState(**shardings)  # type: ignore[arg-type]
+        self.on_devices = jax.jit(
+            self._step, in_shardings=(placement, devices.sharded), out_shardings=placement, donate_argnums=0
         )
-        one = jax.eval_shape(lambda: self.model.bind(params).fresh_state()) if rows else None
-        carry = jax.tree.map(lambda s: np.zeros((self.devices.shards, rows, *s.shape), s.dtype), one)
-        return jax.tree.map(np.array, TrainState(zero, flat, flat, moments, zero, empty_tally(), carry))  # type: ignore[arg-type]
+        self.on_core = _gradient_of_one_pack(self.gradient)
+        self.apply_packs = jax.jit(self._apply_packs, donate_argnums=0)
+
+    def initial_state(self, params: Params, carried_rows: int = 0) -> TrainState:
+        """The state before the first step, on the host, for packs that carry the states of so many rows."""
+
+        def zeros(like: Any, *leading: int) -> Any:
+            return jax.tree.map(lambda leaf: np.zeros((*leading, *leaf.shape), leaf.dtype), like)
+
+        flat: Any = flatten(params)
+        no_steps: Any = np.zeros((), np.int32)
+        optimiser = zeros(jax.eval_shape(self.optimiser.init, flat))
+        carry = None
+        if carried_rows:
+            one_state = jax.eval_shape(lambda: self.model.bind(params).fresh_state())
+            carry = zeros(one_state, self.devices.shards, carried_rows)
+        # A step donates its state, so no two fields may share an array.
+        return jax.tree.map(
+            np.array, TrainState(no_steps, flat, flat, optimiser, no_steps, empty_tally(), carry)
+        )
 
     def place(self, state: TrainState) -> TrainState:
-        """From the host to the devices."""
+        """Move a state from the host to the devices."""
         if on_one_cpu():
             return self.devices.replicate(state)
         carry = self.devices.distribute(take(state.carry, self.devices.share))
@@ -106,46 +126,50 @@ class Stepper:
         return self.devices.replicate(state._replace(carry=None))._replace(carry=carry)
 
     def advance(self, state: TrainState, batch: Batch) -> TrainState:
-        """The state after a step. The work is only queued, so the host prepares the next step meanwhile."""
+        """The state after one step. An accelerator only queues it, while the host prepares the next."""
         if on_one_cpu():
-            calls = [self.pack(state, batch, n) for n in range(self.devices.shards)]
-            parts = queue_on_cores(self.on_core, calls)
-            state = self.apply_parts(state, parts)
-            # A longer queue gains nothing, and Ctrl-C would have to wait for it.
-            jax.block_until_ready(self._queued)
-            self._queued = [sums.events for (_, sums), _ in parts]
-            return state
+            calls = [self.arguments_of_pack(state, batch, number) for number in range(self.devices.shards)]
+            return self.apply_packs(state, list(map_on_cores(self.on_core, calls)))
         [state] = map_on_cores(self.on_devices, [(state, batch)])
         return state
 
-    def pack(self, state: TrainState, batch: Batch, number: int) -> tuple[Any, ...]:
-        """The arguments of `on_core`."""
-        return (state.params, state.step), *take((batch, self._seeds), number), state.carry, number
+    def arguments_of_pack(self, state: TrainState, batch: Batch, number: int) -> tuple[Shared, Pack, int]:
+        """Those of `on_core`. The carry is that of all the packs, since slicing it outside `jit` is slow."""
+        pack = Pack(take(batch, number), self.seeds[number], state.carry)
+        return Shared(state.params, state.step), pack, number
 
-    def _apply_parts(self, state: TrainState, parts: list[Part]) -> TrainState:
-        terms, carries = zip(*parts, strict=True)
-        carry = jax.tree.map(lambda *leaves: jnp.stack(leaves), *carries)
-        return self._apply(state, jax.tree.map(lambda *leaves: sum(leaves), *terms), carry)
+    def _apply_packs(self, state: TrainState, results: list[tuple[Sums, State | None]]) -> TrainState:
+        sums = jax.tree.map(lambda *leaves: sum(leaves), *(sums for sums, _ in results))
+        carry = jax.tree.map(lambda *leaves: jnp.stack(leaves), *(carry for _, carry in results))
+        return self._apply(state, sums, carry)
 
-    def _advance(self, state: TrainState, batch: Batch) -> TrainState:
+    def _step(self, state: TrainState, batch: Batch) -> TrainState:
         chex.assert_tree_shape_prefix(batch, (self.devices.shards,))
-        packs = batch, jnp.asarray(self._seeds), state.carry
-        return self._apply(
-            state, *self.devices.sum_over_packs(self.gradient)((state.params, state.step), packs)
-        )
+        packs = Pack(batch, jnp.asarray(self.seeds), state.carry)
+        sums, carry = self.devices.sum_over_packs(self.gradient)(Shared(state.params, state.step), packs)
+        return self._apply(state, sums, carry)
 
-    def _apply(self, state: TrainState, terms: tuple[Flat, Totals], carry: State) -> TrainState:
-        grads, sums = terms
-        finite = jnp.isfinite(jnp.sum(grads**2) + sums.log_likelihood + sums.kl)
-        updates, optimiser = self.optimiser.update(grads, state.optimiser, state.params)
-        params, optimiser, running = select(
-            finite,
-            (state.params + updates, optimiser, jax.tree.map(jnp.add, state.tally.totals, sums)),
-            (state.params, state.optimiser, state.tally.totals),
-        )
-        # Early on the average looks back a tenth of the way, so that it forgets the starting point.
-        memory = jnp.minimum(self.config.averaging * self.steps_an_epoch, state.step / 10)
-        average = params + (state.average - params) * memory / (memory + 1)
+    def _apply(self, state: TrainState, sums: Sums, carry: State | None) -> TrainState:
+        """Update the parameters and the tally. A step that is not finite is counted, and changes neither."""
+        finite = jnp.isfinite(jnp.sum(sums.gradient**2) + sums.totals.log_likelihood + sums.totals.kl)
+        updates, optimiser = self.optimiser.update(sums.gradient, state.optimiser, state.params)
+        params = select(finite, optax.apply_updates(state.params, updates), state.params)
+        optimiser = select(finite, optimiser, state.optimiser)
+        totals = select(finite, jax.tree.map(jnp.add, state.tally.totals, sums.totals), state.tally.totals)
+
+        # Early on, the average spans only a tenth of the steps so far, so that it forgets the starting point.
+        span = jnp.minimum(self.averaged_steps, state.step / 10)
+        average = params + (state.average - params) * span / (span + 1)
+
         streak = jnp.where(finite, 0, state.streak + 1)
-        tally = Tally(running, state.tally.skipped + ~finite, jnp.maximum(state.tally.longest_streak, streak))
+        skipped = jnp.where(finite, state.tally.skipped, state.tally.skipped + 1)
+        tally = Tally(totals, skipped, jnp.maximum(state.tally.longest_streak, streak))
         return TrainState(state.step + 1, params, average, optimiser, streak, tally, carry)
+
+
+@functools.lru_cache(KEPT_PROGRAMS)
+def _gradient_of_one_pack(gradient: PackGradient) -> Callable[..., tuple[Sums, State | None]]:
+    def pack_gradient(shared: Shared, pack: Pack, number: Int[Array, ""]) -> tuple[Sums, State | None]:
+        return gradient(shared, pack._replace(carry=take(pack.carry, number)))
+
+    return jax.jit(pack_gradient, compiler_options=lean_compilation(gradient.objective.model.num_marks))

@@ -1,69 +1,65 @@
 """The validation log-likelihood, kept cheap because it runs after every epoch."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from typing import Any
+import functools
+from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int
 
-from tpp_jax.config import TrainConfig
+from tpp_jax.events.batching.pieces import Columns
 from tpp_jax.events.dataset import EventData
 from tpp_jax.events.slots import Batch
-from tpp_jax.hardware.cores import map_on_cores, on_one_cpu
+from tpp_jax.hardware.cores import lean_compilation, map_on_cores, on_one_cpu
 from tpp_jax.hardware.devices import Devices
 from tpp_jax.models.model import Model, full_precision
 from tpp_jax.process.base import HasIntegral
-from tpp_jax.training.batches import batcher_for
-from tpp_jax.training.gradient import Flat, shared_between_fits, unflatten
-from tpp_jax.training.objective import Totals, totals
-from tpp_jax.training.step import Stepper
+from tpp_jax.training.gradient import Flat, unflatten
+from tpp_jax.training.objective import Objective, Totals
+from tpp_jax.training.policies import policy_for
+from tpp_jax.training.step import KEPT_PROGRAMS
 
-POINTS = 6
-KEPT_STEPS = 500  # a split of no more steps than this is packed only once
+POINTS = 6  # of Gauss-Legendre quadrature in a gap, where there is no closed form
 
 
 class Validator:
-    """One draw of z, the same in every epoch, and the closed form or quadrature."""
+    """Scores the validation split with one draw of z, which is the same in every epoch."""
 
-    def __init__(self, stepper: Stepper, data: EventData, columns: Int[np.ndarray, " labels"]) -> None:
-        model, devices = stepper.model, Devices() if on_one_cpu() else stepper.devices
-        self.devices, self.columns, self.unit = devices, columns, model.scales.unit
-        self.batcher = batcher_for(model, data, devices.shards)
-        self.kept = list(self._batches()) if self.batcher.steps <= KEPT_STEPS else None
-        self._totals = _totals_of_packs(model, stepper.config, devices.shards, self.batcher.steps)
+    def __init__(self, model: Model, data: EventData, columns: Columns, devices: Devices) -> None:
+        self.model = model
+        self.columns = columns
+        # On one CPU a step is a single pack, and the cores take whole steps.
+        self.devices = Devices() if on_one_cpu() else devices
+        self.batcher = policy_for(model).validation_batcher(data, self.devices.shards)
+        self.program = _totals_of_step(model, self.devices.shards)
 
-    def _batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[Batch]:
         return map(self.devices.distribute, self.batcher.batches(self.columns, self.devices.share))
 
-    def compile(self, params: Float[np.ndarray, " parameters"]) -> None:
-        self._totals(self.devices.replicate(params), next(iter(self.kept or self._batches())))
-
     def __call__(self, params: Flat) -> float:
-        batches: Iterable[Batch] = self.kept or self._batches()
-        calls = ((params, batch) for batch in batches)
-        sums = np.sum(jax.device_get([part for part, _ in map_on_cores(self._totals, calls)]), 0, np.float64)
-        return per_event(Totals._make(np.ravel(sums)), self.unit)
+        """Nats per event."""
+        calls = ((params, batch) for batch in self.batches())
+        by_step = jax.device_get(list(map_on_cores(self.program, calls)))
+        return Totals._make(np.array(by_step, np.float64).sum(0)).nats_per_event(self.model.scales.unit)
 
 
-@shared_between_fits
-def _totals_of_packs(model: Model, config: TrainConfig, shards: int, steps: int) -> Callable[..., Any]:
-    exact, devices = isinstance(model.decoder, HasIntegral), Devices(shards)
-    rule = {"integrator": "auto" if exact else "gauss_legendre", "points": POINTS, "warp": True}
-    config = replace(config, draws=1, reference_dropout=0.0, **rule)  # type: ignore[arg-type]
+@functools.lru_cache(KEPT_PROGRAMS)
+def _totals_of_step(model: Model, shards: int) -> Callable[[Flat, Batch], Totals]:
+    devices = Devices(shards)
+    integrator = "auto" if isinstance(model.decoder, HasIntegral) else "gauss_legendre"
+    objective = Objective(model, integrator, POINTS, warp=True, draws=1, reference_dropout=0.0)
+
+    def of_pack(flat: Flat, pack: Batch) -> tuple[Totals, None]:
+        key = jax.random.key(pack.slots.mark.sum())  # it varies from pack to pack, but not between epochs
+        totals, _ = policy_for(model).totals(objective, unflatten(model, flat), pack, key, None)
+        return totals, None
 
     @full_precision
-    def on_pack(flat: Flat, pack: Batch) -> tuple[Totals, None]:
-        key = jax.random.key(pack.slots.mark.sum())
-        return totals(model, config, unflatten(model, flat), pack, key)[0], None
+    def validation_totals(flat: Flat, packs: Batch) -> Totals:
+        totals, _ = devices.sum_over_packs(of_pack)(flat, packs)
+        return totals
 
     return jax.jit(
-        devices.sum_over_packs(on_pack),
+        validation_totals,
         in_shardings=(devices.replicated, devices.sharded),
+        compiler_options=lean_compilation(model.num_marks),
     )
-
-
-def per_event(sums: Totals, unit: float) -> float:
-    """Nats an event, in the user's unit of time."""
-    return float(sums.log_likelihood / max(float(sums.events), 1) - np.log(unit))

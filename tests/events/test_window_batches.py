@@ -1,11 +1,13 @@
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 
 import tpp_jax
-from tpp_jax.events.batching.batches import Batcher
+from tpp_jax.events.batching.batches import UNCUT, Batcher
 from tpp_jax.events.batching.examples import to_examples
 from tpp_jax.events.batching.references import references_of
+from tpp_jax.process.base import take
 
 
 def random_data(rng, references):
@@ -37,7 +39,7 @@ def test_a_pass_scores_every_event_once_with_its_references(seed):
     rng = np.random.default_rng(seed)
     data = random_data(rng, ["earlier", "other"][seed % 2])
     index, columns = data.indices("train"), data.vocabulary.columns(data.sequences.labels)
-    personalised, max_length = seed % 3 > 0, 16 if seed % 4 == 3 else None
+    personalised, max_length = seed % 3 > 0, 16 if seed % 4 == 3 else UNCUT
     sizes = {"batch_size": [None, 4, 32][rng.integers(3)], "shards": int(rng.integers(1, 4))}
     batcher = Batcher(data, index, personalised=personalised, max_length=max_length, **sizes)
 
@@ -45,13 +47,13 @@ def test_a_pass_scores_every_event_once_with_its_references(seed):
     for step in batcher.plan(rng):
         batch, targets = batcher.write(step, columns)
         for pack, scored in enumerate(targets):
-            gap, skip, mark, _, counts, first, owner = (field[pack].T.ravel() for field in batch.slots)
+            gap, skip, mark, _, counts, first, owner = (field[pack].T.ravel() for field in batch.slots[:7])
             real = owner >= 0
             assert np.array_equal(first[real], np.diff(owner, prepend=-1)[real] != 0)
             assert not (counts | (gap > skip))[~real | (scored[owner] < 0)].any()
             events += zip(scored[owner[counts]], gap[counts], mark[counts], strict=True)
             np.add.at(time, scored[owner], gap - skip)
-            for place in np.flatnonzero(scored >= 0) if personalised and not max_length else ():
+            for place in np.flatnonzero(scored >= 0) if personalised and max_length == UNCUT else ():
                 given = [
                     gap[owner == other].tolist() for other in batch.references[pack, place] if other >= 0
                 ]
@@ -79,7 +81,7 @@ def test_padded_examples_hold_each_sequence_and_its_references(seed):
         assert given == referred_gaps(data, row)
 
 
-def test_training_leaves_out_a_tail_of_no_length_and_steps_written_together_stay_the_same():
+def test_training_leaves_out_a_tail_of_no_length_and_a_host_resumes_with_its_share_of_each_step():
     rng = np.random.default_rng(0)
     paths = [np.cumsum(rng.exponential(size=rng.integers(1, 30))) for _ in range(300)]
     rows = [{"T": t[-1] + n % 2, "times": t.tolist(), "marks": [0] * len(t)} for n, t in enumerate(paths)]
@@ -88,8 +90,8 @@ def test_training_leaves_out_a_tail_of_no_length_and_steps_written_together_stay
     batcher = Batcher(data, index, personalised=False, batch_size=8, shards=2)
     batches = list(batcher.batches(columns, slice(1, 2), np.random.default_rng(1), start=3))
     alone = [batcher.write(step, columns)[0] for step in batcher.plan(np.random.default_rng(1))]
-    for together, wanted in zip(batches, alone[3:], strict=True):
-        assert all(np.array_equal(a, b[1:]) for a, b in zip(together.slots, wanted.slots, strict=True))
+    for resumed, wanted in zip(batches, alone[3:], strict=True):
+        jax.tree.map(np.testing.assert_array_equal, resumed, take(wanted, slice(1, 2)))
 
     tails = np.concatenate([slots.gap[(slots.sequence >= 0) & ~slots.event] for slots, _ in alone])
     assert tails == pytest.approx(np.ones(np.count_nonzero(data.sequences.tail[index])))
