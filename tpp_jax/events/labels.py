@@ -4,18 +4,17 @@ import re
 import unicodedata
 from collections.abc import Collection
 
+# The SQL order of a column `label`: numbers by their value, and then all other text.
 LABEL_ORDER = "try_cast(label AS DOUBLE), label"
 
 
 def folded(name: str) -> str:
-    """A name without its letter case, spaces and Unicode form."""
+    """A name for comparing, without its letter case, spaces, underscores and Unicode form."""
     return re.sub(r"[\s_\ufeff\u200b]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def in_label_order(labels: Collection[str]) -> tuple[str, ...]:
-    """Sorted as `number_labels` sorts those of a file."""
-    if len(labels) < 2:
-        return tuple(labels)
+    """Sort labels as those of a file are sorted. DuckDB does it, so that both agree on what is a number."""
     import duckdb
     import pyarrow
 

@@ -1,4 +1,4 @@
-"""Writing a file so that a crash leaves either the old one or the new one."""
+"""Writing files so that a crash leaves either the old one or the new one, and locking and trimming caches."""
 
 import contextlib
 import errno
@@ -12,8 +12,8 @@ from typing import Any
 
 from tpp_jax.errors import InputError
 
-HISTORY = "history.jsonl"
-SCRATCH = ".partial-"
+HISTORY = "history.jsonl"  # The file of a run's training metrics
+SCRATCH = ".partial-"  # Begins the name of a file that is still being written
 
 
 def user_cache() -> Path:
@@ -21,7 +21,7 @@ def user_cache() -> Path:
 
 
 def local_path(given: str | os.PathLike[str]) -> Path:
-    """A place to write to. `Path` would take gs://bucket for a local folder called `gs:`."""
+    """A path to write to. A URL is refused, since `Path` would take gs://bucket for a folder called `gs:`."""
     if scheme := re.match(r"[a-zA-Z][a-zA-Z0-9+.-]+:(?=/)", os.fspath(given)):
         raise InputError(
             f"{given} is not on this machine's file system, and {scheme[0]}// cannot be written to: give a "
@@ -31,23 +31,28 @@ def local_path(given: str | os.PathLike[str]) -> Path:
 
 
 def evict(entries: Iterable[Path], most_bytes: int) -> None:
-    """Remove the files or folders of a cache that were used longest ago, until the rest are small enough."""
-    found = []
+    """Remove a cache's least recently used files or folders until the rest fit. The newest always stays."""
+    usage = []
     for entry in entries:
-        with contextlib.suppress(OSError, ValueError):  # another process may be at work here
+        with contextlib.suppress(OSError, ValueError):  # Another process may be writing or removing it.
             stats = [file.stat() for file in (entry.iterdir() if entry.is_dir() else [entry])]
-            used = max(max(stat.st_atime, stat.st_mtime) for stat in stats)
-            found.append((used, sum(stat.st_size for stat in stats), entry))
-    for position, (_, size, entry) in enumerate(sorted(found, reverse=True)):
-        most_bytes -= size
-        if most_bytes < 0 and position:
-            with contextlib.suppress(OSError):
-                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+            last_used = max(max(stat.st_atime, stat.st_mtime) for stat in stats)
+            usage.append((last_used, sum(stat.st_size for stat in stats), entry))
+    total = sum(size for _, size, _ in usage)
+    for _, size, entry in sorted(usage)[:-1]:
+        if total <= most_bytes:
+            break
+        total -= size
+        with contextlib.suppress(OSError):
+            if entry.is_dir():
+                shutil.rmtree(entry)
+            else:
+                entry.unlink()
 
 
 @contextlib.contextmanager
 def locked(path: Path, *, blocking: bool = True) -> Iterator[bool]:
-    """Hold a lock if the file system has locks, and say whether it has."""
+    """Hold a lock on `path`. On a file system without locks, go on without one and yield False."""
     from filelock import FileLock
 
     with contextlib.ExitStack() as stack:
@@ -62,7 +67,7 @@ def locked(path: Path, *, blocking: bool = True) -> Iterator[bool]:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A scratch path that takes the place of `path` if the block succeeds."""
+    """Yield a scratch path to write to, which replaces `path` in one step if the block succeeds."""
     scratch = path.with_name(f"{SCRATCH}{os.getpid()}-{path.name}")
     try:
         yield scratch

@@ -1,107 +1,105 @@
-"""The tables beside a log: one with a row for each user, and one with a row for each day.
+"""The tables beside a log: one with a row for each user, and a calendar with a row for each day.
 
-In what is read from them, the first column is the key and the others are text.
+In the Arrow table that is read, the first column is the key and the others are text. In the staging table the
+key is called `time`, whatever it holds, because the readers of text files and of dates look for it there.
 """
 
-import re
 from typing import Any
-
-import numpy as np
 
 from tpp_jax.errors import InputError
 from tpp_jax.events.clock import DAY
 from tpp_jax.events.config import DataConfig
 from tpp_jax.events.details import Table
-from tpp_jax.io.sources import RowNames, Source, as_arrow, database, open_sources
-from tpp_jax.io.times import OFFSET, choose_reading
+from tpp_jax.io.formats.base import Connection, Source
+from tpp_jax.io.sources import database, open_sources
+from tpp_jax.io.staging import Staging
+from tpp_jax.io.times import HAS_OFFSET, UnreadableTime, choose_time_format
 
 
 def read_users(given: Any, config: DataConfig) -> Table:
+    """Read the users' table from a path, a glob or a frame."""
+    name = config.user or "user"
     with database() as connection:
-        sources = _open(connection, given, "The users' frame", config, config.user or "user")
-        key = sources[0].find(config.user or "user") or sources[0].find("user")
-        key = key or sources[0].require(config.user or "user", "name its column of ids as the log does")
-        table, row_name = _read(connection, sources, key)
-        _refuse_repeats(connection, table, row_name, "user")
-        return table
+        sources = _open(connection, given, "The users' frame", name, config)
+        key = sources[0].find(name) or sources[0].find("user")
+        key = key or sources[0].require(name, "name its column of ids as the log does")
+        staging, names = _stage(connection, sources, key)
+        _refuse_repeats(staging, "user")
+        query = "SELECT * EXCLUDE (blank) FROM rows WHERE time IS NOT NULL ORDER BY rowid"
+        return staging.arrow(query).rename_columns(names)
 
 
 def read_calendar(given: Any, config: DataConfig) -> Table:
-    """In order of date."""
+    """Read the calendar from a path, a glob or a frame. It comes back in order of date."""
     with database() as connection:
-        sources = _open(connection, given, "The calendar's frame", config, "date")
+        sources = _open(connection, given, "The calendar's frame", "date", config)
         key = sources[0].require("date", "give the calendar a column of that name")
-        table, row_name = _read(connection, sources, key)
-        try:
-            reading = choose_reading(connection, DataConfig(timezone=config.timezone), row_name)
-        except InputError as error:  # its remedy is a setting that only the log has
-            cause = re.split(r"(?<='):|\. Set ", str(error))[0]
-            raise InputError(f"{cause}: write the calendar's dates as in 2024-01-31.") from None
-        if not reading.clock.dated:
-            raise InputError(f"{sources[0].name}: 'date' holds plain numbers. Write dates, as in 2024-01-31.")
-        stamp = f"({reading.sql})::BIGINT"
-        # A frame's dates may be midnights in UTC, in the log's zone, or in one near it.
-        day = f"""CASE WHEN NOT regexp_matches(time, '{OFFSET}') THEN make_timestamptz({stamp})::DATE
-            WHEN {stamp} % {DAY} = 0 THEN make_timestamp({stamp})::DATE
-            ELSE (make_timestamptz({stamp}) + INTERVAL 12 HOUR)::DATE END"""
-        query = f"SELECT {day} AS day FROM rows WHERE time IS NOT NULL ORDER BY rowid"
-        days = as_arrow(connection, query, reading.parameters)["day"]
-        table = table.set_column(0, key, days)
-        _refuse_repeats(connection, table, row_name, "date")
-        return _with_decimal_points(table.sort_by(key)) if config.decimal == "," else table.sort_by(key)
+        staging, names = _stage(connection, sources, key)
+        _convert_to_local_days(staging, sources[0].name, config.timezone)
+        _refuse_repeats(staging, "date")
+        values = "* EXCLUDE (blank, time)"
+        if config.decimal == ",":
+            values = rf"regexp_replace(COLUMNS({values}), '^([-+]?\d*),(\d+)$', '\1.\2')"
+        query = f"SELECT time::DATE, {values} FROM rows WHERE time IS NOT NULL ORDER BY 1"
+        return staging.arrow(query).rename_columns(names)
 
 
-def _with_decimal_points(calendar: Table) -> Table:
-    import pyarrow.compute as pc
-
-    for position, name in enumerate(calendar.column_names[1:], 1):
-        column = pc.replace_substring_regex(calendar[position], r"^([-+]?\d*),(\d+)$", r"\1.\2")
-        calendar = calendar.set_column(position, name, column)
-    return calendar
-
-
-def _open(connection: Any, given: Any, name: str, config: DataConfig, key: str) -> list[Source]:
-    spelling = DataConfig(user=key, time=key, mark=key, encoding=config.encoding)
-    sources = open_sources(connection, given, 0, spelling)
+def _open(connection: Connection, given: Any, frame_name: str, key: str, config: DataConfig) -> list[Source]:
+    # Of the log's settings only the encoding applies. The header is the line that names the key.
+    layout = DataConfig(user=key, time=key, mark=key, encoding=config.encoding)
+    sources = open_sources(connection, given, 0, layout)
     if not isinstance(given, str):
-        sources[0].name = name
+        sources[0].name = frame_name
     return sources
 
 
-def _read(connection: Any, sources: list[Source], key: str) -> tuple[Table, RowNames]:
-    """The key stands in the column `time` of `rows`, where the readers of text and of dates look for it."""
-    own = sources[0].columns[: len(sources[0].columns) - sources[0].of_folders] + sources[0].unreadable
-    names = [key, *(column for column in own if column and column != key)]
-    if len(names) == 1:
+def _stage(connection: Connection, sources: list[Source], key: str) -> tuple[Staging, list[str]]:
+    """Stage every column as text. Returns the table and the names of its columns, with the key first."""
+    first = sources[0]
+    skipped = ("", key, *first.folder_columns)
+    others = [column for column in first.columns + first.unreadable_columns if column not in skipped]
+    if not others:
+        raise InputError(f"{first.name} has only the column {key!r}: add columns that describe each row.")
+    names = [key, *others]
+    staging = Staging(
+        connection, ["blank BOOL", "time TEXT", *(f"value{n} TEXT" for n in range(len(others)))]
+    )
+    for source in sources:
+        columns = [source.require(name) for name in names]
+        texts = [f"nfc_normalize({source.text_sql(column)})" for column in columns]
+        staging.append(source, [source.blank_sql(), *texts], dict.fromkeys(columns, "VARCHAR"))
+    if found := staging.first("time IS NULL AND NOT blank"):
+        row, _ = found
+        raise InputError(f"{staging.locate(row)}: {key!r} is missing. Fill it in, or remove the row.")
+    if not staging.count("time IS NOT NULL"):
+        raise InputError(f"{first.name} has no rows: fill it, or leave it out.")
+    return staging, names
+
+
+def _convert_to_local_days(staging: Staging, name: str, timezone: str) -> None:
+    """Rewrite each staged date as 2024-01-31."""
+    try:
+        time_format = choose_time_format(staging, DataConfig(timezone=timezone))
+    except UnreadableTime as error:  # Its remedy is a setting that only the log has.
+        cause, _ = error.args
+        raise UnreadableTime(cause, "write the calendar's dates as in 2024-01-31") from None
+    if not time_format.clock.dated:
+        raise InputError(f"{name}: 'date' holds plain numbers. Write dates, as in 2024-01-31.")
+    stamp = f"({time_format.sql})::BIGINT"
+    # A date with an offset is a midnight: in UTC, or else in the log's zone or one near it.
+    day = f"""CASE WHEN NOT {HAS_OFFSET} THEN make_timestamptz({stamp})::DATE
+        WHEN {stamp} % {DAY} = 0 THEN make_timestamp({stamp})::DATE
+        ELSE (make_timestamptz({stamp}) + INTERVAL 12 HOUR)::DATE END"""
+    staging.execute(f"UPDATE rows SET time = {day} WHERE time IS NOT NULL", time_format.parameters)
+
+
+def _refuse_repeats(staging: Staging, noun: str) -> None:
+    query = """
+        SELECT rowid, time, min(rowid) OVER (PARTITION BY time) AS first_row
+        FROM rows WHERE time IS NOT NULL QUALIFY rowid > first_row ORDER BY rowid LIMIT 1"""
+    if found := staging.execute(query).fetchone():
+        row, key, first_row = found
         raise InputError(
-            f"{sources[0].name} has only the column {key!r}: add columns that describe each row."
-        )
-    others = [f"x{n}" for n in range(1, len(names))]
-    connection.execute(f"CREATE TABLE rows (blank BOOL, time TEXT, {', '.join(f'{x} TEXT' for x in others)})")
-
-    def append(source: Source) -> int:
-        columns = [source.require(name, "give every file the same columns") for name in names]
-        select = ", ".join([source.blank(), *(f"nfc_normalize({source.text(name)})" for name in columns)])
-        return source.append_to_rows(select, dict.fromkeys(columns, "VARCHAR"))
-
-    row_name = RowNames(sources, list(map(append, sources)), "row")
-    (row,) = connection.execute("SELECT min(rowid) FROM rows WHERE time IS NULL AND NOT blank").fetchone()
-    if row is not None:
-        raise InputError(f"{row_name(row)}: {key!r} is missing. Fill it in, or remove the row.")
-    query = "SELECT * EXCLUDE (blank) FROM rows WHERE time IS NOT NULL ORDER BY rowid"
-    table = as_arrow(connection, query)
-    if not len(table):
-        raise InputError(f"{sources[0].name} has no rows: fill it, or leave it out.")
-    return table.rename_columns(names), row_name
-
-
-def _refuse_repeats(connection: Any, table: Table, row_name: RowNames, noun: str) -> None:
-    codes = table[0].combine_chunks().dictionary_encode().indices.to_numpy()
-    # Codes are given in order of appearance, so until the first repeat each row has its own number.
-    if len(repeats := np.flatnonzero(codes != np.arange(len(codes)))):
-        rows = connection.execute("SELECT rowid FROM rows WHERE time IS NOT NULL ORDER BY rowid").fetchall()
-        (later,), (earlier,) = rows[repeats[0]], rows[codes[repeats[0]]]
-        raise InputError(
-            f"{row_name(later)} repeats the {noun} {str(table[0][int(repeats[0])])!r} of row {earlier + 1}: "
+            f"{staging.locate(row)} repeats the {noun} {key!r} of row {first_row + 1}: "
             f"keep one row for each {noun}."
         )

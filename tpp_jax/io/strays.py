@@ -1,65 +1,80 @@
-"""The few rows whose times lie far from all the others, such as 1970 for a missing date."""
+"""Finding the few rows whose times lie far from all the others, such as 1970 for a missing date.
 
-from typing import Any
+The rules are tabled under "Stray times" in docs/data.md.
+"""
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from tpp_jax.events.clock import DAY, Clock
 from tpp_jax.events.config import DataConfig
-from tpp_jax.io.sources import RowNames
+from tpp_jax.io.staging import Staging
 
-YEAR = 365.25
-_NAMED = 3
+YEAR = 365.25  # In days
+_ROWS_NAMED = 3  # A message names at most this many strays.
 
 
 def find_strays(
-    connection: Any, stamps: Float[np.ndarray, " events"], clock: Clock, config: DataConfig, names: RowNames
+    staging: Staging, stamps: Float[np.ndarray, " events"], clock: Clock, config: DataConfig
 ) -> dict[str, str]:
-    """Under `start` and `end`, where that setting is not given, a sentence on the strays at that side."""
-    scale = DAY if clock.dated else 1
+    """A sentence on the early strays under `start`, and on the late ones under `end`, unless that is set.
+
+    The rows are looked up in the database's table `events`.
+    """
+    scale = DAY if clock.dated else 1  # Stamps in one unit of the clock
     start = -np.inf if config.start is None else clock.instant(config.start, "data.start") * scale
     end = np.inf if config.end is None else clock.instant(config.end, "data.end") * scale
     times = np.sort(stamps)
     times = times[np.searchsorted(times, start) : np.searchsorted(times, end)]
     if not len(times):
         return {}
-    first, last = bulk(times, clock)
-    span = f"{clock.spell_instant(first / scale)} to {clock.spell_instant(last / scale)}"
-    found = {}
-    for side, test, edge, word in (("start", "<", first, "before"), ("end", ">", last, "after")):
-        if getattr(config, side) is None and edge != times[0 if side == "start" else -1]:
-            query = f"SELECT row, stamp, count(*) OVER () FROM events WHERE stamp {test} ? ORDER BY row"
-            rows = connection.execute(f"{query} LIMIT {_NAMED}", [edge]).fetchall()
-            named = "; ".join(f"{names(row)}, at {clock.spell_instant(at / scale)}" for row, at, _ in rows)
-            found[side] = f"{rows[0][2]:,} row(s) lie far {word} the rest, which run from {span}: {named}."
-    return found
+    first, last = _span_without_strays(times, clock.dated)
+
+    def spell(stamp: float) -> float | str:
+        return clock.spell_instant(stamp / scale)
+
+    def describe(side: str, condition: str, edge: float) -> str:
+        query = f"SELECT row, stamp, count(*) OVER () FROM events WHERE {condition} ORDER BY row"
+        rows = staging.execute(f"{query} LIMIT {_ROWS_NAMED}", {"edge": edge}).fetchall()
+        _, _, count = rows[0]
+        named = "; ".join(f"{staging.locate(row)}, at {spell(stamp)}" for row, stamp, _ in rows)
+        span = f"{spell(first)} to {spell(last)}"
+        return f"{count:,} row(s) lie far {side} the rest, which run from {span}: {named}."
+
+    strays = {}
+    if config.start is None and first > times[0]:
+        strays["start"] = describe("before", "stamp < $edge", first)
+    if config.end is None and last < times[-1]:
+        strays["end"] = describe("after", "stamp > $edge", last)
+    return strays
 
 
-def bulk(times: Float[np.ndarray, " events"], clock: Clock) -> tuple[float, float]:
+def _span_without_strays(times: Float[np.ndarray, " events"], dated: bool) -> tuple[float, float]:
     """The first and last of the sorted times that are not strays.
 
-    The fewer the rows beyond a silence, the shorter it need be. A quiet spell has many rows on both sides.
+    Strays lie beyond a long silence near one end. The fewer they are, the shorter that silence may be.
     """
     distinct = times[np.append(True, times[1:] != times[:-1])]
-    count = len(distinct)
-    most = min(max(3, count // 100), (count - 1) // 3)
-    if not most:
-        return float(times[0]), float(times[-1])
-    span, year = distinct[-1 - most] - distinct[most], YEAR * DAY
+    num_distinct = len(distinct)
+    max_strays = min(max(3, num_distinct // 100), (num_distinct - 1) // 3)  # Distinct times, at each end
+    core_span = distinct[-1 - max_strays] - distinct[max_strays]
 
-    def beyond(inward: Float[np.ndarray, " ends"], rows: np.ndarray) -> float:
-        gaps, few = np.abs(np.diff(inward)), rows <= len(times) / 100
-        if not clock.dated:
-            far = few & (gaps > 20 * span)
+    def first_kept(inward: Float[np.ndarray, " gaps+1"], rows_beyond: Int[np.ndarray, " gaps"]) -> float:
+        """`inward` runs from one end of the times inwards. `rows_beyond` counts the rows past each gap."""
+        gaps = np.abs(np.diff(inward))
+        few_rows = rows_beyond <= len(times) / 100
+        if dated:
+            years = YEAR * DAY
+            few_times = np.arange(max_strays) < max(3, num_distinct // 10_000)
+            huge = (rows_beyond <= len(times) / 4) & (gaps > max(core_span, 15 * years))
+            large = few_rows & few_times & (gaps > max(2000 * core_span / num_distinct, years))
+            silences = np.flatnonzero(huge | large)
         else:
-            far = (rows <= len(times) / 4) & (gaps > max(span, 15 * year))
-            lone = np.arange(most) < max(3, count // 10_000)
-            far |= few & lone & (gaps > max(2000 * span / count, year))
-        return float(inward[np.flatnonzero(far).max(initial=-1) + 1])
+            silences = np.flatnonzero(few_rows & (gaps > 20 * core_span))
+        return float(inward[silences[-1] + 1] if len(silences) else inward[0])
 
-    early, late = distinct[: most + 1], distinct[::-1][: most + 1]
-    return (
-        beyond(early, np.searchsorted(times, early[1:])),
-        beyond(late, len(times) - np.searchsorted(times, late[1:], side="right")),
-    )
+    earliest = distinct[: max_strays + 1]
+    latest = distinct[::-1][: max_strays + 1]
+    first = first_kept(earliest, np.searchsorted(times, earliest[1:]))
+    last = first_kept(latest, len(times) - np.searchsorted(times, latest[1:], side="right"))
+    return first, last

@@ -1,71 +1,88 @@
-"""Zones written as words, as in `09:05 BST`, which become offsets before the times are read.
+"""Zones written as words, as in `09:05 BST`, which are replaced by offsets before the times are read.
 
 DuckDB would guess at an abbreviation, and takes BST for Bangladesh's.
 """
 
 from collections import defaultdict
 from datetime import timedelta
-from typing import Any
+from typing import NamedTuple
 
 from tpp_jax.errors import InputError
 from tpp_jax.events.config import DataConfig
 from tpp_jax.events.zones import EPOCH, clock_changes, zone_named
-from tpp_jax.io.sources import RowNames
+from tpp_jax.io.staging import Staging
 
-_CLOCK = r"\d:\d\d(?:[.,]\d+)?(?:\p{Zs}?[AaPp][Mm])?"
-_WORD = rf"({_CLOCK})(\p{{Zs}}?)([A-Z]{{2,5}}|[A-Za-z]{{3}})( \d{{4}})?$"
+# The end of a time of day, and any space after it, as the groups 1 and 2 of a regular expression
+_TIME_OF_DAY = r"(\d:\d\d(?:[.,]\d+)?(?:\p{Zs}?[AaPp][Mm])?)(\p{Zs}?)"
+_YEAR = r"( \d{4})"  # The Unix `date` command writes the year after the zone.
 _OFFSET = r"[-+]\d\d:?\d\d"
-# What servers, mail and programs put around a time, and the signs by which a pattern would read that itself.
-_TRIMMINGS = (
-    (r"^\[(.*)\]$", r"\1", "["),
-    (rf"({_OFFSET}|GMT|UTC|Z) ?(\([^()]*\)|\[[^\[\]]*\])$", r"\1", "(["),
-    (r" GMT([-+]\d{4})$", r" \1", "G"),
-    (rf"(\d:\d\d[.\d]* ?{_OFFSET}) [A-Z]{{2,5}}$", r"\1", ""),
+
+
+class _Decoration(NamedTuple):
+    """Something that servers, mail or programs put around a time, and how to remove it."""
+
+    regex: str
+    replacement: str
+    signs: str  # If `data.time_format` holds one of these characters, it reads the decoration itself.
+
+
+_DECORATIONS = (
+    _Decoration(r"^\[(.*)\]$", r"\1", "["),  # [31/Jan/2024:09:30:00 +0100]
+    _Decoration(rf"({_OFFSET}|GMT|UTC|Z) ?(\([^()]*\)|\[[^\[\]]*\])$", r"\1", "(["),  # 09:30 +0100 (CET)
+    _Decoration(r" GMT([-+]\d{4})$", r" \1", "G"),  # 09:30 GMT+0100
+    _Decoration(rf"(\d:\d\d[.\d]* ?{_OFFSET}) [A-Z]{{2,5}}$", r"\1", ""),  # 09:30 +0100 CET
 )
 
 
-def zones_as_offsets(connection: Any, config: DataConfig, row_name: RowNames) -> None:
-    pattern = config.time_format or ""
-    worded = r"regexp_matches(time, '[\])]$|[A-Za-z]{2}([-+ ]\d{4})?$')"
-    if not connection.execute(f"SELECT 1 FROM rows WHERE {worded} LIMIT 1").fetchone():
+def replace_zone_names(staging: Staging, config: DataConfig) -> None:
+    """Rewrite the staged times. An abbreviation that `data.timezone` has never used is an error."""
+    # Most logs have no time that ends in a bracket or a word, and one quick pass shows that.
+    if not staging.first(r"regexp_matches(time, '[\])]$|[A-Za-z]{2}([-+ ]\d{4})?$')"):
         return
-    for found, kept, signs in _TRIMMINGS:
-        if not any(sign in pattern for sign in signs):
-            _replace(connection, found, kept)
-    query = "SELECT regexp_extract(time, ?, 3) AS word, min(rowid) AS row FROM rows GROUP BY 1 ORDER BY row"
-    for word, row in connection.execute(query, [_WORD]).fetchall():
-        if not word or word.upper() in ("AM", "PM") or word in pattern:
+    pattern = config.time_format or ""
+    for decoration in _DECORATIONS:
+        if not any(sign in pattern for sign in decoration.signs):
+            _replace(staging, decoration.regex, decoration.replacement)
+    any_name = rf"{_TIME_OF_DAY}([A-Z]{{2,5}}|[A-Za-z]{{3}}){_YEAR}?$"
+    query = "SELECT regexp_extract(time, $regex, 3), min(rowid) AS row FROM rows GROUP BY 1 ORDER BY row"
+    for name, row in staging.execute(query, {"regex": any_name}).fetchall():
+        if not name or name.upper() in ("AM", "PM") or name in pattern:
             continue
-        found = rf"({_CLOCK})(\p{{Zs}}?){word}( \d{{4}})?$"
-        if word.upper() in ("UTC", "GMT", "UT"):
-            # At the end of a time the patterns read UTC and GMT themselves.
-            if word in ("UTC", "GMT") and "%z" not in pattern.lower():
-                found = found.replace(")?$", ")$")
-            _replace(connection, found, r"\1\2+0000\3")
-        elif offsets := _offsets_by_name(config.timezone).get(word.upper()):
-            # A name whose offset has changed, as MSK's has, says no more than that the time is local.
-            _replace(connection, found, rf"\1\2{min(offsets)}\3" if len(offsets) == 1 else r"\1\3")
-        else:
-            remedy = (
-                "Set data.timezone to the zone that it stands for, such as Europe/London"
-                if config.timezone == "UTC"
-                else f"{config.timezone} does not use it: correct data.timezone, or write offsets, as +01:00"
-            )
-            raise InputError(
-                f"{row_name(row)}: the time ends in {word!r}, and a zone's abbreviation may have several "
-                f"meanings. {remedy}."
-            )
+        regex = f"{_TIME_OF_DAY}{name}{_YEAR}?$"
+        if name in ("UTC", "GMT") and "%z" not in pattern.lower():
+            # The patterns read these two at the very end of a time, so only one before a year is replaced.
+            regex = f"{_TIME_OF_DAY}{name}{_YEAR}$"
+        offsets = _offsets_by_name(config.timezone).get(name.upper())
+        if name.upper() in ("UTC", "GMT", "UT"):
+            _replace(staging, regex, r"\1\2+0000\3")
+        elif offsets is None:
+            raise _unknown_abbreviation(staging.locate(row), name, config.timezone)
+        elif len(offsets) == 1:
+            _replace(staging, regex, rf"\1\2{offsets.pop()}\3")
+        else:  # A name whose offset has changed, as MSK's has, says only that the time is local.
+            _replace(staging, regex, r"\1\3")
 
 
-def _replace(connection: Any, found: str, kept: str) -> None:
-    query = "UPDATE rows SET time = regexp_replace(time, $found, $kept) WHERE regexp_matches(time, $found)"
-    connection.execute(query, {"found": found, "kept": kept})
+def _replace(staging: Staging, regex: str, replacement: str) -> None:
+    query = "UPDATE rows SET time = regexp_replace(time, $regex, $new) WHERE regexp_matches(time, $regex)"
+    staging.execute(query, {"regex": regex, "new": replacement})
 
 
 def _offsets_by_name(timezone: str) -> dict[str, set[str]]:
-    """The abbreviations that a zone has used since 1970."""
-    zone, offsets = zone_named(timezone), defaultdict(set)
+    """The abbreviations that a zone has used since 1970, each with the offsets for which it stood."""
+    zone = zone_named(timezone)
+    offsets = defaultdict(set)
     for minute in [0, *clock_changes(timezone).minutes.clip(min=0).tolist()]:
         moment = (EPOCH + timedelta(minutes=minute)).astimezone(zone)
         offsets[f"{moment:%Z}".upper()].add(f"{moment:%z}")
     return offsets
+
+
+def _unknown_abbreviation(place: str, name: str, timezone: str) -> InputError:
+    if timezone == "UTC":
+        remedy = "Set data.timezone to the zone that it stands for, such as Europe/London"
+    else:
+        remedy = f"{timezone} does not use it: correct data.timezone, or write offsets, as +01:00"
+    return InputError(
+        f"{place}: the time ends in {name!r}, and a zone's abbreviation may have several meanings. {remedy}."
+    )

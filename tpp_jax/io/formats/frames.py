@@ -1,14 +1,62 @@
-"""Data frames, with the columns that DuckDB would refuse or guess at made plain."""
+"""Data frames of pandas, polars and Arrow.
 
+They are told apart by their methods, so that no library is imported for the sake of another's frame.
+"""
+
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-_OF_ONE_TYPE = ("string", "integer", "floating", "boolean", "decimal", "date", "time", "bytes", "empty")
+from tpp_jax.errors import InputError
+from tpp_jax.io.formats.base import Connection, Source, cell_text, duckdb_errors, register_view, scan_source
+
+# What pandas calls a column of Python objects whose values are all of one type
+_UNIFORM = ("string", "integer", "floating", "boolean", "decimal", "date", "time", "bytes", "empty")
 
 
-def plain_pandas(frame: Any) -> Any:
-    """A named index becomes a column, a period the instant at which it starts, and a mixture text."""
+def open_frame(connection: Connection, frame: Any, name: str, split: int) -> Source:
+    """A column of a type that DuckDB lacks is left out, so it is an error only if it is needed."""
+    if hasattr(frame, "iterrows"):
+        frame = _plain_pandas(frame)
+    elif not hasattr(frame, "collect_schema") and not hasattr(frame, "schema"):
+        kind = type(frame).__name__
+        raise InputError(
+            f"Cannot read events from a {kind}: give a path, or a pandas, polars or Arrow frame."
+        )
+    unreadable = []
+    view = _try_view(connection, frame)
+    if view is None:
+        frame, unreadable = _drop_unreadable(connection, frame)
+        with duckdb_errors(name, "Give a table of plain columns"):
+            view = register_view(connection, frame)
+    source = scan_source(connection, name, split, view, {})
+    return replace(source, unreadable_columns=list(map(str, unreadable)))
+
+
+def _try_view(connection: Connection, frame: Any) -> str | None:
+    import duckdb
+
+    try:
+        return register_view(connection, frame)
+    except duckdb.Error:
+        return None
+
+
+def _drop_unreadable(connection: Connection, frame: Any) -> tuple[Any, list[Any]]:
+    """The frame without the columns that DuckDB refuses, and the names of those."""
+    if hasattr(frame, "iterrows"):
+        unreadable = [column for column in frame.columns if not _try_view(connection, frame[[column]])]
+        return frame.drop(columns=unreadable), unreadable
+    if not hasattr(frame, "select"):  # The columns of an Arrow stream cannot be tried one by one.
+        return frame, []
+    columns = frame.collect_schema() if hasattr(frame, "collect_schema") else frame.column_names
+    unreadable = [column for column in columns if not _try_view(connection, frame.select([column]))]
+    return frame.select([column for column in columns if column not in unreadable]), unreadable
+
+
+def _plain_pandas(frame: Any) -> Any:
+    """A shallow copy in which a named index is a column, and every column is plain."""
     if any(name not in (None, *frame.columns) for name in frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
     frame = frame.copy(deep=False)
@@ -19,33 +67,31 @@ def plain_pandas(frame: Any) -> Any:
     return frame
 
 
-def cell_text(value: Any) -> str:
-    """A value as a typed column of its own kind would be read."""
-    if isinstance(value, bool | np.bool_):
-        return str(value).lower()
-    return str(value).removesuffix(".0") if isinstance(value, float | np.floating) else str(value)
-
-
 def _plain_column(column: Any) -> Any:
+    """A period becomes the instant at which it starts, and values that DuckDB would guess at become text."""
     import pandas as pd
 
-    kind = column.dtype
-    if isinstance(kind, pd.PeriodDtype):
+    dtype = column.dtype
+    if isinstance(dtype, pd.PeriodDtype):
         return column.dt.start_time
-    if isinstance(kind, pd.SparseDtype):
+    if isinstance(dtype, pd.SparseDtype):
         return _plain_column(column.sparse.to_dense())
-    if isinstance(kind, pd.CategoricalDtype):
-        values = kind.categories.to_series()
-        plain = _plain_column(values)
-        return column if plain is values else pd.Series(plain.array.take(column.array.codes, allow_fill=True))
-    if isinstance(kind, pd.IntervalDtype) or kind.kind == "c" or (kind == "object" and _is_mixed(column)):
+    if isinstance(dtype, pd.CategoricalDtype):
+        categories = dtype.categories.to_series()
+        plain = _plain_column(categories)
+        if plain is categories:
+            return column
+        return pd.Series(plain.array.take(column.array.codes, allow_fill=True))
+    is_complex = dtype.kind == "c"
+    if isinstance(dtype, pd.IntervalDtype) or is_complex or _has_mixed_types(column):
         return column.astype(object).map(cell_text, na_action="ignore").astype("string")
     return column
 
 
-def _is_mixed(column: Any) -> bool:
+def _has_mixed_types(column: Any) -> bool:
+    """A column of lists, as ready-made sequences have, does not count as mixed."""
     import pandas as pd
 
-    if pd.api.types.infer_dtype(column) in _OF_ONE_TYPE:
+    if column.dtype != "object" or pd.api.types.infer_dtype(column) in _UNIFORM:
         return False
     return not all(isinstance(cell, list | tuple | np.ndarray) for cell in column.dropna())

@@ -1,59 +1,76 @@
-"""XES, the format of process logs, as a table of text with a row for each event.
+"""XES, the XML format of process logs. A trace is a user, and each of its events is a row.
 
-An event's attributes are columns under their keys, and those of its trace under `case:` and theirs.
+An event's attributes are columns under their keys. Those of its trace are columns under `case:` and theirs.
 """
 
 from collections import Counter, defaultdict
-from typing import Any
+from collections.abc import Iterator
 from xml.etree import ElementTree
 
+import pyarrow as pa
+
 from tpp_jax.errors import InputError
-from tpp_jax.io.formats.text_tables import decompressed
+from tpp_jax.io.formats.base import InputFile, Source, table_source
 
-NAME = "concept:name"
-ROLES = {"user": f"case:{NAME}", "time": "time:timestamp", "mark": NAME}
+_ALIASES = {"user": "case:concept:name", "time": "time:timestamp", "mark": "concept:name"}
 
 
-def read_xes(path: str) -> tuple[Any, list[str]]:
-    """An Arrow table, and notes."""
-    import pyarrow as pa
-
-    columns: dict[str, list[str | None]] = defaultdict(list, {ROLES["user"]: [], ROLES["time"]: []})
+def open_xes(file: InputFile) -> Source:
+    columns: dict[str, list[str | None]] = defaultdict(list, {_ALIASES["user"]: [], _ALIASES["time"]: []})
     names: Counter[str] = Counter()
-    rows = quiet = 0
-    try:
-        with decompressed(path) as file:
-            for _, trace in ElementTree.iterparse(file):
-                if _tag(trace) != "trace":
-                    continue
-                case = {f"case:{key}": value for key, value in _attributes(trace).items()}
-                name = case.get(ROLES["user"], "").strip() or f"trace {names.total() + 1}"
-                names[name] += 1
-                case[ROLES["user"]] = name if names[name] == 1 else f"{name} ({names[name]})"
-                events = [child for child in trace if _tag(child) == "event"]
-                quiet += not events
-                for event in events:
-                    for key, value in (_attributes(event) | case).items():
-                        columns[key] += [*[None] * (rows - len(columns[key])), value]
-                    rows += 1
-                trace.clear()
-            loose = sum(_tag(child) == "event" for child in trace)  # the last element to end is the log
-    except (ElementTree.ParseError, OSError, ValueError, LookupError) as error:
-        raise InputError(f"{path} cannot be read as XES ({error}): check that it is whole.") from None
-    if loose:
-        raise InputError(f"{path} has {loose:,} event(s) outside any trace: put each in its trace.")
-    notes = [f"{path}: {quiet:,} trace(s) have no events, and are left out."] * (quiet > 0)
+    num_rows = 0
+    empty_traces = 0
+    for trace in _traces(file):
+        case = {f"case:{key}": value for key, value in _attributes(trace).items()}
+        name = case.get(_ALIASES["user"], "").strip() or f"trace {names.total() + 1}"
+        names[name] += 1
+        case[_ALIASES["user"]] = name if names[name] == 1 else f"{name} ({names[name]})"
+        events = trace.findall("{*}event")
+        if not events:
+            empty_traces += 1
+        for event in events:
+            for key, value in (_attributes(event) | case).items():
+                _pad(columns[key], num_rows)
+                columns[key].append(value)
+            num_rows += 1
+    for cells in columns.values():
+        _pad(cells, num_rows)
+
+    notes = []
+    if empty_traces:
+        notes.append(f"{file.path}: {empty_traces:,} trace(s) have no events, and are left out.")
     if repeats := names.total() - len(names):
-        notes.append(f"{path}: {repeats:,} trace(s) repeat a name, and are users of their own, as 'a (2)'.")
+        notes.append(
+            f"{file.path}: {repeats:,} trace(s) repeat a name. Each is a user of its own, such as 'a (2)'."
+        )
     if len({step.lower() for step in columns.get("lifecycle:transition", ()) if step}) > 1:
-        notes.append(f"{path}: each lifecycle:transition of an activity, such as its start, is an event.")
-    filled = {key: [*cells, *[None] * (rows - len(cells))] for key, cells in columns.items()}
-    return pa.table(filled, pa.schema(dict.fromkeys(filled, pa.string()))), notes
+        notes.append(
+            f"{file.path}: each lifecycle:transition of an activity, such as its start, is an event."
+        )
+    table = pa.table({key: pa.array(cells, pa.string()) for key, cells in columns.items()})
+    return table_source(file, table, notes=notes, aliases=_ALIASES)
 
 
-def _tag(element: ElementTree.Element) -> str:
-    return element.tag.rpartition("}")[2]
+def _traces(file: InputFile) -> Iterator[ElementTree.Element]:
+    """The traces, one at a time, so that the whole document is never in memory."""
+    try:
+        with file.open() as stream:
+            for _, element in ElementTree.iterparse(stream):
+                if element.tag.rpartition("}")[2] == "trace":  # A namespace in braces may come first.
+                    yield element
+                    element.clear()
+    except (ElementTree.ParseError, OSError, ValueError, LookupError) as error:
+        raise InputError(f"{file.path} cannot be read as XES ({error}): check that it is whole.") from None
+    # The last element to end is the log itself.
+    if loose := element.findall("{*}event"):
+        raise InputError(f"{file.path} has {len(loose):,} event(s) outside any trace: put each in its trace.")
 
 
 def _attributes(element: ElementTree.Element) -> dict[str, str]:
-    return {own["key"]: own["value"] for child in element if {"key", "value"} <= (own := child.attrib).keys()}
+    children = (child.attrib for child in element)
+    return {child["key"]: child["value"] for child in children if "key" in child and "value" in child}
+
+
+def _pad(cells: list[str | None], length: int) -> None:
+    """Give the rows that lack an attribute a missing value."""
+    cells.extend([None] * (length - len(cells)))

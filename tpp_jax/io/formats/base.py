@@ -1,0 +1,184 @@
+"""The contract of a file format: a function that takes an `InputFile` and returns a `Source`.
+
+Most formats read the file into an Arrow table and return `table_source(file, table)`. A format that DuckDB
+can read by itself gives the SQL that does so. Paths and column names reach SQL only as parameters.
+"""
+
+import glob
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from tpp_jax.errors import InputError
+from tpp_jax.events.config import DataConfig
+from tpp_jax.events.details import Table
+from tpp_jax.events.labels import folded
+
+Connection = Any  # A DuckDB connection. DuckDB is imported on first use.
+
+COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}  # Arrow's codec for each suffix
+_IF_DAMAGED = "Check that it is whole, and of the format that its name says"
+_PADDING = " \t\u00a0"  # The characters that are trimmed from around a value
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """A file that is to be read. It exists, and is not empty."""
+
+    path: str
+    split: int  # 0 training, 1 validation, 2 test
+    config: DataConfig
+    connection: Connection
+
+    @property
+    def duckdb_path(self) -> str:
+        """The path for DuckDB, which would otherwise take any brackets in it for a glob."""
+        return glob.escape(os.path.abspath(self.path))
+
+    def open(self) -> Any:
+        """The file as a binary stream, decompressed if its name ends in .gz, .zst or .bz2."""
+        import pyarrow
+
+        suffix = os.path.splitext(self.path)[1].lower()
+        return pyarrow.input_stream(self.path, COMPRESSIONS.get(suffix))
+
+
+@dataclass
+class Source:
+    """An opened file or data frame: the names of its columns, and SQL that gives its rows."""
+
+    connection: Connection
+    name: str  # What messages call it
+    split: int  # 0 training, 1 validation, 2 test
+    columns: list[str]  # In SQL they are called c0, c1, ...
+    scan: str  # A table expression that gives the rows
+    parameters: dict[str, Any]  # The values of the $parameters in `scan`
+    notes: list[str] = field(default_factory=list)  # What `tpp-jax inspect` says about how it was read
+    aliases: dict[str, str] = field(default_factory=dict)  # The format's own names for user, time and mark
+    first_row: int = 1  # The number that messages give the first row
+    untyped: bool = False  # Whether every cell is text, and the header is just one of the rows
+    floats: frozenset[int] = frozenset()  # The positions of the columns of floating-point numbers
+    folder_columns: list[str] = field(default_factory=list)  # Those that come from the names of folders
+    unreadable_columns: list[str] = field(default_factory=list)  # Left out, since DuckDB lacks their type
+
+    def find(self, name: str) -> str | None:
+        """The column that `name` stands for, whatever its letter case and spaces."""
+        name = self.aliases.get(name, name)
+        exact = [column for column in self.columns if column == name]
+        matches = exact or [column for column in self.columns if folded(column) == folded(name)]
+        if len(matches) > 1:
+            raise InputError(f"{self.name} has {len(matches)} columns called {name!r}: rename all but one.")
+        return matches[0] if matches else None
+
+    def require(self, name: str, remedy: str = "give every file the same columns") -> str:
+        """Like `find`, but a missing column is an error."""
+        if (column := self.find(name)) is not None:
+            return column
+        if folded(name) in map(folded, self.unreadable_columns):
+            raise InputError(f"{self.name}: the type of column {name!r} cannot be read. Cast it to text.")
+        shown = ", ".join(repr(column[:40]) for column in self.columns[:20])
+        more = ", ..." if len(self.columns) > 20 else ""
+        raise InputError(f"{self.name} has no column {name!r}, only {shown}{more}: {remedy}.")
+
+    def value_sql(self, column: str) -> str:
+        """SQL for a column as it is stored."""
+        return f"c{self.columns.index(column)}"
+
+    def text_sql(self, column: str) -> str:
+        """SQL for a column as trimmed text, which is NULL where the cell is blank."""
+        text = f"{self.value_sql(column)}::VARCHAR"
+        if self.columns.index(column) in self.floats:
+            # pandas turns a column of whole numbers into floats, so the id 17850.0 is read as 17850.
+            return rf"nullif(regexp_replace({text}, '\.0$', ''), 'nan')"
+        # Trimming is slow and seldom needed, so only padded values are trimmed.
+        padded = " OR ".join(f"prefix({text}, '{space}') OR suffix({text}, '{space}')" for space in _PADDING)
+        return f"nullif(CASE WHEN {padded} THEN trim({text}, '{_PADDING}') ELSE {text} END, '')"
+
+    def blank_sql(self) -> str:
+        """SQL that is true of a row with nothing in it."""
+        cells = ", ".join(f"{column}::VARCHAR" for column in sql_names(len(self.columns)))
+        return f"trim(concat({cells}), ' \t') = ''"
+
+    def locate(self, noun: str, row: int) -> str:
+        """Where a row is, as in "log.parquet, row 3". `row` counts from 0."""
+        return f"{self.name}, {noun} {row + self.first_row}"
+
+    def stage(self, select: list[str], types: dict[str, str]) -> int:
+        """Append the expressions `select` of every row to the staging table, and count the rows.
+
+        `types` has the SQL type of each column that `select` uses, for formats that store no types.
+        """
+        with duckdb_errors(self.name):
+            return self._insert(select, sql_names(len(self.columns)), self.parameters)
+
+    def _insert(self, select: list[str], names: list[str], parameters: dict[str, Any]) -> int:
+        query = f"INSERT INTO rows SELECT {', '.join(select)} FROM {self.scan} AS source({', '.join(names)})"
+        return self.connection.execute(query, parameters).fetchone()[0]
+
+
+def table_source(file: InputFile, table: Table, **fields: Any) -> Source:
+    """The source of a file that has been read into an Arrow table.
+
+    Args:
+        file: The file.
+        table: Its rows, under the file's own names for the columns.
+        **fields: Other attributes of the `Source`, such as `notes`.
+    """
+    # DuckDB would rename columns whose names are empty, or equal but for their letter case.
+    numbered = table.rename_columns(sql_names(table.num_columns))
+    with duckdb_errors(file.path):
+        view = register_view(file.connection, numbered)
+    source = scan_source(file.connection, file.path, file.split, view, {})
+    return replace(source, columns=table.column_names, **fields)
+
+
+def scan_source(
+    connection: Connection, name: str, split: int, scan: str, parameters: dict[str, Any]
+) -> Source:
+    """The source of a table expression whose columns and types DuckDB knows."""
+    with duckdb_errors(name):
+        schema = connection.execute(f"DESCRIBE SELECT * FROM {scan}", parameters).fetchall()
+    columns = [column for column, *_ in schema]
+    floats = frozenset(n for n, (_, sql_type, *_) in enumerate(schema) if sql_type in ("FLOAT", "DOUBLE"))
+    return Source(connection, name, split, columns, scan, parameters, floats=floats)
+
+
+def register_view(connection: Connection, frame: Any) -> str:
+    """Make a data frame visible to SQL, and return its name there."""
+    view = f"frame_{uuid.uuid4().hex}"
+    connection.register(view, frame)
+    return view
+
+
+def sql_names(count: int) -> list[str]:
+    return [f"c{n}" for n in range(count)]
+
+
+def cell_text(value: Any) -> str:
+    """A Python value as the text that `Source.text_sql` would give for a column of its type."""
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    return str(value).removesuffix(".0") if isinstance(value, float | np.floating) else str(value)
+
+
+@contextmanager
+def duckdb_errors(name: str, remedy: str = _IF_DAMAGED) -> Iterator[None]:
+    """Turn a failure of DuckDB to read a source into an `InputError`."""
+    import duckdb
+
+    try:
+        yield
+    except duckdb.Error as error:
+        raise cannot_read(name, error, remedy) from None
+
+
+def cannot_read(place: str, error: Exception, remedy: str) -> InputError:
+    """Shorten DuckDB's report to its cause, and drop its advice on options that the user cannot set."""
+    cause = re.sub(r'^[\w ]+ Error: | in file ".*?"|Try .*', "", str(error).splitlines()[0])
+    return InputError(f"{place} cannot be read: {cause.rstrip('. ')[:200]}. {remedy}.")

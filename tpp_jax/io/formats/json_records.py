@@ -1,0 +1,39 @@
+"""JSON Lines, or one JSON array of objects."""
+
+from tpp_jax.errors import InputError
+from tpp_jax.io.formats.base import InputFile, Source, duckdb_errors
+
+_MAX_OBJECT_BYTES = 1 << 28
+_RECORDS_SEARCHED = 1000  # The keys of the first so many records are the file's columns.
+_ARGUMENTS = f"$path, format = 'auto', hive_partitioning = false, maximum_object_size = {_MAX_OBJECT_BYTES}"
+_REMEDY = "It must be UTF-8 JSON, with one object a line or one array of objects"
+
+
+def open_json(file: InputFile) -> Source:
+    parameters = {"path": file.duckdb_path}
+    query = f"SELECT json_keys(json) FROM read_json_objects({_ARGUMENTS}) LIMIT {_RECORDS_SEARCHED}"
+    with duckdb_errors(file.path, _REMEDY):
+        records = file.connection.execute(query, parameters).fetchall()
+    columns = list(dict.fromkeys(key for (keys,) in records for key in keys or ()))
+    if not columns:
+        raise InputError(
+            f"{file.path} is empty of records: give one JSON object a line, or an array of objects."
+        )
+    scan = f"read_json({_ARGUMENTS}, records = true, columns = $columns)"
+    return JsonSource(file.connection, file.path, file.split, columns, scan, parameters)
+
+
+class JsonSource(Source):
+    """Reads only the keys that are asked for, with the types that are asked for.
+
+    DuckDB is not left to guess the types, because it would take 01/02/2024 for a date, day first.
+    """
+
+    def blank_sql(self) -> str:
+        """A record is never skipped as blank, since the keys that are not read may hold something."""
+        return "false"
+
+    def stage(self, select: list[str], types: dict[str, str]) -> int:
+        names = [self.value_sql(column) for column in types]
+        with duckdb_errors(self.name, _REMEDY):
+            return self._insert(select, names, self.parameters | {"columns": types})

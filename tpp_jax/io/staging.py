@@ -1,0 +1,69 @@
+"""The staging table, in which the rows of all sources are checked and converted with SQL."""
+
+from typing import Any
+
+from tpp_jax.events.details import Table
+from tpp_jax.events.labels import LABEL_ORDER
+from tpp_jax.events.report import Report
+from tpp_jax.io.formats.base import Connection, Source
+
+
+class Staging:
+    """The DuckDB table `rows`, to which each source is appended in turn.
+
+    No row is ever deleted, so a row's `rowid` tells from which source and which of its rows it came.
+
+    Args:
+        connection: The database.
+        columns: The columns and their types, in SQL.
+        noun: What messages call a row.
+    """
+
+    def __init__(self, connection: Connection, columns: list[str], noun: str = "row") -> None:
+        connection.execute(f"CREATE TABLE rows ({', '.join(columns)})")
+        self.connection = connection
+        self._noun = noun
+        self._appended: list[tuple[Source, int]] = []  # Each source, with its number of rows
+
+    def append(self, source: Source, select: list[str], types: dict[str, str]) -> int:
+        """Append every row of a source, and count them. `Source.stage` describes the arguments."""
+        count = source.stage(select, types)
+        self._appended.append((source, count))
+        return count
+
+    def locate(self, rowid: int) -> str:
+        """Where a row came from, as in "orders.csv, row 6 (line 7)"."""
+        for source, count in self._appended:
+            if rowid < count:
+                return source.locate(self._noun, rowid)
+            rowid -= count
+        raise IndexError(rowid)
+
+    def execute(self, query: str, parameters: dict[str, Any] | None = None) -> Any:
+        return self.connection.execute(query, parameters)
+
+    def first(self, condition: str, select: str = "time", parameters: dict[str, Any] | None = None) -> Any:
+        """The `rowid` and `select` of the first row that meets a condition, or None."""
+        query = f"SELECT rowid, {select} FROM rows WHERE {condition} LIMIT 1"
+        return self.execute(query, parameters).fetchone()
+
+    def count(self, condition: str) -> int:
+        return self.execute(f"SELECT count(*) FROM rows WHERE {condition}").fetchone()[0]
+
+    def arrow(self, query: str) -> Table:
+        self.connection.complete()  # An earlier result that was not fetched to its end would block this one.
+        return self.connection.sql(query).to_arrow_table()
+
+    def number_labels(self, table: str, query: str) -> tuple[str, ...]:
+        """Create `table(label, code)` of the distinct texts that `query` gives, and return them in order."""
+        self.execute(f"""
+            CREATE TABLE {table} AS
+            SELECT label, (row_number() OVER (ORDER BY {LABEL_ORDER}) - 1)::INTEGER AS code
+            FROM (SELECT DISTINCT label FROM ({query}) AS texts(label))""")
+        return tuple(self.execute(f"SELECT label FROM {table} ORDER BY code").fetchnumpy()["label"])
+
+
+def new_report(sources: list[Source]) -> Report:
+    """A report that holds the names of the sources and their notes."""
+    notes = [note for source in sources for note in source.notes]
+    return Report([source.name for source in sources], notes=notes)

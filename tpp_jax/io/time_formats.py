@@ -1,0 +1,139 @@
+"""The ways in which a column of times may be written, each as SQL that parses the text column `time`."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from tpp_jax.events.clock import DAY, MICROSECONDS, Clock
+from tpp_jax.events.config import DataConfig
+from tpp_jax.io.numbers import between_sql, number_sql
+
+SPREADSHEET = "spreadsheet"  # The `data.time_format` of serial numbers, which are days since 1899-12-30
+RECENT_YEARS = (1950, 2100)  # Bare digits are taken for dates only within these years.
+_ALL_YEARS = (1000, 3000)  # A time outside these years has been misread.
+
+# fmt: off
+_DATES = [
+    "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%m.%d.%Y", "%d-%m-%Y", "%m-%d-%Y",
+    "%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%m.%d.%y", "%d-%m-%y", "%m-%d-%y",
+    "%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%y-%m-%d", "%Y年%m月%d日",
+    "%Y%m%dT%H%M%S", "%Y%m%dT%H%M%SZ", "%Y%m%d",
+    # With the name of the month
+    "%d %b %Y", "%d %b %y", "%d-%b-%Y", "%d-%b-%y", "%d/%b/%Y", "%d%b%Y", "%b %d, %Y", "%b %d %Y",
+    "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y",
+    # With the day of the week too
+    "%a, %d %b %Y", "%A, %B %d, %Y", "%A, %d %B %Y",
+    "%a %b %d %H:%M:%S %Y", "%a %b %d %H:%M:%S %z %Y", "%a %b %d %H:%M:%S %Y %z", "%a %b %d %H:%M:%S.%f %Y",
+    "%a %b %d %I:%M:%S %p %z %Y", "%a %b %d %Y", "%a %d %b %Y", "%A, %d-%b-%y", "%a, %d-%b-%Y",
+]
+# fmt: on
+_MONTHS = ["%Y-%m", "%Y/%m", "%m/%Y", "%m-%Y", "%YM%m", "%b %Y", "%B %Y", "%b-%Y", "%Y-%b", "%Y年%m月"]
+_DATES_BY_DIGITS = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_TIMES_OF_DAY = [  # What may follow a date
+    "",
+    *(
+        joint + time + zone
+        for joint in (" ", ", ", "T", ":", " at ")
+        for zone in ("", " %z", "%z", "Z", " UTC", " GMT")
+        for time in ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S %p", "%I:%M %p", "%I:%M%p", "%H:%M:%S,%f")
+    ),
+    " %I:%M:%S%p",
+    " %I:%M:%S.%f %p",
+    " %H.%M.%S",
+]
+_SERIAL_OF_1970 = 25_569  # The serial number of 1970-01-01
+_SERIALS = (61, 400_000)  # From 1900-03-01, after Excel's false leap day, to the year 2995
+
+
+@dataclass(frozen=True)
+class TimeFormat:
+    """One way to read the column of times."""
+
+    name: str  # For messages and `tpp-jax inspect`
+    sql: str  # Gives microseconds since 1970, or plain numbers, and NULL where the text does not fit
+    clock: Clock
+    setting: str | None = None  # The `data.time_format` that asks for it
+    parameters: dict[str, Any] = field(default_factory=dict)  # Those that `sql` uses
+
+
+def candidate_formats(config: DataConfig, example: str) -> Iterator[list[TimeFormat]]:
+    """The formats to try on a column whose first time is `example`, in tiers of falling preference."""
+    form: Any = "epoch" if config.epoch_unit else "dates"
+    clock = Clock(form, config.epoch_unit, config.timezone, config.aware_times, config.tick_zone)
+    # ISO 8601 stays possible beside a given format, since the timestamps of frames and Parquet arrive so.
+    iso = _iso_8601(clock)
+    if config.time_format == "number":
+        yield [_numbers(config, clock)]
+    elif config.time_format == SPREADSHEET:
+        yield [_serial_numbers(config, clock)]
+        yield [iso]
+    elif config.time_format:
+        if "%Z" in config.time_format:  # Most names of zones have been replaced by offsets.
+            yield [_strptime(config.time_format.replace("%Z", "%z"), example, clock)]
+        yield [_strptime(config.time_format, example, clock)]
+        yield [iso]
+    else:
+        # Numbers that all spell recent dates, such as 20240131, are dates.
+        if example.isdigit() and len(example) in _DATES_BY_DIGITS and not config.epoch_unit:
+            yield [_strptime(_DATES_BY_DIGITS[len(example)], example, clock, RECENT_YEARS)]
+        yield [_numbers(config, clock)]
+        yield [iso]
+        yield [_strptime(pattern, example, clock) for pattern in _DATES]
+        yield [_strptime(pattern, example, clock) for pattern in _MONTHS]
+
+
+def _numbers(config: DataConfig, clock: Clock) -> TimeFormat:
+    number = number_sql("time", config.decimal)
+    if config.epoch_unit is None:
+        return TimeFormat("plain numbers", between_sql(number, -1e300, 1e300), Clock("numbers"), "number")
+    microseconds = f"round({number} * {MICROSECONDS[config.epoch_unit]})"
+    return TimeFormat(f"Unix time in {config.epoch_unit}", _within_years(microseconds), clock)
+
+
+def _serial_numbers(config: DataConfig, clock: Clock) -> TimeFormat:
+    """Rounded to the millisecond, which is all that a spreadsheet keeps."""
+    serial = between_sql(number_sql("time", config.decimal), *_SERIALS)
+    local_time = f"epoch_ms(round(({serial} - {_SERIAL_OF_1970}) * {DAY // 1000})::BIGINT)"
+    sql = f"epoch_us({local_time}::TIMESTAMPTZ)::DOUBLE"
+    return TimeFormat("a spreadsheet's serial numbers", sql, clock, SPREADSHEET)
+
+
+def _iso_8601(clock: Clock) -> TimeFormat:
+    # Only text that begins with a whole year is cast, since the cast reads 01/02/03 as a day in the year 1.
+    year_first = "CASE WHEN time[5] IN ('-', '/') THEN time END"
+    return TimeFormat("ISO 8601", _within_years(f"epoch_us(try_cast({year_first} AS TIMESTAMPTZ))"), clock)
+
+
+def _strptime(pattern: str, example: str, clock: Clock, years: tuple[int, int] = _ALL_YEARS) -> TimeFormat:
+    """Dates in a strptime pattern. One without hours may be followed by any usual time of day."""
+    has_hours = re.search("%(-?[HI]|[XcT])", pattern)
+    patterns = [pattern] if has_hours else [pattern + time for time in _TIMES_OF_DAY]
+    # Each row tries the patterns in turn, so those that look like the example come first.
+    colons = example.count(":")
+    twelve_hours = example.upper().endswith(("AM", "PM"))
+    patterns.sort(key=lambda other: (other.count(":") != colons, ("%p" in other) != twelve_hours))
+    with_offset = [other for other in patterns if "%z" in other]
+    without_offset = list(dict.fromkeys(re.sub(" ?%z", "", other) for other in patterns))
+
+    # Two formats may meet in one query, so each has parameters of its own.
+    key = f"patterns_{pattern.encode().hex()}"
+    parameters = {key: without_offset}
+    text = "replace(replace(time, '\u202f', ' '), '\u00a0', ' ')"  # No-break spaces count as spaces.
+    sql = f"epoch_us(try_strptime({text}, ${key}))"
+    if clock.timezone != "UTC":
+        # A time is local unless it ends in Z, UTC or GMT, which the patterns match as mere letters.
+        local = f"epoch_us(try_strptime({text}, ${key})::TIMESTAMPTZ)"
+        sql = f"CASE WHEN regexp_matches(time, '[^A-Za-z](Z|UTC|GMT)$') THEN {sql} ELSE {local} END"
+    if with_offset:
+        # With %z, strptime rolls 30 February over into March, so the date is first checked without it.
+        stripped = rf"regexp_replace({text}, ' ?[-+]\d\d(:?\d\d)?( \d{{4}})?$', '\2')"
+        is_valid = f"try_strptime({stripped}, ${key}) IS NOT NULL"
+        sql = f"coalesce({sql}, CASE WHEN {is_valid} THEN epoch_us(try_strptime({text}, ${key}_offset)) END)"
+        parameters[f"{key}_offset"] = with_offset
+    return TimeFormat(pattern, _within_years(sql, years), clock, pattern, parameters)
+
+
+def _within_years(microseconds: str, years: tuple[int, int] = _ALL_YEARS) -> str:
+    low, high = ((year - 1970) * 365.2425 * DAY for year in years)
+    return between_sql(microseconds, low, high)
