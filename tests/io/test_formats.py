@@ -49,6 +49,13 @@ def test_a_registered_format_serves_for_side_tables_too(tmp_path):
     assert data.sequences.details["user feature town"].to_pylist() == [None, "Ulm"]
 
 
+def test_columns_that_differ_only_in_letter_case_stay_apart(tmp_path):
+    (tmp_path / "log.diary").write_text("when=1 paid=2 PAID=3\n")
+    for column, amount in (("paid", 2), ("PAID", 3)):
+        data = tpp_jax.load_events(tmp_path / "log.diary", amount=column)
+        assert data.sequences.details["amount"].to_pylist() == [amount]
+
+
 def test_errors_name_the_rows_of_a_registered_format(tmp_path):
     (tmp_path / "log.diary").write_text(DIARY + "who=bob when=soon paid=1\n")
     with pytest.raises(tpp_jax.InputError, match=r"log\.diary, row 3: cannot read the time 'soon'"):

@@ -36,7 +36,8 @@ def choose_time_format(staging: Staging, config: DataConfig) -> TimeFormat:
     staging.execute("SET TimeZone = $zone", {"zone": config.timezone})
     replace_zone_names(staging, config)
     first_row, example = staging.first("time IS NOT NULL")
-    failures = []  # For each format that fits the example but not every row: where it fails, and its name
+    # Where formats that fit the example fail: the row, its text, and the name of the format
+    failures: list[tuple[int, str, str]] = []
     for tier in candidate_formats(config, example):
         fitting = []
         for candidate in tier:
@@ -44,7 +45,8 @@ def choose_time_format(staging: Staging, config: DataConfig) -> TimeFormat:
                 continue
             unread = f"time IS NOT NULL AND {candidate.sql} IS NULL"
             if failure := staging.first(unread, "time", candidate.parameters):
-                failures.append((*failure, candidate.name))
+                row, text = failure
+                failures.append((row, text, candidate.name))
             else:
                 fitting.append(candidate)
         if fitting:

@@ -24,7 +24,7 @@ def open_frame(connection: Connection, frame: Any, name: str, split: int) -> Sou
         raise InputError(
             f"Cannot read events from a {kind}: give a path, or a pandas, polars or Arrow frame."
         )
-    unreadable = []
+    unreadable: list[Any] = []
     view = _try_view(connection, frame)
     if view is None:
         frame, unreadable = _drop_unreadable(connection, frame)
