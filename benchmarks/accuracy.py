@@ -134,7 +134,7 @@ def references(runs: Experiments, images: Path) -> None:
         without = runs.metrics(name, "Hazard, no references")["likelihood"]["ll_per_event"]
         rows.append([label, "Trained without references", f"{without:.3f}", *[""] * (len(REFERENCES) - 1)])
         axes.axhline(without, color="grey", linestyle="--", label="Trained without references")
-        axes.set(title=label, xlabel="References, at most", ylabel="Log-likelihood, nats an event")
+        axes.set(title=label, xlabel="References, at most", ylabel="Log-likelihood, nats per event")
     axes.legend()
     figure.savefig(images / "references.png", dpi=110)
     print_table(["Log", "Model", *map(str, REFERENCES)], rows)

@@ -20,7 +20,6 @@ from measure import print_table, simulated, trainer_for
 
 from tpp_jax.hardware import sizes
 from tpp_jax.inference import sampling
-from tpp_jax.inference.batching import rows_within
 from tpp_jax.process.base import take
 from tpp_jax.process.lanes import Lanes, Queue, Starts
 from tpp_jax.process.sampling import sampler_named
@@ -56,14 +55,13 @@ def programs(model: dict, batch_size: int, marks: int) -> Iterator[tuple[str, An
     yield f"training step, {slots(batch)} slots", stepper.on_devices.trace(trainer.state, batch)
     yield f"scoring, {slots(pack)} slots", trainer.validate._totals.trace(trainer.state.params, pack)
 
-    params, width = (
-        unflatten(stepper.model, trainer.best),
-        rows_within(stepper.model.mark_width, sizes.ACCELERATOR.lanes),
-    )
-    network, whole = stepper.model.bind(params), np.zeros(width, np.int32)
+    params = unflatten(stepper.model, trainer.best)
+    network = stepper.model.bind(params)
+    width = sampling.lane_count(stepper.model, paths=10**6)
+    whole = np.zeros(width, np.int32)
     starts = Starts(take(take(network.fresh_state(), None), whole), *np.ones((2, width), np.float32))
     options = {"method": sampler_named(network.decoder, "auto"), "buffer": 1, "final": (), "query": None}
-    advance = functools.partial(sampling._advance, stepper.model, rounds=sampling.EVENTS_A_CALL, **options)
+    advance = functools.partial(sampling.sample_pool, stepper.model, rounds=sampling.EVENTS_A_CALL, **options)
     given = Lanes(whole, whole, starts), Queue(whole, whole, starts, True), 0, 1
     yield f"sampling, an event on each of {width:,} lanes", jax.jit(advance).trace(params, *given)
 

@@ -330,15 +330,15 @@ def test_identification_matches_the_runs_own_likelihoods(data):
 
     wholes = [data.sequences[index] for index in sample.index[members]]
     firsts = [tpp_jax.EventSequence(whole.times[:1], whole.marks[:1], whole.times[0]) for whole in wholes]
-    lenders = np.tile(np.append(members, others), 2)
-    references = [[data.sequences[n] for n in sample.references[lender] if n >= 0] for lender in lenders]
+    pasts = np.tile(np.append(members, others), 2)
+    references = [[data.sequences[n] for n in sample.references[past] if n >= 0] for past in pasts]
     scores = run.log_likelihood(2 * wholes + 2 * firsts, references, draws=0).reshape(2, 2, -1)
     for part, (own, other) in zip(("whole", "first_1"), scores, strict=True):
         assert 0 < found[part]["error_rate"] == pytest.approx(np.mean(other > own))
 
-    def first_event(member, lender):
+    def first_event(member, past):
         times, marks = events_of(data, sample.index[member])
-        events, time, weights = slow_counts(data, baseline, sample.references[lender], [], 0.0)
+        events, time, weights = slow_counts(data, baseline, sample.references[past], [], 0.0)
         return events * time**events / (time + times[0]) ** (events + 1) * weights[marks[0]] / weights.sum()
 
     wrong = [

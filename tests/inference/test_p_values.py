@@ -30,7 +30,7 @@ def test_they_are_uniform_for_quiet_and_busy_users_alike(exposure):
 
 
 def test_without_the_peak_within_each_step_they_are_not(monkeypatch):
-    monkeypatch.setattr(module, "_peaks", lambda value, theta, staked: np.logaddexp.reduce(staked, 1))
+    monkeypatch.setattr(module, "_log_peaks", lambda value, theta, weights: np.logaddexp.reduce(weights, 1))
     assert stats.kstest(p_values(2.0), "uniform").pvalue < 1e-6
 
 

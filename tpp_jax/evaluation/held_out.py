@@ -20,7 +20,7 @@ from tpp_jax.process.gap_scores import GapScores
 from tpp_jax.runs.reading import ready_for
 
 KEPT_SLOTS = 4_000_000  # a larger split is scored again for each task, so that memory stays bounded
-FEWEST_USERS = 10  # fewer give too rough a standard error, so sequences stand in for them
+FEWEST_USERS = 10  # with fewer, a standard error over users is too rough, so it is taken over sequences
 
 Shared = TypeVar("Shared")
 
@@ -62,6 +62,7 @@ class HeldOut:
         return units
 
     def compares_with(self, other: "HeldOut") -> bool:
+        """Whether both score the same events with the same marks."""
         return (
             self.data.fingerprint == other.data.fingerprint
             and set(self.run.marks) == set(other.run.marks)
@@ -69,12 +70,15 @@ class HeldOut:
         )
 
     def rng(self, purpose: str) -> np.random.Generator:
-        """A stream of its own for each purpose, so that no task depends on which others ran."""
+        """A separate generator for each purpose, so that no task depends on which others ran."""
         return np.random.default_rng([self.config.seed, *purpose.encode()])
 
-    def cap(self, most: int, marks_worth: int) -> int:
-        """A sample size: `most`, or less if there are many marks. It is the same for every model."""
-        size = np.clip(marks_worth // self.run.model.num_marks, 32, most) * self.effort
+    def cap(self, most: int, budget: int) -> int:
+        """A sample size: `most`, or fewer if size × marks would pass the `budget`, and then times the effort.
+
+        It depends only on the marks, so every model of one data set gets the same sample.
+        """
+        size = np.clip(budget // self.run.model.num_marks, 32, most) * self.effort
         return int(np.clip(size, 1, 2**40))
 
     @cached_property
@@ -95,11 +99,11 @@ class HeldOut:
 
     def terms(self, source: str = "model") -> Iterable[GapScores]:
         """The likelihood terms of the whole split, under the model or a baseline."""
-        if source != "model" and self._baskets:
+        if source == "model":
+            return self._kept_terms or gap_scores(self.run, self.data, self.index, self.config)
+        if self._baskets:
             return self._baskets.terms(self.baselines[source], self.index)
-        if source != "model":
-            return self.baselines[source].terms(self.data, self.index)
-        return self._kept_terms or gap_scores(self.run, self.data, self.index, self.config)
+        return self.baselines[source].terms(self.data, self.index)
 
     @cached_property
     def _kept_terms(self) -> list[GapScores]:

@@ -1,1 +1,1 @@
-"""The one route from a history to a state, and from a state to an answer."""
+"""From a history to a state (`filtering`, `tracking`), and from a state to scores, predictions and samples."""

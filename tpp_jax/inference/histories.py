@@ -1,4 +1,4 @@
-"""What a question is asked of: some sequences, each with what came before it."""
+"""The input of inference: some sequences, each with what came before it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -13,16 +13,16 @@ from tpp_jax.events.dataset import EventData
 from tpp_jax.events.sequences import EventSequence, Sequences
 from tpp_jax.process.base import State
 
-# From the sequences at which some streams begin, to the states in which they begin.
+# Given the first sequence of each of some streams, returns the states in which those streams begin.
 Carried = Callable[[Int[np.ndarray, " streams"]], State]
 
 
 @dataclass(frozen=True, eq=False)
 class Histories:
-    """The sequences at `index`.
+    """The sequences at `index`, and their pasts.
 
-    An encoder reads each one's row of `references`. A stream reads all the sequences from `earliest` on, and
-    begins in the state that `carried` gives, or else in the initial one.
+    A model with an encoder reads each sequence's row of `references`. A stream reads all the sequences from
+    `earliest` on. It begins in the state that `carried` gives, or else in that of a new user.
     """
 
     sequences: Sequences
@@ -33,6 +33,12 @@ class Histories:
 
     def __len__(self) -> int:
         return len(self.index)
+
+    @classmethod
+    def of_streams(cls, sequences: Sequences, carried: Carried | None = None) -> "Histories":
+        """Each sequence is all that there is to read of one user."""
+        index = np.arange(len(sequences))
+        return cls(sequences, index, np.zeros((len(index), 0), int), index, carried)
 
     @classmethod
     def in_data(
@@ -48,29 +54,35 @@ class Histories:
         clock: Clock | None = None,
         baskets: bool = False,
     ) -> "Histories":
-        """Origins are read by the `clock`, and are left out without one."""
+        """From a user's own lists. Origins are read by the `clock`, and are ignored without one."""
         if isinstance(sequences, EventSequence):
             raise InputError("This call takes a list of sequences: write [sequence].")
         references = [()] * len(sequences) if references is None else references
         if len(references) != len(sequences) or any(isinstance(given, EventSequence) for given in references):
             raise InputError(f"`references` must hold one list for each of the {len(sequences)} sequences.")
-        lives = [[*earlier, sequence] for earlier, sequence in zip(references, sequences, strict=True)]
-        everything = [sequence for life in lives for sequence in life]
+        streams = [[*earlier, sequence] for earlier, sequence in zip(references, sequences, strict=True)]
+        everything = [sequence for stream in streams for sequence in stream]
         if not all(isinstance(sequence, EventSequence) for sequence in everything):
             raise InputError("Sequences and references must each be a tpp_jax.EventSequence.")
-        pool, counts = Sequences.from_list(everything, baskets), np.array([len(life) for life in lives], int)
-        if clock is not None:
-            pool = replace(
-                pool, origin=np.concatenate([np.zeros(0), *(_origins(life, clock) for life in lives)])
-            )
+
+        pool = Sequences.from_list(everything, baskets)
+        if clock is not None and streams:
+            pool = replace(pool, origin=np.concatenate([_origins(stream, clock) for stream in streams]))
+        counts = np.array([len(stream) for stream in streams], int)
         index = np.cumsum(counts) - 1
         earliest = index + 1 - counts
         return cls(pool, index, reference_table(earliest, index, index, index), earliest)
 
 
-def _origins(life: list[EventSequence], clock: Clock) -> Float[np.ndarray, " sequences"]:
-    """Sequences lie end to end, so the latest origin that is given places those that have none."""
-    given = np.array([np.nan if s.origin is None else clock.instant(s.origin, "`origin`") for s in life])
-    ends = np.array([sequence.end for sequence in life])
-    opens, known = np.cumsum(ends) - ends, np.flatnonzero(~np.isnan(given))
-    return np.where(np.isnan(given), (given - opens)[known[-1]] + opens, given) if len(known) else given
+def _origins(stream: list[EventSequence], clock: Clock) -> Float[np.ndarray, " sequences"]:
+    """A user's sequences lie end to end, so a missing origin follows from the latest one that is given."""
+    given = np.array(
+        [np.nan if each.origin is None else clock.instant(each.origin, "`origin`") for each in stream]
+    )
+    known = np.flatnonzero(~np.isnan(given))
+    if not len(known):
+        return given
+    durations = np.array([sequence.end for sequence in stream])
+    since_start = np.cumsum(durations) - durations
+    start = (given - since_start)[known[-1]]
+    return np.where(np.isnan(given), start + since_start, given)

@@ -6,16 +6,17 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from tpp_jax.events.ties import rank_in_run, run_starts
-from tpp_jax.inference.batching import FEW_ROWS, Batched
+from tpp_jax.inference.batching import SMALL_JOB_ROWS, map_rows, rows_that_fit
 from tpp_jax.inference.belief import Belief
+from tpp_jax.inference.encoding import MEAN, Draws
 from tpp_jax.inference.histories import Histories
-from tpp_jax.inference.tracking import MEAN, Draws, track_moments
+from tpp_jax.inference.tracking import track_moments
 from tpp_jax.inference.trained import Trained
 from tpp_jax.models.model import Model, Params
 from tpp_jax.process.base import Scalar, State, take
 from tpp_jax.process.likelihood import Likelihood
 
-TIMES_A_ROW = 32  # they share the work that depends on the state alone
+TIMES_PER_ROW = 32  # times in one gap that share the work which depends only on the state
 
 
 def intensities(
@@ -28,28 +29,34 @@ def intensities(
     *,
     total: bool = False,
 ) -> Float[np.ndarray, "times marks"]:
-    """Along one history, `elapsed` into the slot at each `position`. Draws are weighted as the slot opens.
+    """The intensities along one history, at the time `elapsed` into the slot at each `position`.
 
-    With `total`, there is one column: the sum over the marks.
+    Draws of z are weighted by the likelihood of the earlier slots. With `total`, the result has one column:
+    the sum over the marks.
     """
-    order, unit = np.argsort(position, kind="stable"), run.model.scales.unit
-    column = rank_in_run(run_starts(position[order])) % TIMES_A_ROW
-    row = np.cumsum(column == 0) - 1
-    cells = np.full((np.count_nonzero(column == 0), TIMES_A_ROW), -1)
-    cells[row, column] = order
-    positions, moment = np.unique(position[cells[:, 0]], return_inverse=True)
+    # Each row of the table lists some of the times in one slot, and is padded with -1.
+    order = np.argsort(position, kind="stable")
+    column = rank_in_run(run_starts(position[order])) % TIMES_PER_ROW
+    table = np.full((np.count_nonzero(column == 0), TIMES_PER_ROW), -1)
+    table[np.cumsum(column == 0) - 1, column] = order
+    positions, moment_of_row = np.unique(position[table[:, 0]], return_inverse=True)
 
-    result, count = np.empty((len(position), 1 if total else run.model.num_marks)), draws.of(run.model)
-    on_rows = Batched(run, _log_intensities, FEW_ROWS, TIMES_A_ROW * count, every_mark=not total, total=total)
+    count = draws.per_history(run.model)
+    marks = run.model.mark_width if total else run.model.num_marks
+    rows_per_call = rows_that_fit(SMALL_JOB_ROWS, TIMES_PER_ROW * count, marks)
     measure = Likelihood() if count > 1 else None
-    for which, belief in track_moments(
-        run, histories, 0 * positions + history, positions, draws, measure=measure
-    ):
-        rows, by_moment = np.flatnonzero(np.isin(moment, which)), np.argsort(which)
-        own = by_moment[np.searchsorted(which, moment[rows], sorter=by_moment)]
-        found = on_rows(take(belief.relative(), own), elapsed[cells[rows]].astype(np.float32))
-        result[cells[rows][cells[rows] >= 0]] = found[cells[rows] >= 0]
-    return np.exp(result) / unit
+    beliefs = track_moments(
+        run, histories, np.full_like(positions, history), positions, draws, measure=measure
+    )
+    log_rates = np.empty((len(position), 1 if total else marks))
+    for moments, belief in beliefs:
+        place_in_block = np.full(len(positions), -1)
+        place_in_block[moments] = np.arange(len(moments))
+        place = place_in_block[moment_of_row]
+        times, own_beliefs = table[place >= 0], take(belief.relative(), place[place >= 0])
+        found = map_rows(run, _log_intensities, own_beliefs, elapsed[times], rows=rows_per_call, total=total)
+        log_rates[times[times >= 0]] = found[times >= 0]
+    return np.exp(log_rates) / run.model.scales.unit
 
 
 def _log_intensities(
@@ -62,4 +69,4 @@ def _log_intensities(
 
     at_times = jax.vmap(log_total if total else decoder.log_intensities, (None, 0))
     by_draw = jax.vmap(at_times, (0, None))(belief.states, elapsed / model.scales.unit)
-    return jax.nn.logsumexp(by_draw + jnp.expand_dims(jax.nn.log_softmax(belief.log_weights), (1, 2)), 0)
+    return jax.nn.logsumexp(by_draw + jax.nn.log_softmax(belief.log_weights)[:, None, None], 0)

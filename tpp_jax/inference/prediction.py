@@ -8,23 +8,24 @@ from jaxtyping import Array, Float, Int
 
 from tpp_jax.errors import InputError, require_whole
 from tpp_jax.events.sequences import Sequences
-from tpp_jax.inference.batching import Batched, concatenate, key_of, rows_for
+from tpp_jax.inference.batching import concatenate, map_rows, row_key, rows_for, rows_that_fit
 from tpp_jax.inference.belief import Belief, predict_from, prediction_nodes
+from tpp_jax.inference.encoding import Draws
 from tpp_jax.inference.histories import Histories
 from tpp_jax.inference.sampling import Events
-from tpp_jax.inference.tracking import Draws, track
+from tpp_jax.inference.tracking import track
 from tpp_jax.inference.trained import Trained
 from tpp_jax.models.model import Model, Params
 from tpp_jax.process.base import take
 from tpp_jax.process.next_event import NextEvent
 
-LEG_DRAWS = 8
-QUANTILES = 3  # of each history in one call, as a table asks for them
+SEGMENT_DRAWS = 8  # values of z for each segment of a horizon
+QUANTILES = 3  # per history in one call; a table asks for three, so `quantile` shares its compilation
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Prediction:
-    """The next event after each history. All but `no_event_prob` is given an event within the horizon.
+    """The next event after each history. All but `no_event_prob` assume an event within the horizon.
 
     Attributes:
         no_event_prob: The chance that the horizon passes with no event.
@@ -71,14 +72,21 @@ class Prediction:
     def quantiles_of_each(
         self, q: Float[np.ndarray, "histories levels"]
     ) -> Float[np.ndarray, "histories levels"]:
-        waits = self._waits._replace(mark_probs=self._waits.origin)
-        return self._ends[:, None] + Batched(self._run, _quantiles, rows_for(len(q)), 1)(waits, q)
+        # The marks' chances may be large and are not needed, so they are not sent to the device.
+        waits = self._waits._replace(mark_probs=np.zeros(len(q)))
+        return self._ends[:, None] + map_rows(self._run, _quantiles, waits, q, rows=rows_for(len(q)))
 
 
 def _quantiles(
     model: Model, params: Params, waits: NextEvent, q: Float[Array, " levels"]
 ) -> Float[Array, " levels"]:
     return jax.vmap(waits.quantile)(q)
+
+
+def prediction_rows(model: Model, count: int, draws: Draws, samples: int | None) -> int:
+    """The rows per call for a job of `count` predictions."""
+    evaluations = prediction_nodes(model, draws.per_history(model), samples)
+    return rows_that_fit(rows_for(count), evaluations, model.num_marks)
 
 
 def predict(
@@ -91,19 +99,20 @@ def predict(
     seed: int = 0,
     samples: int | None = None,
 ) -> Prediction:
-    """The next event within each horizon, on clocks that read `ends` when the histories end."""
+    """The next event within each horizon. Its times are on clocks that read `ends` when the histories end."""
     if samples is not None:
         require_whole("samples", samples, 2)
-    chosen_draws, parts = Draws(draws, seed, branch=0), []
-    for chosen, belief in track(run, histories, chosen_draws):
-        nodes = prediction_nodes(run.model, chosen_draws.of(run.model), samples)
-        on_rows = Batched(run, _next_wait, rows_for(len(histories)), nodes, every_mark=True, samples=samples)
-        parts.append(on_rows(belief.relative(), horizons[chosen], seed, chosen))
+    z_draws = Draws(draws, seed, subkey=0)
+    parts = []
+    for chosen, belief in track(run, histories, z_draws):
+        columns = belief.relative(), horizons[chosen], seed, chosen
+        rows = prediction_rows(run.model, len(histories), z_draws, samples)
+        parts.append(map_rows(run, _predict_row, *columns, rows=rows, samples=samples))
     waits, amounts = concatenate(parts)
     return Prediction(run, waits, ends, amounts)
 
 
-def _next_wait(
+def _predict_row(
     model: Model,
     params: Params,
     belief: Belief,
@@ -113,7 +122,8 @@ def _next_wait(
     *,
     samples: int | None,
 ) -> tuple[NextEvent, Float[Array, ""] | None]:
-    key = jax.random.split(key_of(seed, position))[1]
+    """The next event, and its mean amount if the model has amounts."""
+    _, key = jax.random.split(row_key(seed, position))  # the first half drew z
     decoder = model.bind(params).decoder
     event = predict_from(model, decoder, belief, horizon, key, samples)
     if not model.has_amounts:
@@ -123,43 +133,71 @@ def _next_wait(
 
 
 class PredictionOverLegs:
-    """The next event within a horizon that is cut into legs at the boundaries of windows.
+    """The next event within a horizon that the boundaries of windows cut into segments.
 
-    While no event comes the windows stay quiet, so every leg has an exact answer. Times are waits from now.
+    Until that event every window is empty, so each segment has an exact prediction, and the whole is their
+    mixture. Times are waits from now.
     """
 
     def __init__(
-        self, run: Trained, histories: Histories, legs: Float[np.ndarray, " legs"], seed: int
+        self, run: Trained, histories: Histories, segments: Float[np.ndarray, " segments"], seed: int
     ) -> None:
-        users, filled = len(histories), np.flatnonzero(legs)
-        starts, lengths = (np.repeat(values[filled], users) for values in (np.cumsum(legs) - legs, legs))
-        by_leg = _quiet_until(run, histories, legs) if len(legs) > 1 else histories
-        self._found = predict(run, by_leg, starts, lengths, draws=LEG_DRAWS, seed=seed)
-        silent = self._found.no_event_prob.reshape(-1, users)
-        reached = np.cumprod(np.vstack([np.ones(users), silent]), 0)
+        users = len(histories)
+        starts = np.repeat((np.cumsum(segments) - segments)[segments > 0], users)
+        lengths = np.repeat(segments[segments > 0], users)
+        at_starts = _after_silence(run, histories, segments) if len(segments) > 1 else histories
+        self._by_segment = predict(run, at_starts, starts, lengths, draws=SEGMENT_DRAWS, seed=seed)
+
+        silent = self._by_segment.no_event_prob.reshape(-1, users)
+        silent_so_far = np.cumprod(np.vstack([np.ones(users), silent]), 0)
         # The floor keeps an answer for a user whose chance of an event rounds to zero.
-        weights = reached[:-1] * np.maximum(1 - silent, 1e-30)
-        self._weights = weights = weights / weights.sum(0)
-        self.mean_amount = self._found.mean_amount  # a model with amounts has one leg
-        self.event_prob = 1 - reached[-1]
-        self.mean_wait = (weights * self._found.mean_time.reshape(-1, users)).sum(0)
-        self.mark_probs = np.einsum("lu,luk->uk", weights, self._found.mark_probs.reshape(*weights.shape, -1))
+        weights = silent_so_far[:-1] * np.maximum(1 - silent, 1e-30)
+        self._weights = weights / weights.sum(0)  # the chance that the event falls in each segment
+
+        self.event_prob = 1 - silent_so_far[-1]
+        self.mean_wait = (self._weights * self._by_segment.mean_time.reshape(-1, users)).sum(0)
+        mark_probs = self._by_segment.mark_probs.reshape(*weights.shape, -1)
+        self.mark_probs = np.einsum("su,suk->uk", self._weights, mark_probs)
+        self.mean_amount = self._by_segment.mean_amount  # a model with amounts has only one segment
 
     def quantiles(self, q: Float[np.ndarray, " levels"]) -> Float[np.ndarray, "users levels"]:
-        """The legs follow each other, so a quantile lies in the leg in which the chance passes it."""
-        weights, (legs, users) = self._weights, self._weights.shape
-        before = np.cumsum(weights, 0) - weights
-        leg, user = (before[..., None] < q).sum(0) - 1, np.arange(users)[:, None]
-        within = np.minimum((q - before[leg, user]) / weights[leg, user], 1)
-        return self._found.quantiles_of_each(np.tile(within, (legs, 1)))[
-            leg * users + user, np.arange(len(q))
-        ]
+        """A quantile lies in the segment in which the cumulative chance passes its level."""
+        segments, users = self._weights.shape
+        before = np.cumsum(self._weights, 0) - self._weights
+        segment = (before[..., None] < q).sum(0) - 1
+        user = np.arange(users)[:, None]
+        level_within = np.minimum((q - before[segment, user]) / self._weights[segment, user], 1)
+        by_segment = self._by_segment.quantiles_of_each(np.tile(level_within, (segments, 1)))
+        return by_segment[segment * users + user, np.arange(len(q))]
+
+
+def _after_silence(run: Trained, histories: Histories, segments: Float[np.ndarray, " segments"]) -> Histories:
+    """The histories at the start of each segment that is not empty, if nothing happens from now on."""
+    real = histories.sequences
+    limit = run.config.data.max_references
+    users, width = histories.references.shape
+
+    # The pool gains each real sequence run on to its boundary, a window just opened, and a whole quiet one.
+    pool = real.followed_by(replace(real, tail=real.tail + segments[0]))
+    finished_current = len(real) + histories.index
+    just_opened = len(pool)
+    quiet_window = len(pool) + 1
+    pool = pool.followed_by(Sequences.quiet(np.array([0.0, run.model.window]), real.labels))
+
+    # Each user's windows in order of time. A segment's references are the `limit` windows before it.
+    padding = np.full((users, limit), -1)
+    later = np.full((users, len(segments)), quiet_window)
+    timeline = np.column_stack([padding, histories.references, finished_current, later])
+    numbers = np.flatnonzero(segments)
+    references = np.vstack([timeline[:, width + number : width + number + limit] for number in numbers])
+    index = np.where(numbers[:, None] == 0, histories.index, just_opened).ravel()
+    return Histories(pool, index, references, index)
 
 
 class FirstOfMarks:
-    """The first event with one of some marks, from sampled paths that end there.
+    """The first event with one of some marks, estimated from sampled paths that end at that event.
 
-    It answers as `PredictionOverLegs` does, with NaN for a user none of whose paths has such an event.
+    It has the members of `PredictionOverLegs`. They are NaN for a user none of whose paths has such an event.
     """
 
     def __init__(self, events: Events, marks: Int[np.ndarray, " marks"], users: int, samples: int) -> None:
@@ -168,37 +206,18 @@ class FirstOfMarks:
         self._waits = np.full((users, samples), np.nan)
         self._waits.flat[paths] = hits.wait[first]
         self._counts = np.bincount(paths // samples, minlength=users)
-        weights = 1 / np.where(self._counts, self._counts, np.nan)
+        divisor = np.where(self._counts, self._counts, np.nan)
 
-        self.event_prob, self.mean_wait = self._counts / samples, np.nansum(self._waits, 1) * weights
-        self.mark_probs = np.column_stack(
-            [
-                np.bincount(hits.path[hits.mark == mark] // samples, minlength=users) * weights
-                for mark in marks
-            ]
-        )
+        self.event_prob = self._counts / samples
+        self.mean_wait = np.nansum(self._waits, 1) / divisor
+        by_mark = [np.bincount(hits.path[hits.mark == mark] // samples, minlength=users) for mark in marks]
+        self.mark_probs = np.column_stack(by_mark) / divisor[:, None]
         self.mean_amount = None
         if events.amount is not None:
-            whole = events.one_for_each_basket()
-            last = np.searchsorted(whole.path, paths, side="right") - 1
-            self.mean_amount = np.bincount(paths // samples, take(whole, last).amount, users) * weights
+            baskets = events.one_for_each_basket()
+            last = np.searchsorted(baskets.path, paths, side="right") - 1
+            self.mean_amount = np.bincount(paths // samples, take(baskets, last).amount, users) / divisor
 
     def quantiles(self, q: Float[np.ndarray, " levels"]) -> Float[np.ndarray, "users levels"]:
         rank = np.maximum(np.ceil(q * self._counts[:, None]).astype(int) - 1, 0)
         return np.take_along_axis(np.sort(self._waits), rank, 1)
-
-
-def _quiet_until(run: Trained, histories: Histories, legs: Float[np.ndarray, " legs"]) -> Histories:
-    """The history at the start of each leg that is not empty, if nothing has happened since now."""
-    old, current, limit = histories.sequences, histories.index, run.config.data.max_references
-    # After the real sequences come the same with their silence run on, an empty one and a quiet window.
-    pool = old.followed_by(replace(old, tail=old.tail + legs[0]))
-    empty, quiet_window = len(pool), len(pool) + 1
-    pool = pool.followed_by(Sequences.quiet(np.array([0.0, run.model.window]), old.labels))
-    later = np.full((len(current), len(legs)), quiet_window)
-    timeline = np.column_stack(
-        [np.full((len(current), limit), -1), histories.references, len(old) + current, later]
-    )
-    filled, first = np.flatnonzero(legs), histories.references.shape[1]
-    index = np.where(filled[:, None] == 0, current, empty).ravel()
-    return Histories(pool, index, np.vstack([timeline[:, first + leg :][:, :limit] for leg in filled]), index)

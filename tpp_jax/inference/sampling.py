@@ -1,9 +1,13 @@
-"""The one sampler on the host: it goes on past full buffers, and stops a process that explodes."""
+"""The host's driver of the sampler: it runs any number of paths to their horizons, and refuses explosions.
+
+The device samples a fixed number of paths side by side, one on each lane (see `process.lanes`). A pool is one
+such set of lanes. The host calls the device on a few pools until every path has ended.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -13,12 +17,12 @@ from tpp_jax.errors import NumericalError, require_whole
 from tpp_jax.events.slots import Details
 from tpp_jax.events.ties import run_starts
 from tpp_jax.hardware.sizes import sizes
-from tpp_jax.inference.batching import Batched, concatenate, rows_within
+from tpp_jax.inference.batching import concatenate, map_rows, power_of_two_below, put
 from tpp_jax.inference.belief import Belief
+from tpp_jax.inference.encoding import Draws
 from tpp_jax.inference.histories import Histories
-from tpp_jax.inference.tracking import Draws, track
+from tpp_jax.inference.tracking import track
 from tpp_jax.inference.trained import Trained
-from tpp_jax.inference.walking import put
 from tpp_jax.models.model import Model, Params
 from tpp_jax.process import sampling
 from tpp_jax.process.base import take
@@ -27,21 +31,30 @@ from tpp_jax.process.lanes import IDLE, Drawn, Lanes, Queue, Starts, run_lanes
 from tpp_jax.process.next_event import CERTAIN
 from tpp_jax.process.thinning import Status
 
-DRAWS = (256, 64, 16)  # values of z from which each path takes one; small batches afford more
-DRAWN_SLOTS, DRAWN_NUMBERS = 2**14, 10 * 2**23
-FEW_LANES, EVENTS_A_CALL, QUEUED_A_LANE = 64, 64, 16
-BUFFER, SHORT_BUFFER = 32, 4  # events between the checks of the `checked` sampler; with many paths waiting
-POOLS = 4  # of lanes, so that a few cores have work; it is fixed, since the samples depend on it
-LONG_PATH = 1024
-MAX_EVENTS, NO_LIMIT = 100_000, 2**31 - 1
+MAX_EVENTS = 100_000  # by default, a path with more events is an explosion
+NO_LIMIT = 2**31 - 1
+
+# Each path takes one of its history's draws of z. A job gets the most draws that the next two limits allow.
+DRAWS = (256, 64, 16)
+DRAWN_SLOTS = 2**14  # slots that are scored, over all the draws
+DRAWN_NUMBERS = 10 * 2**23  # numbers in the states of all the draws
+
+POOLS = 4  # enough for a few cores; it is fixed, because the samples depend on it
+FEW_LANES = 64  # in the pool of a small job
+QUEUED_PER_LANE = 16  # paths that wait on the device for a lane to become free
+EVENTS_PER_CALL = 64  # on each lane
+BUFFER = 32  # events between two checks of the `checked` sampler
+SHORT_BUFFER = 4  # the same when many paths are waiting, since a lane is refilled only between buffers
+LONG_PATH = 1024  # a path with this many events may be exploding
 
 Paths = Int[np.ndarray, " paths"]
 
 
 class Events(NamedTuple):
-    """Sampled events, by path and then time. Path `h * samples + s` is sample `s` of history `h`.
+    """Sampled events, sorted by path and then by time. Path `h * samples + s` is sample `s` of history `h`.
 
-    A basket has an entry for each of its marks. The first is its first draw, and has its amount.
+    A basket has an entry for each of its marks. The first entry is the mark that was drawn first, and it
+    holds the basket's amount.
     """
 
     path: Int[np.ndarray, " events"]
@@ -49,30 +62,54 @@ class Events(NamedTuple):
     mark: Int[np.ndarray, " events"]
     amount: Float[np.ndarray, " events"] | None = None
     joins: Bool[np.ndarray, " events"] | None = None  # whether it is in the basket of the entry before
-    risk: Float[np.ndarray, "events 2"] | None = None  # under a query, as `forbidding` gives it
-    draw: Int[np.ndarray, " events"] | None = None  # under a query, which of its history's values of z
+    risk: Float[np.ndarray, "events 2"] | None = None  # only under a query; see `process.forbidding`
+    draw: Int[np.ndarray, " events"] | None = None  # only under a query: the draw of z that the path took
+
+    @classmethod
+    def merged(cls, parts: "list[Events]") -> "Events":
+        """Join parts that are in order of time, and sort the result by path."""
+        if not parts:
+            return cls(np.zeros(0, int), np.zeros(0), np.zeros(0, np.int32))
+        # An empty part may lack the optional fields, so it is used only if all are empty.
+        together = concatenate([part for part in parts if len(part.path)] or parts[-1:])
+        return take(together, np.argsort(together.path, kind="stable"))
 
     def one_for_each_basket(self) -> "Events":
         return self if self.joins is None else take(self, ~self.joins)
 
-    @classmethod
-    def merged(cls, parts: "list[Events]") -> "Events":
-        """Parts in order of time."""
-        nothing = cls(np.zeros(0, int), np.zeros(0), np.zeros(0, np.int32))
-        together = concatenate([part for part in parts if len(part.path)] or parts[-1:] or [nothing])
-        return take(together, np.argsort(together.path, kind="stable"))
+    def split(self, values: np.ndarray, paths: int) -> list[np.ndarray]:
+        """A value for each entry, as an array for each of so many paths."""
+        return np.split(values, np.searchsorted(self.path, np.arange(1, paths)))
+
+    def with_details(self, details: Details | None) -> "Events":
+        """Add amounts, and an entry for each further mark of a basket. `wait` must still hold gaps."""
+        if details is None:
+            return self
+        events = self if details.amount is None else self._replace(amount=details.amount.astype(np.float64))
+        if details.basket is None:
+            return events
+        event, mark = np.nonzero(details.basket)
+        joins = mark != events.mark[event]
+        order = np.lexsort((joins, event))
+        events, joins = take(events, event), joins[order]
+        return events._replace(
+            wait=np.where(joins, 0, events.wait),
+            mark=mark[order].astype(np.int32),
+            amount=None if events.amount is None else np.where(joins, 0, events.amount),
+            joins=joins,
+        )
 
 
 class Futures(NamedTuple):
     events: Events
     cut_short: Bool[np.ndarray, " paths"]  # by `stop_after`
-    proposals: int
-    redraws: int
+    proposals: int  # the events that thinning proposed
+    redraws: int  # the paths that the `checked` sampler had to draw again
 
 
 @dataclass(frozen=True)
 class Sampler:
-    """Samples futures from beliefs.
+    """Samples futures from histories or from beliefs.
 
     Args:
         max_events: A path with more events is an error.
@@ -96,181 +133,207 @@ class Sampler:
         require_whole("num_samples", samples, 1)
         require_whole("max_events", self.max_events, 1)
         slots = len(histories) * max(16, histories.sequences.lengths(histories.index).max() + 1)
-        room = min(DRAWN_SLOTS // slots, DRAWN_NUMBERS // (len(histories) * self.run.model.state_size))
-        draws = next((count for count in DRAWS if count <= room), DRAWS[-1])
+        numbers = len(histories) * self.run.model.state_size
+        affordable = min(DRAWN_SLOTS // slots, DRAWN_NUMBERS // numbers)
+        draws = next((count for count in DRAWS if count <= affordable), DRAWS[-1])
         for chosen, belief in track(self.run, histories, Draws(draws, seed)):
-            found = self.from_belief(belief, horizons[chosen], samples)
-            yield found._replace(events=found.events._replace(path=found.events.path + chosen[0] * samples))
+            futures = self.from_belief(belief, horizons[chosen], samples)
+            events = futures.events._replace(path=futures.events.path + chosen[0] * samples)
+            yield futures._replace(events=events)
 
     def from_belief(
         self, belief: Belief, horizons: Float[np.ndarray, " beliefs"], samples: int = 1
     ) -> Futures:
-        """Each path takes one draw of z, chosen by its weight."""
-        unit, row = self.run.model.scales.unit, np.repeat(np.arange(len(horizons)), samples)
-        draw = self._choose(belief.log_weights, samples).ravel()
-        paths = _Paths(self, belief, row, draw, horizons[row] / unit)
-        events = paths.complete()
-        # The float32 clock of a path may round past its horizon.
+        """`samples` futures from each belief. Each takes one draw of z, chosen by its weight."""
+        unit = self.run.model.scales.unit
+        row = np.repeat(np.arange(len(horizons)), samples)
+        draw = self._choose_draws(belief.log_weights, samples).ravel()
+        job = _Job(self, belief, row, draw, horizons[row] / unit)
+        events = job.complete()
+        # The device's float32 clock may round an event to just past its horizon.
         events = events._replace(wait=np.minimum(events.wait * unit, horizons[row[events.path]]))
         if self.query:
             events = events._replace(draw=draw[events.path])
-        return Futures(events, paths.cut_short, paths.proposals, int(paths.redrawn.sum()))
+        return Futures(events, job.cut_short, job.proposals, int(job.redrawn.sum()))
 
-    def _choose(self, log_weights: Any, count: int) -> Int[np.ndarray, "beliefs count"]:
+    def _choose_draws(
+        self, log_weights: Float[np.ndarray, "beliefs draws"], count: int
+    ) -> Int[np.ndarray, "beliefs count"]:
         largest = log_weights.max(1, keepdims=True)
         if not np.isfinite(largest).all():
             raise NumericalError(
                 "The likelihood of a history is not finite: check its times, or train again."
             )
-        sums = np.cumsum(np.exp(log_weights - largest), 1)
-        levels = self.rng.random((len(sums), count)) * sums[:, -1:]
+        cumulative = np.cumsum(np.exp(log_weights - largest), 1)
+        levels = self.rng.random((len(cumulative), count)) * cumulative[:, -1:]
         return np.array(
-            [np.searchsorted(*each, side="right") for each in zip(sums[:, :-1], levels, strict=True)]
+            [np.searchsorted(edges[:-1], own, "right") for edges, own in zip(cumulative, levels, strict=True)]
         )
 
 
-class _Paths:
-    """Runs many paths, each from the state of a `row` and a `draw`. Times are in the network's unit."""
+def lane_count(model: Model, paths: int) -> int:
+    """The lanes in a pool. There are fewer for a small job, and for a model with very many marks."""
+    if paths == 1:
+        return 1
+    lanes = FEW_LANES if paths <= 4 * FEW_LANES else sizes().lanes
+    return min(lanes, power_of_two_below(max(2**9 * sizes().rows / model.mark_width, 4)))
+
+
+class _Job:
+    """Runs many paths, each from the state of a belief's `row` and `draw`. Times are in the network's unit."""
 
     def __init__(
-        self, sampler: Sampler, belief: Belief, row: Paths, draw: Paths, reach: Float[np.ndarray, " paths"]
+        self, sampler: Sampler, belief: Belief, row: Paths, draw: Paths, horizon: Float[np.ndarray, " paths"]
     ) -> None:
-        self.sampler, self.belief, self.row, self.draw, self.reach = sampler, belief, row, draw, reach
-        self.start = row * belief.log_weights.shape[1] + draw
-        (self.clock, self.exposure), self.proposals = np.zeros((2, len(row))), 0
-        self.cut_short, self.redrawn = np.zeros((2, len(row)), bool)
-        self.found: list[Events] = []  # with the wait since the event before
+        self.sampler = sampler
+        self.belief = belief
+        self.row = row
+        self.draw = draw
+        self.horizon = horizon
+        self.start = row * belief.log_weights.shape[1] + draw  # equal for paths that start in one state
+
+        self.clock = np.zeros(len(row))  # the time of each path's latest event
+        self.exposure = np.zeros(len(row))  # under a query, the integrated intensity of its marks
+        self.cut_short = np.zeros(len(row), bool)
+        self.redrawn = np.zeros(len(row), bool)
+        self.proposals = 0
+        self.parts: list[Events] = []  # from each call, with gaps in place of waits
 
     def complete(self) -> Events:
-        """Run every path to its horizon, on a few pools of lanes."""
-        run, count = self.sampler.run, len(self.row)
-        most = sizes().lanes if count > 4 * FEW_LANES else FEW_LANES if count > 1 else 1
-        width = rows_within(run.model.mark_width, most)
-        advance = self._advancing(width, EVENTS_A_CALL, SHORT_BUFFER if count > 4 * width else BUFFER)
-        pools = int(np.clip(count // width, 1, max(POOLS, advance.block)))
-        waiting, scouted = np.argsort(self.start, kind="stable"), False
-        none = np.zeros((pools, width), int)
-        lanes = jax.tree.map(np.array, Lanes(none + IDLE, none, self._starts(none)))
-        while len(waiting) or (lanes.path != IDLE).any():
-            # The paths are dealt anew for each call, so that no pool runs out long before the others.
-            dealt = np.array_split(waiting, pools)
-            busy = np.flatnonzero((lanes.path != IDLE).any(1) | [len(paths) > 0 for paths in dealt])
-            after, taken = self._extend(advance, take(lanes, busy), [dealt[pool] for pool in busy])
-            put(lanes, busy, after)
-            waiting = np.concatenate([dealt[pool][gone:] for pool, gone in zip(busy, taken, strict=True)])
-            lengths = lanes.events * (lanes.path != IDLE)
-            if not scouted and lengths.max() >= LONG_PATH:
-                # One long path runs ahead alone, which shows an explosion at a fraction of the cost.
-                ahead = np.ix_(*np.unravel_index([lengths.argmax()], lengths.shape))
-                scout, scouted, lanes.path[ahead] = take(lanes, ahead), True, IDLE
-                while scout.path != IDLE:
-                    scout, _ = self._extend(self._advancing(1, LONG_PATH, LONG_PATH), scout, [np.arange(0)])
-        events = Events.merged(self.found)
-        begins = run_starts(events.path)
-        events = events._replace(wait=_running_sums(events.wait, begins))
-        if self.sampler.stop_after is None:
-            return events
-        # A buffer may have run past the last event that is wanted.
-        opens = np.ones(len(begins)) if events.joins is None else 1.0 * ~events.joins
-        kept = _running_sums(opens, begins) <= self.sampler.stop_after
-        self.cut_short[events.path[~kept]] = True
-        return take(events, kept)
+        """Run every path to its horizon."""
+        count = len(self.row)
+        width = lane_count(self.sampler.run.model, count)
+        pools = int(np.clip(count // width, 1, max(POOLS, jax.local_device_count())))
+        buffer = SHORT_BUFFER if count > 4 * width else BUFFER
+        zeros = np.zeros((pools, width), int)
+        lanes = Lanes(path=np.full_like(zeros, IDLE), events=zeros, at=self._starts(zeros))
+        waiting = np.argsort(self.start, kind="stable")
+        may_explode = True
 
-    def _advancing(self, width: int, events: int, buffer: int) -> Batched:
-        """A call that draws so many events on each lane, a `buffer` at a time if they must be checked."""
-        sampler = self.sampler
-        method = sampling.sampler_named(sampler.run.model.decoder, sampler.method)
-        buffer = min(buffer, sampler.stop_after or buffer) if method == "checked" and not sampler.query else 1
-        options: dict[str, Any] = {
-            "method": method,
-            "final": sampler.final,
-            "buffer": buffer,
-            "query": sampler.query,
-            "rounds": events // buffer,
-        }
-        return Batched(sampler.run, _advance, 1, 1, large_rows=width > 1, **options)
+        while len(waiting) or (lanes.path != IDLE).any():
+            # The waiting paths are shared out again for each call, so that the pools finish together.
+            shares = np.array_split(waiting, pools)
+            busy = np.flatnonzero((lanes.path != IDLE).any(1) | [len(share) > 0 for share in shares])
+            queued = [shares[pool] for pool in busy]
+            advanced, started = self._advance(take(lanes, busy), queued, EVENTS_PER_CALL, buffer)
+            put(lanes, busy, advanced)
+            waiting = np.concatenate([share[gone:] for share, gone in zip(queued, started, strict=True)])
+            if may_explode and _lengths(lanes).max() >= LONG_PATH:
+                self._finish_longest_path(lanes)
+                may_explode = False
+        return self._events()
+
+    def _finish_longest_path(self, lanes: Lanes) -> None:
+        """If the process explodes, one path passes `max_events` far sooner alone than in a whole pool."""
+        pool, lane = np.unravel_index(_lengths(lanes).argmax(), lanes.path.shape)
+        alone = take(lanes, np.ix_([pool], [lane]))
+        lanes.path[pool, lane] = IDLE
+        while alone.path != IDLE:
+            alone, _ = self._advance(alone, [np.arange(0)], LONG_PATH, LONG_PATH)
 
     def _starts(self, paths: Int[np.ndarray, "*shape"]) -> Starts:
         row = self.row[paths]
-        return Starts(
-            take(self.belief.states, (row, self.draw[paths])), self.belief.elapsed[row], self.reach[paths]
-        )
+        states = take(self.belief.states, (row, self.draw[paths]))
+        return Starts(states, self.belief.elapsed[row], self.horizon[paths])
 
     def _queue(self, waiting: Paths, width: int) -> Queue:
-        """As many of the paths as have no more starts than there are lanes."""
-        paths = waiting[: QUEUED_A_LANE * width]
+        """The first of the waiting paths. A queue holds at most one starting state for each lane."""
+        size = QUEUED_PER_LANE * width
+        paths = waiting[:size]
         start = np.cumsum(run_starts(self.start[paths])) - 1
         paths, start = paths[start < width], start[start < width]
-        places, firsts = (0, QUEUED_A_LANE * width - len(paths)), paths[run_starts(start)]
-        starts = self._starts(np.pad(firsts, (0, width - len(firsts))))
-        is_last = np.array(len(paths) == len(waiting))
-        return Queue(np.pad(paths, places, constant_values=IDLE), np.pad(start, places), starts, is_last)
+        distinct = paths[run_starts(start)]
+        return Queue(
+            path=np.pad(paths, (0, size - len(paths)), constant_values=IDLE),
+            start=np.pad(start, (0, size - len(paths))),
+            starts=self._starts(np.pad(distinct, (0, width - len(distinct)))),
+            is_last=np.array(len(paths) == len(waiting)),
+        )
 
-    def _extend(
-        self, advance: Batched, lanes: Lanes, waiting: list[Paths]
+    def _advance(
+        self, lanes: Lanes, waiting: list[Paths], events: int, buffer: int
     ) -> tuple[Lanes, Int[np.ndarray, " pools"]]:
-        """One call for each pool. Gives their lanes after it, and how many paths each took up."""
-        sampler, wanted = self.sampler, self.sampler.stop_after or NO_LIMIT
-        queues = concatenate([take(self._queue(paths, lanes.path.shape[1]), None) for paths in waiting])
-        # The host's clocks are in float64, so a long path gathers no rounding.
-        at = lanes.at._replace(left=(self.reach[lanes.path] - self.clock[lanes.path]).clip(min=0))
-        seeds = sampler.rng.integers(2**31, size=len(waiting))
-        lanes, taken, drawn = advance(lanes._replace(at=at), queues, seeds, wanted)
-        path, result = take(drawn, drawn.path != IDLE)
-        failures = result.status[(result.status != Status.STUCK) | (sampler.stop_after is None)]
-        if (worst := Status(failures.max(initial=0))) > Status.FULL:
+        """Draw up to so many events on each lane. Returns the lanes, and how many paths each pool started."""
+        sampler = self.sampler
+        method = sampling.sampler_named(sampler.run.model.decoder, sampler.method)
+        is_checked = method == "checked" and not sampler.query
+        buffer = min(buffer, sampler.stop_after or buffer) if is_checked else 1
+
+        # The time left comes from the host's float64 clocks, so that a long path gathers no rounding error.
+        left = (self.horizon[lanes.path] - self.clock[lanes.path]).clip(min=0)
+        lanes, started, drawn = map_rows(
+            sampler.run,
+            sample_pool,
+            lanes._replace(at=lanes.at._replace(left=left)),
+            concatenate([take(self._queue(paths, lanes.path.shape[1]), None) for paths in waiting]),
+            sampler.rng.integers(2**31, size=len(waiting)),
+            sampler.stop_after or NO_LIMIT,
+            rows=1,
+            method=method,
+            buffer=buffer,
+            rounds=events // buffer,
+            final=sampler.final,
+            query=sampler.query,
+        )
+        drawn = take(drawn, drawn.path != IDLE)
+        self._refuse_failures(lanes, drawn.found.status)
+        self._record(drawn.path, drawn.found)
+        # Under a query, a path can stop once one of the marks would almost surely have come.
+        return lanes._replace(path=np.where(self.exposure[lanes.path] > CERTAIN, IDLE, lanes.path)), started
+
+    def _refuse_failures(self, lanes: Lanes, status: Int[np.ndarray, " buffers"]) -> None:
+        may_cut_short = self.sampler.stop_after is not None
+        if may_cut_short:
+            status = status[status != Status.STUCK]
+        if (worst := Status(status.max(initial=Status.DONE))) > Status.FULL:
             raise NumericalError(worst.message)
-        if (
-            sampler.stop_after is None
-            and lanes.events[lanes.path != IDLE].max(initial=0) > sampler.max_events
-        ):
+        if not may_cut_short and _lengths(lanes).max() > self.sampler.max_events:
             raise NumericalError(
-                f"A sampled path passed {sampler.max_events:,} events, so the process seems to explode. "
+                f"A sampled path passed {self.sampler.max_events:,} events, so the process seems to explode. "
                 "Shorten the horizon, train for longer, or raise max_events if so many are expected."
             )
 
-        kept = np.arange(result.waits.shape[1]) < result.count[:, None]
-        events = Events(
-            np.repeat(path, result.count).astype(int), result.waits[kept].astype(float), result.marks[kept]
-        )
-        np.add.at(self.clock, events.path, events.wait)
-        if result.risk is not None:
-            events = events._replace(risk=result.risk[kept].astype(float))
-            np.add.at(self.exposure, events.path, result.risk[kept][:, 1])
-            lanes = lanes._replace(path=np.where(self.exposure[lanes.path] > CERTAIN, IDLE, lanes.path))
-        self.found.append(_with_details(events, take(result.details, kept)))
-        self.proposals += int(result.proposals.sum())
-        self.redrawn[path[result.redraws > 0]] = True
-        self.cut_short[path] = result.status != Status.DONE  # a path's last round comes last
-        return lanes, taken
+    def _record(self, path: Int[np.ndarray, " buffers"], found: sampling.Path) -> None:
+        """Keep the events of some buffers. Those of one path are in order of time."""
+        filled = np.arange(found.waits.shape[1]) < found.count[:, None]
+        owner = np.repeat(path, found.count).astype(int)
+        events = Events(owner, found.waits[filled].astype(float), found.marks[filled])
+        np.add.at(self.clock, owner, events.wait)
+        if found.risk is not None:
+            risk = found.risk[filled].astype(float)
+            events = events._replace(risk=risk)
+            np.add.at(self.exposure, owner, risk[:, 1])
+        self.parts.append(events.with_details(take(found.details, filled)))
+        self.proposals += int(found.proposals.sum())
+        self.redrawn[path[found.redraws > 0]] = True
+        self.cut_short[path] = found.status != Status.DONE  # a path's last buffer is assigned last
+
+    def _events(self) -> Events:
+        events = Events.merged(self.parts)
+        starts_path = run_starts(events.path)
+        events = events._replace(wait=_running_sums(events.wait, starts_path))
+        if self.sampler.stop_after is None:
+            return events
+        # A buffer may have run past the last event that is wanted. A basket counts as one event.
+        is_event = np.ones(len(events.path)) if events.joins is None else np.where(events.joins, 0.0, 1.0)
+        kept = _running_sums(is_event, starts_path) <= self.sampler.stop_after
+        self.cut_short[events.path[~kept]] = True
+        return take(events, kept)
 
 
-def _running_sums(values: Float[np.ndarray, " n"], begins: Bool[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
-    """They never fall within a run, and a value of 0 leaves one exactly as it was."""
+def _lengths(lanes: Lanes) -> Int[np.ndarray, "pools lanes"]:
+    """The events so far of each path that is still running."""
+    return np.where(lanes.path == IDLE, 0, lanes.events)
+
+
+def _running_sums(values: Float[np.ndarray, " n"], starts: Bool[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+    """Cumulative sums within runs of values of 0 or more. A value of 0 leaves the sum exactly as it was."""
     sums = np.cumsum(values)
-    return sums - np.maximum.accumulate(np.append(0, sums)[:-1] * begins)
+    before = np.append(0, sums)[:-1]
+    return sums - np.maximum.accumulate(np.where(starts, before, 0))
 
 
-def _with_details(events: Events, details: Details | None) -> Events:
-    if details is None:
-        return events
-    events = events._replace(
-        amount=None if details.amount is None else np.asarray(details.amount, np.float64)
-    )
-    if details.basket is None:
-        return events
-    event, mark = np.nonzero(details.basket)
-    joins = mark != events.mark[event]
-    order = np.lexsort((joins, event))
-    events, joins = take(events, event)._replace(mark=mark[order].astype(np.int32)), joins[order]
-    return events._replace(
-        wait=events.wait * ~joins,
-        joins=joins,
-        amount=None if events.amount is None else events.amount * ~joins,
-    )
-
-
-def _advance(
+def sample_pool(
     model: Model,
     params: Params,
     lanes: Lanes,
@@ -284,13 +347,8 @@ def _advance(
     final: sampling.Marks,
     query: Query | None,
 ) -> tuple[Lanes, Int[Array, ""], Drawn]:
+    """One call's work on the device, for one pool."""
     decoder = model.bind(params).decoder
     sample = partial(sampling.sample, decoder, method=method, max_events=buffer, final=final)
-    return run_lanes(
-        forbidding(decoder, query, sample) if query else sample,
-        lanes,
-        queue,
-        jax.random.key(seed),
-        rounds,
-        most_events,
-    )
+    step = forbidding(decoder, query, sample) if query else sample
+    return run_lanes(step, lanes, queue, jax.random.key(seed), rounds, most_events)

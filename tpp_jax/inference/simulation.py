@@ -1,4 +1,8 @@
-"""Futures that may cross windows. At a boundary the state resets, and the finished window is a reference."""
+"""Sampled futures that may cross a windowed model's boundaries.
+
+The boundaries cut a horizon into segments. At each boundary the state is reset, and the window that has just
+finished, with its sampled events, becomes a reference of the next.
+"""
 
 import math
 from dataclasses import replace
@@ -10,15 +14,17 @@ from jaxtyping import Float, Int
 from tpp_jax.events.batching.pieces import sum_before
 from tpp_jax.events.sequences import Sequences
 from tpp_jax.events.ties import run_starts
-from tpp_jax.inference.batching import states_held
+from tpp_jax.inference.batching import in_parts, states_held
 from tpp_jax.inference.belief import Belief
+from tpp_jax.inference.encoding import Draws, encode
 from tpp_jax.inference.histories import Histories
 from tpp_jax.inference.sampling import Events, Sampler
-from tpp_jax.inference.tracking import Draws, encode
 from tpp_jax.inference.trained import Trained
 from tpp_jax.process.base import take
 from tpp_jax.process.forbidding import NO_EVENT, Query
 from tpp_jax.process.sampling import Marks
+
+Segments = Float[np.ndarray, " segments"]  # their lengths; the first is 0 if the horizon starts at a boundary
 
 GROUP = 20  # the most paths that share one encoding of their user's real windows
 
@@ -26,112 +32,126 @@ GROUP = 20  # the most paths that share one encoding of their user's real window
 def simulate(
     run: Trained,
     histories: Histories,
-    legs: Float[np.ndarray, " legs"],
+    segments: Segments,
     samples: int,
     rng: np.random.Generator,
     final: Marks,
     query: Query | None = None,
 ) -> Events:
-    """`samples` futures of each history over the legs of a horizon. A path ends at one of the `final` marks.
+    """`samples` futures of each history over the segments of a horizon. A path ends at a `final` mark.
 
-    A windowed model's sequences must be in the run's own marks.
+    A windowed model's sequences must be in the run's own marks, since sampled windows are added to them.
     """
     sampler = Sampler(run, rng, final=final, query=query)
-    if len(legs) == 1:
-        return _continue(sampler, histories, legs[0], samples)
+    if len(segments) == 1:
+        return _continue(sampler, histories, segments[0], samples)
+
+    # A user's paths form groups of equal size, so a few more may be drawn than are wanted.
     groups = math.ceil(samples / GROUP)
-    size = math.ceil(samples / groups)
-    events = _cross_windows(sampler, histories, legs, groups, size)
-    user, sample = np.divmod(events.path, groups * size)
-    kept = (sample < samples) & (sum_before(1.0 * np.isin(events.mark, final), run_starts(events.path)) == 0)
-    return take(events._replace(path=user * samples + sample), kept)
-
-
-def _cross_windows(
-    sampler: Sampler, histories: Histories, legs: Float[np.ndarray, " legs"], groups: int, size: int
-) -> Events:
-    samples, limit = groups * size, sampler.run.config.data.max_references
-    found = [_continue(sampler, histories, legs[0], samples)]
-    for length in legs[1:]:
-        if sampler.run.model.personalised:
-            finished = [
-                _finished_windows(histories, found[leg], legs[leg], samples, is_current=leg == 0)
-                for leg in range(len(found))[-limit:]
-                if legs[leg]
-            ]
-            real = (
-                histories.references if legs[0] else np.column_stack([histories.references, histories.index])
-            )
-            found.append(_open_windows(sampler, histories.sequences, real, finished, length, groups, size))
-        else:
-            empty, index = Sequences.quiet(np.zeros(1), histories.sequences.labels), 0 * histories.index
-            found.append(
-                _continue(
-                    sampler, Histories(empty, index, histories.references[:, :0], index), length, samples
-                )
-            )
-    starts = np.cumsum(legs) - legs
-    return Events.merged(
-        [leg._replace(wait=start + leg.wait) for leg, start in zip(found, starts, strict=True)]
-    )
+    group_size = math.ceil(samples / groups)
+    events = _cross_windows(sampler, histories, segments, groups, group_size)
+    user, sample = np.divmod(events.path, groups * group_size)
+    has_ended = sum_before(np.isin(events.mark, final), run_starts(events.path)) > 0
+    return take(events._replace(path=user * samples + sample), (sample < samples) & ~has_ended)
 
 
 def _continue(sampler: Sampler, histories: Histories, length: float, samples: int) -> Events:
     if not length:
         return Events.merged([])
-    horizons, seed = np.full(len(histories), length), int(sampler.rng.integers(2**31))
+    horizons = np.full(len(histories), length)
+    seed = int(sampler.rng.integers(2**31))
     return Events.merged([part.events for part in sampler.after(histories, horizons, samples, seed)])
 
 
+def _cross_windows(
+    sampler: Sampler, histories: Histories, segments: Segments, groups: int, group_size: int
+) -> Events:
+    samples = groups * group_size
+    limit = sampler.run.config.data.max_references
+    real = histories.references
+    if not segments[0]:  # the current window is already whole
+        real = np.column_stack([real, histories.index])
+
+    sampled = [_continue(sampler, histories, segments[0], samples)]
+    for length in segments[1:]:
+        if not sampler.run.model.personalised:
+            sampled.append(_continue(sampler, _without_pasts(histories), length, samples))
+            continue
+        finished = [
+            _finished_windows(histories, sampled[number], segments[number], samples, is_current=number == 0)
+            for number in range(len(sampled))[-limit:]
+            if segments[number]
+        ]
+        sampled.append(_new_windows(sampler, histories.sequences, real, finished, length, groups, group_size))
+    starts = np.cumsum(segments) - segments
+    return Events.merged(
+        [events._replace(wait=start + events.wait) for events, start in zip(sampled, starts, strict=True)]
+    )
+
+
+def _without_pasts(histories: Histories) -> Histories:
+    """As many histories, each at the start of an empty window."""
+    empty = Sequences.quiet(np.zeros(1), histories.sequences.labels)
+    index = np.zeros_like(histories.index)
+    return Histories(empty, index, histories.references[:, :0], index)
+
+
 def _finished_windows(
-    histories: Histories, leg: Events, length: float, samples: int, is_current: bool
+    histories: Histories, events: Events, length: float, samples: int, is_current: bool
 ) -> Sequences:
-    """The window that each path completes in this leg. The current one begins with its real events."""
-    old, paths = histories.sequences, np.arange(len(histories) * samples)
-    current, leg = np.repeat(histories.index, samples), take(leg, leg.mark != NO_EVENT)
-    silence = old.tail[current] * is_current
-    owner, mark = leg.path, leg.mark
-    gap = np.where(run_starts(owner), silence[owner] + leg.wait, np.diff(leg.wait, prepend=0.0))
+    """The window that each path finishes in a segment. The current window begins with its real events."""
+    pool = histories.sequences
+    current = np.repeat(histories.index, samples)
+    events = take(events, events.mark != NO_EVENT)
+    silence = pool.tail[current] if is_current else np.zeros(len(current))
+    owner, mark = events.path, events.mark
+    gap = np.where(run_starts(owner), silence[owner] + events.wait, np.diff(events.wait, prepend=0.0))
     tail = silence + length
-    np.minimum.at(tail, owner, length - leg.wait)
+    np.minimum.at(tail, owner, length - events.wait)
     if is_current:
-        real = old.event_index(current)
-        owner = np.append(np.repeat(paths, old.lengths(current)), owner)
-        gap, mark = np.append(old.gaps[real], gap), np.append(old.marks[real], mark)
+        real = pool.event_index(current)
+        owner = np.append(np.repeat(np.arange(len(current)), pool.lengths(current)), owner)
+        gap = np.append(pool.gaps[real], gap)
+        mark = np.append(pool.marks[real], mark)
     order = np.argsort(owner, kind="stable")
-    offsets = np.append(0, np.cumsum(np.bincount(owner, minlength=len(paths))))
-    return replace(Sequences.quiet(tail, old.labels), offsets=offsets, gaps=gap[order], marks=mark[order])
+    offsets = np.append(0, np.cumsum(np.bincount(owner, minlength=len(current))))
+    return replace(Sequences.quiet(tail, pool.labels), offsets=offsets, gaps=gap[order], marks=mark[order])
 
 
-def _open_windows(
+def _new_windows(
     sampler: Sampler,
     pool: Sequences,
     real: Int[np.ndarray, "users width"],
     finished: list[Sequences],
     length: float,
     groups: int,
-    size: int,
+    group_size: int,
 ) -> Events:
-    """Sample a new window on each path, whose references are its user's `real` ones and its own `finished`.
+    """Sample a new window on each path. Its references are its user's `real` ones and its own `finished`.
 
-    A group of paths is one row that holds all their references, so the real ones are encoded once.
+    A group of paths is one row of a table of references, so that the real ones are encoded once. The row
+    holds those, and then a column for each path of the group in each finished segment.
     """
-    run, limit = sampler.run, sampler.run.config.data.max_references
-    real = real[:, max(real.shape[1] + len(finished) - limit, 0) :]
-    columns = [np.repeat(real, groups, 0)]
+    run = sampler.run
+    real_count = run.config.data.max_references - len(finished)
+    columns = [np.repeat(real[:, max(real.shape[1] - real_count, 0) :], groups, 0)]
     for windows in finished:
-        columns.append(len(pool) + np.arange(len(windows)).reshape(-1, size))
+        columns.append(len(pool) + np.arange(len(windows)).reshape(-1, group_size))
         pool = pool.followed_by(windows)
-    # Each path's references, as columns of the table counted from its end.
-    own = np.arange(size)[:, None] - size * np.arange(len(finished), 0, -1)
-    shared = np.broadcast_to(np.arange(len(finished) - limit, 0), (size, limit - len(finished)))
-    table, targets = np.hstack(columns), np.hstack([shared - size * len(finished), own])
+    table = np.hstack(columns)
 
-    draws, most, parts = Draws(1, int(sampler.rng.integers(2**31))), states_held(run.model, size), []
-    for rows in np.split(np.arange(len(table)), np.arange(most, len(table), most)):
-        states, _ = encode(run, pool, table[rows], rows, draws, targets)
-        states = jax.tree.map(lambda leaf: leaf.reshape(len(leaf) * size, *leaf.shape[2:]), states)
-        zeros = np.zeros(len(rows) * size)
-        events = sampler.from_belief(Belief(states, zeros[:, None], zeros), zeros + length).events
-        parts.append(events._replace(path=events.path + rows[0] * size))
+    # Each path's references, as columns of the table counted back from its end.
+    sampled_columns = np.arange(-group_size * len(finished), 0).reshape(-1, group_size).T
+    real_columns = np.arange(-real_count, 0) - sampled_columns.size
+    targets = np.hstack([np.tile(real_columns, (group_size, 1)), sampled_columns])
+
+    draws = Draws(1, int(sampler.rng.integers(2**31)))
+    parts = []
+    for rows in in_parts(np.arange(len(table)), states_held(run.model, group_size)):
+        by_group = encode(run, pool, table[rows], rows, draws, targets).states
+        states = jax.tree.map(lambda leaf: leaf.reshape(len(leaf) * group_size, *leaf.shape[2:]), by_group)
+        paths = len(rows) * group_size
+        belief = Belief(states, log_weights=np.zeros((paths, 1)), elapsed=np.zeros(paths))
+        events = sampler.from_belief(belief, np.full(paths, length)).events
+        parts.append(events._replace(path=events.path + rows[0] * group_size))
     return Events.merged(parts)

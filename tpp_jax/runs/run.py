@@ -13,7 +13,7 @@ from jaxtyping import Float
 
 from tpp_jax.config import Config, ModelConfig
 from tpp_jax.errors import InputError, require_whole
-from tpp_jax.events.batching.examples import stream_examples, to_examples, window_examples
+from tpp_jax.events.batching.examples import to_examples
 from tpp_jax.events.codebook import Codebook
 from tpp_jax.events.dataset import EventData
 from tpp_jax.events.features import UNKNOWN
@@ -21,8 +21,10 @@ from tpp_jax.events.sequences import EventSequence
 from tpp_jax.events.slots import Example, Instant
 from tpp_jax.events.vocabulary import Vocabulary
 from tpp_jax.inference import tracking
+from tpp_jax.inference.encoding import Draws
 from tpp_jax.inference.histories import Histories
 from tpp_jax.inference.intensities import intensities
+from tpp_jax.inference.policies import policy_of
 from tpp_jax.inference.prediction import Prediction, predict
 from tpp_jax.inference.sampling import MAX_EVENTS, Sampler
 from tpp_jax.inference.trained import Trained
@@ -31,11 +33,11 @@ from tpp_jax.models.model import Model, Params
 from tpp_jax.process.likelihood import AnyIntegrator
 from tpp_jax.runs import folder as run_folder
 from tpp_jax.runs.reading import ready_for
-from tpp_jax.runs.states import States
+from tpp_jax.runs.states import States, load_states, track_log
 
 References = Sequence[EventSequence]  # any number of the user's earlier sequences, oldest first
 
-NOTABLE_REDRAWS = 0.02
+NOTABLE_REDRAWS = 0.02  # `sample` warns if a larger share of its paths were redrawn
 
 
 class Samples(list[EventSequence]):
@@ -74,8 +76,10 @@ class Run(Trained):
             >>> fresh.model == run.model
             True
         """
-        marks, data = ((), marks) if isinstance(marks, EventData) else (marks, data)
-        labels, key = [str(mark) for mark in marks], jax.random.key(seed)
+        if isinstance(marks, EventData):
+            marks, data = (), marks
+        labels = [str(mark) for mark in marks]
+        key = jax.random.key(seed)
         if data is not None:
             from tpp_jax.runs.fitting import untrained, with_data
 
@@ -103,9 +107,8 @@ class Run(Trained):
             []
         """
         wanted = self.model.shapes
-        given = (
-            {name: np.shape(value) for name, value in params.items()} if isinstance(params, Mapping) else {}
-        )
+        params = params if isinstance(params, Mapping) else {}
+        given = {name: np.shape(value) for name, value in params.items()}
         for name in sorted(wanted.keys() | given.keys()):
             if given.get(name) != wanted.get(name):
                 raise InputError(
@@ -114,7 +117,7 @@ class Run(Trained):
                 )
             if not np.isfinite(params[name]).all():
                 raise InputError(f"The parameter {name} is not finite: train with a lower learning rate.")
-        # Copies, since a training loop may donate its own.
+        # They are copied, because the caller's training loop may donate its arrays to the next step.
         copies = {name: np.array(value, np.float32) for name, value in params.items()}
         return replace(self, params=jax.device_put(copies), history=[], folder=None)
 
@@ -143,10 +146,11 @@ class Run(Trained):
         """
         require_whole("batch_size", batch_size, 1)
         run, data = ready_for(self, data)
-        model, columns = run.model, run.vocabulary.columns(data.sequences.labels)
+        columns = run.vocabulary.columns(data.sequences.labels)
         rng = None if seed is None else np.random.default_rng(seed)
-        of_split = window_examples if model.windowed else stream_examples
-        return of_split(data, data.indices(split), columns, batch_size, rng, model.timed, model.codebook)
+        return policy_of(run).examples(
+            data, data.indices(split), columns, batch_size, rng, run.model.timed, run.model.codebook
+        )
 
     def to_arrays(
         self, sequences: Sequence[EventSequence], references: Sequence[References] | None = None
@@ -202,13 +206,12 @@ class Run(Trained):
             (1,)
         """
         codebook = self.model.codebook or Codebook()
-        scales = codebook.features + codebook.user_features
-        if strange := set(values) - {feature.name for feature in scales}:
-            names = ", ".join(repr(feature.name) for feature in scales) or "none"
-            raise InputError(f"The run has no feature {min(strange)!r}: it reads {names}.")
-        return np.array(
-            [f.place_of(values[f.name]) if f.name in values else UNKNOWN for f in scales], np.float32
-        )
+        features = codebook.features + codebook.user_features
+        if unknown := set(values) - {feature.name for feature in features}:
+            names = ", ".join(repr(feature.name) for feature in features) or "none"
+            raise InputError(f"The run has no feature {min(unknown)!r}: it reads {names}.")
+        places = [each.place_of(values[each.name]) if each.name in values else UNKNOWN for each in features]
+        return np.array(places, np.float32)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a run folder for `tpp_jax.load` and the command line.
@@ -236,7 +239,7 @@ class Run(Trained):
             >>> run.track(log, now="2024-02-01")
             States(20 users, now=2024-02-01 00:00:00)
         """
-        return States.unread(self, data, reading, now).settled()
+        return track_log(self, data, now, reading)
 
     def load_states(self, path: str | os.PathLike[str]) -> States:
         """Open saved states.
@@ -252,7 +255,7 @@ class Run(Trained):
             >>> run.load_states("users.states").now == states.now
             True
         """
-        return States.load(self, path)
+        return load_states(self, path)
 
     def intensity(
         self, seq: EventSequence, at: Any, references: References = ()
@@ -265,19 +268,21 @@ class Run(Trained):
             references: The user's earlier sequences, oldest first.
 
         Returns:
-            Events a unit of time, with a row for each time and a column for each of `run.marks`.
+            Events per unit of time, with a row for each time and a column for each of `run.marks`.
 
         Examples:
             >>> run.intensity(seq, at=[0.5, 1.0]).shape
             (2, 3)
         """
-        histories, at = self._histories([seq], [references]), np.ravel(at).astype(np.float64)
+        histories = self._histories([seq], [references])
+        at = np.ravel(at).astype(np.float64)
         if not (np.isfinite(at) & (at >= 0)).all():
             raise InputError("`at` must hold finite times of 0 or more, on the sequence's own clock.")
         self._require_calendar(histories, at.max(initial=0) - seq.end)
         times = np.unique(seq.times) if self.config.data.baskets else seq.times
-        before = np.searchsorted(times, at)
-        return intensities(self, histories, 0, before, at - np.append(0, times)[before])
+        events_before = np.searchsorted(times, at)
+        since_last_event = at - np.append(0, times)[events_before]
+        return intensities(self, histories, 0, events_before, since_last_event)
 
     def log_likelihood(
         self,
@@ -304,9 +309,8 @@ class Run(Trained):
             >>> run.log_likelihood([seq]).shape
             (1,)
         """
-        return tracking.log_likelihoods(
-            self, self._histories(sequences, references), tracking.Draws(draws, seed), integrator
-        )
+        histories = self._histories(sequences, references)
+        return tracking.log_likelihoods(self, histories, Draws(draws, seed), integrator)
 
     def predict(
         self,
@@ -320,8 +324,8 @@ class Run(Trained):
     ) -> Prediction:
         """The first event after each sequence's end.
 
-        With λ the sum over the marks, `P(no event by t) = exp(−∫ λ)`, and mark k comes next with chance `∫
-        λₖ(t) P(no event by t) dt`.
+        With λ the sum over the marks, `P(no event by t) = exp(−∫ λ)`, and mark k comes next with chance
+        `∫ λₖ(t) P(no event by t) dt`.
 
         Args:
             sequences: In the run's own labels and unit.
@@ -341,9 +345,8 @@ class Run(Trained):
         """
         histories = self._histories(sequences, references)
         horizon = self.model.window if horizon is None else horizon
-        length = (
-            float(horizon) if isinstance(horizon, int | float | np.number) else self.clock.duration(horizon)
-        )
+        is_number = isinstance(horizon, int | float | np.number)
+        length = float(horizon) if is_number else self.clock.duration(horizon)
         if not 0 < length < np.inf:
             raise InputError(f"The horizon is {horizon!r}: give a finite duration above 0.")
         self._require_future(histories, length)
@@ -386,17 +389,16 @@ class Run(Trained):
             raise InputError(
                 f"`until` is {until}: give a finite time no earlier than the sequence's end, {seq.end}."
             )
-        horizons = np.array([until - seq.end])
         self._require_future(histories, until - seq.end)
         require_whole("seed", seed, 0)
         sampler = Sampler(self, np.random.default_rng(seed), method, max_events, final=self.model.final_marks)
-        [found] = sampler.after(histories, horizons, num_samples, seed)
-        bounds = np.searchsorted(found.events.path, np.arange(1, num_samples))
-        times = np.split(np.clip(seq.end + found.events.wait, np.nextafter(seq.end, np.inf), until), bounds)
-        marks = np.split(np.array(self.marks, object)[found.events.mark], bounds)
-        samples = Samples(
-            EventSequence(*events, until, seq.end, seq.origin) for events in zip(times, marks, strict=True)
-        )
+        [found] = sampler.after(histories, np.array([until - seq.end]), num_samples, seed)
+
+        events = found.events
+        times = np.clip(seq.end + events.wait, np.nextafter(seq.end, np.inf), until)
+        labels = np.array(self.marks, object)[events.mark]
+        paths = zip(events.split(times, num_samples), events.split(labels, num_samples), strict=True)
+        samples = Samples(EventSequence(*path, until, seq.end, seq.origin) for path in paths)
         samples.proposals, samples.redrawn = found.proposals, found.redraws
         if found.redraws > NOTABLE_REDRAWS * num_samples:
             warnings.warn(
@@ -423,18 +425,17 @@ class Run(Trained):
     def _histories(
         self, sequences: Sequence[EventSequence], references: Sequence[References] | None
     ) -> Histories:
-        found = Histories.of(
-            sequences, references, self.clock if self.model.timed else None, self.config.data.baskets
-        )
+        clock = self.clock if self.model.timed else None
+        found = Histories.of(sequences, references, clock, self.config.data.baskets)
         self._require_calendar(found, 0.0)
         return replace(found, sequences=replace(found.sequences, final_marks=self.config.data.final_marks))
 
     def _require_calendar(self, histories: Histories, ahead: float) -> None:
+        """The calendar must reach `ahead` past the end of every sequence whose origin is known."""
         pool, index = histories.sequences, histories.index
         if pool.origin is not None and len(index):
-            self.model.require_calendar_until(
-                np.fmax.reduce(pool.origin[index] + pool.durations(index)) + ahead
-            )
+            latest_end = np.fmax.reduce(pool.origin[index] + pool.durations(index))
+            self.model.require_calendar_until(latest_end + ahead)
 
     def _require_future(self, histories: Histories, horizon: float) -> None:
         self._require_calendar(histories, horizon)
@@ -460,5 +461,6 @@ def load(folder: str | os.PathLike[str]) -> Run:
     """
     folder = Path(folder).expanduser()
     run, _ = run_folder.read_manifest(folder)
-    params, history = run_folder.read_params(folder, run.model), run_folder.read_history(folder)
+    params = run_folder.read_params(folder, run.model)
+    history = run_folder.read_history(folder)
     return Run(**vars(replace(run, params=params, history=history)))

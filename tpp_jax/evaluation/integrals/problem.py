@@ -15,8 +15,9 @@ from tpp_jax.evaluation.integrals.known import KNOWN, WINDOW
 from tpp_jax.events.dataset import EventData
 from tpp_jax.events.entry import watched
 from tpp_jax.events.slots import Slots
+from tpp_jax.inference.filtering import slots_of
 from tpp_jax.inference.histories import Histories
-from tpp_jax.inference.tracking import MEAN, opening_states, slots_of
+from tpp_jax.inference.tracking import opening_states
 from tpp_jax.inference.trained import Trained
 from tpp_jax.models.model import Params
 from tpp_jax.process import sampling
@@ -50,16 +51,14 @@ class Problem:
 
     def states(self, params: Params) -> State:
         """The state in force during each gap."""
-        process, (initial, slots) = (
-            self.process(params),
-            jax.tree.map(jnp.asarray, (self.initial, self.slots)),
-        )
-        _, states = scan_in_chunks(
-            lambda carry, chunk: process.scan(carry, initial, chunk),
-            take(initial, slice(1)),
-            take(slots, (slice(None), None)),
-        )
-        return take(states, (slice(None), 0))
+        process = self.process(params)
+        initial, slots = jax.tree.map(jnp.asarray, (self.initial, self.slots))
+
+        def scan(carry: State, chunk: Slots) -> tuple[State, State]:
+            return process.scan(carry, initial, chunk)
+
+        _, states = scan_in_chunks(scan, take(initial, np.s_[:1]), take(slots, np.s_[:, None]))
+        return take(states, np.s_[:, 0])
 
     def integrals(
         self, rule: AnyIntegrator, params: Params, states: State, slots: Slots, key: PRNGKeyArray
@@ -75,10 +74,10 @@ class Problem:
 def of_run(run: Trained, data: EventData, sequences: int, seed: int) -> Problem:
     """A random sample of the test split, with z at its posterior mean."""
     data = watched(data, run.config.data.entry)
-    pool, model = data.indices("test"), run.model
-    index = np.sort(np.random.default_rng(seed).permutation(pool)[:sequences])
-    opening = opening_states(run, Histories.in_data(data, index), np.arange(len(index)), MEAN)
-    initial, (slots, _) = take(opening, (slice(None), 0)), slots_of(run, data.sequences, index)
+    model = run.model
+    index = np.sort(np.random.default_rng(seed).permutation(data.indices("test"))[:sequences])
+    initial = take(opening_states(run, Histories.in_data(data, index), np.arange(len(index))), np.s_[:, 0])
+    slots, _ = slots_of(run, data.sequences, index)
     slots = slots._replace(gap=slots.gap / model.scales.unit, skip=slots.skip / model.scales.unit)
     title = f"the {model.config.decoder} decoder" + (f" of {run.folder.resolve().name}" if run.folder else "")
     return Problem(title, lambda params: model.bind(params).decoder, run.params, initial, slots)
@@ -95,9 +94,20 @@ def of_known(name: str, sequences: int, seed: int) -> Problem:
     keys = jax.random.split(jax.random.key(seed), sequences)
     paths = jax.jit(jax.vmap(lambda state, key: simulate(state, 0.0, WINDOW, key)))(initial, keys)
 
-    waits, count = np.pad(np.asarray(paths.waits, np.float64), [(0, 0), (0, 1)]), np.asarray(paths.count)
-    waits[np.arange(sequences), count] = (WINDOW - waits.sum(1)).clip(min=0) * (count < SIMULATED_EVENTS)
+    # Each path gets one more gap, for the silence until the end of the window.
+    count = np.asarray(paths.count)
+    gaps = np.pad(np.asarray(paths.waits, np.float64), [(0, 0), (0, 1)])
+    silence = (WINDOW - gaps.sum(1)).clip(min=0)
+    gaps[np.arange(sequences), count] = np.where(count < SIMULATED_EVENTS, silence, 0)
     owner, position = np.nonzero(np.arange(SIMULATED_EVENTS + 1) <= count[:, None])
-    gap, event, owner = waits[owner, position], position < count[owner], owner.astype(np.int32)
-    slots = Slots(gap, 0 * gap, 0 * owner, event, event, position == 0, owner)
+    event = position < count[owner]
+    slots = Slots(
+        gap=gaps[owner, position],
+        skip=np.zeros(len(owner)),
+        mark=np.zeros(len(owner), np.int32),
+        event=event,
+        scored=event,
+        first=position == 0,
+        sequence=owner.astype(np.int32),
+    )
     return Problem(f"the built-in {name} process", kind, params, initial, slots)

@@ -12,10 +12,12 @@ from tpp_jax.inference.histories import Histories
 from tpp_jax.inference.intensities import intensities
 from tpp_jax.inference.tracking import embed
 
-SEQUENCES, FUTURES, PERCENT_SEEN = 3, 6, 30
-LEGIBLE_EVENTS = 10, 30
+SEQUENCES = 3  # that the report shows
+FUTURES = 6  # sampled for each of them
+PERCENT_SEEN = 30  # of a sequence's events, before its futures begin
+LEGIBLE_EVENTS = 10, 30  # the fewest and the most events that make a clear plot
 MAPPED_USERS = 1500
-GAP_POINTS = 64
+GAP_POINTS = 64  # at which the intensity is plotted in each gap
 
 
 class Showcase(NamedTuple):
@@ -40,11 +42,12 @@ def showcases(sample: SequenceSample) -> list[Showcase]:
     """The first few users of the sample that have a sequence of a legible length."""
     data = sample.held_out.data
     order = np.argsort(np.abs(sample.lengths - sample.lengths.clip(*LEGIBLE_EVENTS)), kind="stable")
-    _, firsts = np.unique(data.user[sample.index[order]], return_index=True)
-    members = order[np.sort(firsts)[:SEQUENCES]]
-    seen, rng = events_seen(sample, members, PERCENT_SEEN), sample.held_out.rng("showcases")
+    members = _first_of_each_user(sample, order)[:SEQUENCES]
+    seen = events_seen(sample, members, PERCENT_SEEN)
+    rng = sample.held_out.rng("showcases")
     futures = model_futures(sample, np.repeat(members, FUTURES), np.repeat(seen, FUTURES), rng)
-    events, cuts = true_futures(sample, members, 0 * members), sample.now(members, seen)
+    events = true_futures(sample, members, np.zeros_like(members))
+    cuts = sample.now(members, seen)
     return [
         Showcase(
             data.user_ids[data.user[sample.index[member]]],
@@ -58,6 +61,13 @@ def showcases(sample: SequenceSample) -> list[Showcase]:
     ]
 
 
+def _first_of_each_user(
+    sample: SequenceSample, members: Int[np.ndarray, " members"]
+) -> Int[np.ndarray, " users"]:
+    _, first = np.unique(sample.held_out.data.user[sample.index[members]], return_index=True)
+    return members[np.sort(first)]
+
+
 def intensity_along(
     sample: SequenceSample, member: int
 ) -> tuple[Float[np.ndarray, " points"], Float[np.ndarray, " points"]]:
@@ -65,17 +75,17 @@ def intensity_along(
     position = np.arange(sample.given[member], sample.lengths[member] + 1)
     position = position[sample.slots.gap[sample.first[member] + position] > 0]
     slot = sample.first[member] + position
-    elapsed = sample.slots.gap[slot, None] * np.linspace(0, 1, GAP_POINTS) ** 2
+    elapsed = sample.slots.gap[slot, None] * np.linspace(0, 1, GAP_POINTS) ** 2  # dense after the event
     at = np.repeat(position, GAP_POINTS), elapsed.ravel()
     total = intensities(sample.held_out.run, sample.histories, member, *at, sample.draws, total=True)
     return (sample.opens[slot, None] + elapsed).ravel(), total[:, 0]
 
 
 def user_map(sample: SequenceSample) -> UserMap | None:
-    """The first two principal components of the users' vectors; without any, of their shares of the marks."""
-    newest_first = np.argsort(-sample.index)
-    members = np.sort(newest_first[np.unique(sample.held_out.data.user[sample.index[newest_first]], True)[1]])
+    """The first two principal components of the users' vectors, or else of their shares of the marks."""
     run = sample.held_out.run
+    newest_first = np.argsort(-sample.index)
+    members = np.sort(_first_of_each_user(sample, newest_first))
     if run.model.personalised:
         members = members[(sample.references[members] >= 0).any(1)]
     members = members[:MAPPED_USERS]
@@ -86,5 +96,5 @@ def user_map(sample: SequenceSample) -> UserMap | None:
     histories = Histories.in_data(sample.held_out.data, sample.index[members])
     vectors = embed(run, histories) if run.model.remembers else np.sqrt(counts / events[:, None])
     left, spread, _ = np.linalg.svd(vectors - vectors.mean(0), full_matrices=False)
-    places = np.pad(left * spread, [(0, 0), (0, 1)])[:, :2]
+    places = np.pad(left * spread, [(0, 0), (0, 1)])[:, :2]  # vectors may have only one dimension
     return UserMap(places.astype(np.float64), counts.argmax(1), events)

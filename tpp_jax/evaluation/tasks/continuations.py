@@ -3,13 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from tpp_jax.baselines.counting import Baseline, CountPosterior, PreviousMarkBaseline
 from tpp_jax.evaluation.sample import Moments, SequenceSample
+from tpp_jax.inference.batching import in_parts
 from tpp_jax.inference.sampling import Events, Sampler
 
-TALLIED = 2**23  # moments × marks at once
+HELD_COUNTS = 2**23  # moments × marks that a baseline tallies at once
 
 
 class Future(NamedTuple):
@@ -19,7 +20,8 @@ class Future(NamedTuple):
 
 
 def true_futures(sample: SequenceSample, member: Moments, position: Moments) -> list[Future]:
-    times, first = sample.opens + sample.slots.gap, sample.first[member]
+    times = sample.opens + sample.slots.gap
+    first = sample.first[member]
     parts = map(slice, first + position, first + sample.lengths[member])
     return [Future(times[part], sample.slots.mark[part]) for part in parts]
 
@@ -36,41 +38,49 @@ def model_futures(
     rng: np.random.Generator,
     events: int | None = None,
 ) -> list[Future]:
-    """To each window's end, or for so many `events`. Each path takes one draw of z, by its likelihood."""
-    run, now = sample.held_out.run, sample.now(member, position)
+    """Sample to the end of each window, or else for so many `events`."""
+    run = sample.held_out.run
+    now = sample.now(member, position)
+    longest_gap = run.model.scales.largest * run.model.scales.unit
+    end = now + events * longest_gap if events else sample.ends[member]
     sampler = Sampler(run, rng, stop_after=events or most_events(sample), final=run.model.final_marks)
-    end = now + events * run.model.scales.largest * run.model.scales.unit if events else sample.ends[member]
     futures: dict[int, Future] = {}
-    for which, belief in sample.beliefs(member, position):
-        drawn, cut_short, *_ = sampler.from_belief(belief, (end - now)[which].clip(min=0))
-        drawn = drawn.one_for_each_basket()
-        bounds = np.searchsorted(drawn.path, np.arange(1, len(which)))
-        paths = zip(which, np.split(drawn.wait, bounds), np.split(drawn.mark, bounds), cut_short, strict=True)
-        futures |= {n: Future(now[n] + waits, marks, bool(cut)) for n, waits, marks, cut in paths}
-    return [futures[n] for n in range(len(member))]
+    for moments, belief in sample.beliefs(member, position):
+        found = sampler.from_belief(belief, (end - now)[moments].clip(min=0))
+        drawn = found.events.one_for_each_basket()
+        drawn = drawn._replace(wait=now[moments][drawn.path] + drawn.wait)
+        futures.update(zip(moments, _as_futures(drawn, found.cut_short), strict=True))
+    return [futures[moment] for moment in range(len(member))]
+
+
+def _as_futures(events: Events, cut_short: Bool[np.ndarray, " paths"]) -> list[Future]:
+    times = events.split(events.wait, len(cut_short))
+    marks = events.split(events.mark, len(cut_short))
+    return list(map(Future, times, marks, cut_short.tolist()))
 
 
 def baseline_futures(
     sample: SequenceSample, baseline: Baseline, member: Moments, position: Moments, rng: np.random.Generator
 ) -> list[Future]:
-    futures, at_once = [], max(1, TALLIED // sample.held_out.run.model.num_marks)
-    for part in (slice(start, start + at_once) for start in range(0, len(member), at_once)):
-        moments = member[part], position[part]
-        now, end, tally = sample.now(*moments), sample.ends[member[part]], sample.tally(*moments)
+    model = sample.held_out.run.model
+    futures = []
+    for part in in_parts(np.arange(len(member)), max(1, HELD_COUNTS // model.num_marks)):
+        now = sample.now(member[part], position[part])
+        end = sample.ends[member[part]]
+        tally = sample.tally(member[part], position[part])
         if isinstance(baseline, PreviousMarkBaseline):
-            futures += _chains(baseline, tally.previous, now, end, most_events(sample), rng)
+            futures += _markov_futures(baseline, tally.previous, now, end, most_events(sample), rng)
         else:
             futures += posterior_futures(baseline.posterior(tally), now, end, rng)
-
-    def until_final(future: Future) -> Future:
-        is_final = np.isin(future.marks, sample.held_out.run.model.final_marks)
-        kept: np.ndarray = np.cumsum(is_final) - is_final == 0
-        return Future(future.times[kept], future.marks[kept], future.cut_short and not is_final.any())
-
-    return list(map(until_final, futures))
+    return [_until_final_mark(future, model.final_marks) for future in futures]
 
 
-def _chains(
+def _until_final_mark(future: Future, final_marks: tuple[int, ...]) -> Future:
+    finals = np.flatnonzero(np.isin(future.marks, final_marks))
+    return Future(future.times[: finals[0] + 1], future.marks[: finals[0] + 1]) if len(finals) else future
+
+
+def _markov_futures(
     baseline: PreviousMarkBaseline,
     previous: Moments,
     now: Float[np.ndarray, " moments"],
@@ -78,18 +88,18 @@ def _chains(
     most: int,
     rng: np.random.Generator,
 ) -> list[Future]:
-    """Each event sets the rate and the chances of the next."""
-    going, rates = np.arange(len(now)), baseline.rates
+    """Each event's mark sets the rate of the next event, and the chances of its mark."""
+    running = np.arange(len(now))
+    rates = baseline.rates
     steps: list[Events] = []
-    while len(going) and len(steps) < most:
+    while len(running) and len(steps) < most:
         now = now + rng.exponential(1 / rates[previous])
-        going, now, previous = (values[now < end[going]] for values in (going, now, previous))
-        previous = (np.cumsum(baseline.chances(previous), 1)[:, :-1] <= rng.random((len(going), 1))).sum(1)
-        steps.append(Events(going, now, previous))
-    events = Events.merged(steps)
-    bounds = np.searchsorted(events.path, np.arange(1, len(end)))
-    cut_short = np.isin(np.arange(len(end)), going).tolist()
-    return list(map(Future, np.split(events.wait, bounds), np.split(events.mark, bounds), cut_short))
+        in_window = now < end[running]
+        running, now, previous = running[in_window], now[in_window], previous[in_window]
+        cumulative = np.cumsum(baseline.chances(previous), 1)
+        previous = (cumulative[:, :-1] <= rng.random((len(running), 1))).sum(1)
+        steps.append(Events(running, now, previous))
+    return _as_futures(Events.merged(steps), np.isin(np.arange(len(end)), running))
 
 
 def posterior_futures(
@@ -100,7 +110,8 @@ def posterior_futures(
 ) -> list[Future]:
     """Draw a rate and the marks' shares, and then a Poisson process."""
     counts = rng.poisson(rng.gamma(posterior.events) / posterior.time * (end - now).clip(min=0))
-    return [
-        Future(np.sort(start + (stop - start) * rng.random(n)), rng.choice(len(w), n, p=rng.dirichlet(w)))
-        for n, w, start, stop in zip(counts, posterior.weights, now, end, strict=True)
-    ]
+    futures = []
+    for count, weights, start, stop in zip(counts, posterior.weights, now, end, strict=True):
+        times = np.sort(start + (stop - start) * rng.random(count))
+        futures.append(Future(times, rng.choice(len(weights), count, p=rng.dirichlet(weights))))
+    return futures

@@ -9,27 +9,30 @@ from scipy import stats
 
 from tpp_jax.evaluation.estimates import means
 from tpp_jax.evaluation.held_out import HeldOut
-from tpp_jax.evaluation.tasks.predictions import Trial, trials
+from tpp_jax.evaluation.tasks.predictions import Comparison, comparisons
 from tpp_jax.evaluation.tasks.week import by_hour
 from tpp_jax.process.gap_scores import GapScores
 
-LEVELS = np.r_[0.001, 0.005, np.arange(1, 100, 2) / 100, 0.995, 0.999]
-COVERAGES = (10, 30, 50, 70, 80, 90, 95)
+LEVELS = np.r_[0.001, 0.005, np.arange(1, 100, 2) / 100, 0.995, 0.999]  # of the quantile plot
+COVERAGES = (10, 30, 50, 70, 80, 90, 95)  # of the intervals, in percent
 CONFIDENCE_BINS = 10
 
 
 def measure(held_out: HeldOut) -> dict[str, Any]:
-    trial = held_out.once(trials)["after_every"]
-    size = {"predictions": len(trial.wait), "available": trial.available}
+    events = held_out.once(comparisons)["after_every"]
+    size = {"predictions": len(events.wait), "available": events.available}
 
-    def beside_baselines(figures: Callable[[str], dict[str, Any]]) -> dict[str, Any]:
+    def with_baselines(figures: Callable[[str], dict[str, Any]]) -> dict[str, Any]:
         return figures("model") | {"baselines": {name: figures(name) for name in held_out.baselines}}
 
-    return {
-        "rescaling": {"levels": LEVELS} | beside_baselines(lambda name: _rescaling(held_out.terms(name))),
-        "marks": size | beside_baselines(lambda name: mark_calibration(trial, name)),
-        "intervals": size | beside_baselines(lambda name: _coverage(trial, name)),
-    } | ({"week": week} if (week := by_hour(held_out)) else {})
+    figures = {
+        "rescaling": {"levels": LEVELS} | with_baselines(lambda name: _rescaling(held_out.terms(name))),
+        "marks": size | with_baselines(lambda name: mark_calibration(events, name)),
+        "intervals": size | with_baselines(lambda name: _coverage(events, name)),
+    }
+    if week := by_hour(held_out):
+        figures["week"] = week
+    return figures
 
 
 def rescaled_gaps(parts: Iterable[GapScores]) -> Float[np.ndarray, " events"]:
@@ -56,22 +59,24 @@ def _rescaling(parts: Iterable[GapScores]) -> dict[str, Any]:
     }
 
 
-def mark_calibration(trial: Trial, source: str) -> dict[str, Any]:
+def mark_calibration(events: Comparison, source: str) -> dict[str, Any]:
     """How often the likeliest mark came, against the chance that it was given, in bins of that chance."""
-    predicted = trial.predicted[source]
-    confidence, hit = np.asarray(predicted.confidence, np.float64), predicted.in_top(1)
-    _, group = np.unique(
-        np.minimum(confidence * CONFIDENCE_BINS // 1, CONFIDENCE_BINS - 1), return_inverse=True
-    )
-    counts, excess = np.bincount(group), np.bincount(group, confidence - hit)
+    predicted = events.predicted[source]
+    confidence = np.asarray(predicted.confidence, np.float64)
+    hit = predicted.in_top(1)
+    bins = np.minimum(np.floor(confidence * CONFIDENCE_BINS), CONFIDENCE_BINS - 1)
+    _, group, counts = np.unique(bins, return_inverse=True, return_counts=True)
+    # With the sign of its bin's error, each event's error has the expected calibration error as its mean.
+    sign = np.sign(np.bincount(group, confidence - hit))
     return {
-        **means(trial.units, calibration_error=np.sign(excess)[group] * (confidence - hit)),
+        **means(events.units, calibration_error=sign[group] * (confidence - hit)),
         "counts": counts,
         "confidence": np.bincount(group, confidence) / counts,
         "accuracy": np.bincount(group, hit) / counts,
     }
 
 
-def _coverage(trial: Trial, source: str) -> dict[str, Any]:
-    from_median = np.abs(trial.predicted[source].level - 0.5)
-    return means(trial.units, **{f"coverage_{share}": from_median <= share / 200 for share in COVERAGES})
+def _coverage(events: Comparison, source: str) -> dict[str, Any]:
+    """How often the true wait fell inside each central interval."""
+    from_median = np.abs(events.predicted[source].level - 0.5)
+    return means(events.units, **{f"coverage_{share}": from_median <= share / 200 for share in COVERAGES})

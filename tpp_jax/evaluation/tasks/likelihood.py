@@ -11,9 +11,8 @@ from tpp_jax.process.base import HasIntegral
 
 def measure(held_out: HeldOut) -> dict[str, Any]:
     figures = _pooled(held_out, "model")
-    decoder = held_out.run.model.decoder
-    exact = held_out.config.integrator == "auto" and isinstance(decoder, HasIntegral)
-    change, events = (None, 0) if exact else _change_on_doubling(held_out)
+    is_exact = held_out.config.integrator == "auto" and isinstance(held_out.run.model.decoder, HasIntegral)
+    change, events = (None, 0) if is_exact else _change_on_doubling(held_out)
     data = held_out.data
     figures["tied_share"] = data.report.ties / len(data.stamps) if data.kind == "log" else None
     return {"split": held_out.split, **figures, "integral_check": change, "integral_check_events": events}
@@ -28,8 +27,9 @@ def _pooled(held_out: HeldOut, source: str) -> dict[str, Any]:
 
 
 def _change_on_doubling(held_out: HeldOut) -> tuple[float, int]:
-    """How far twice the nodes move the log-likelihood an event, at the same z; and the events compared."""
-    doubled, most = replace(held_out.config, points=2 * held_out.config.points), held_out.cap(2**14, 2**22)
+    """The change in the log-likelihood per event with twice the nodes, and the events that were compared."""
+    doubled = replace(held_out.config, points=2 * held_out.config.points)
+    most = held_out.cap(2**14, 2**22)
     usual, finer = (
         gap_scores(held_out.run, held_out.data, held_out.index, config, most_slots=most)
         for config in (held_out.config, doubled)

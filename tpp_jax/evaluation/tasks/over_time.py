@@ -1,5 +1,6 @@
 """SCE, PP+ and PP− of all that happened up to each time into the sequence (supplement, Figure C)."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -18,8 +19,8 @@ from tpp_jax.process.gap_scores import FRACTIONS, Accrued, GapScores
 from tpp_jax.process.integrators import ClosedForm, GaussLegendre
 from tpp_jax.process.likelihood import integrate
 
-POINTS = 28
-ROUNDING = 1e-6  # a model's gaps have been through float32
+POINTS = 28  # of each curve
+ROUNDING = 1e-6  # relative; a model's gaps have been rounded to float32
 
 
 def measure(held_out: HeldOut) -> dict[str, Any]:
@@ -36,7 +37,7 @@ def measure(held_out: HeldOut) -> dict[str, Any]:
 
 
 def _accrued(held_out: HeldOut) -> Iterator[Accrued]:
-    """How the model's integrals build up within their gaps, part for part, with z at its posterior mean."""
+    """How each gap's integral builds up, with z at its posterior mean. The parts match those of `terms`."""
     for found in measure_gaps(held_out.run, held_out.data, held_out.index, _partial_integrals):
         running = np.cumsum(found.values[:, 0].clip(min=1e-300), 1)
         yield np.pad(running / running[:, -1:], [(0, 0), (1, 0)])
@@ -62,31 +63,33 @@ def curves(
     unit: Int[np.ndarray, " sequences"],
 ) -> dict[str, Any]:
     """The pooled figures of the sequences cut off at each time."""
-    sums = np.zeros((5, unit.max() + 1, len(times)))
+    sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((unit.max() + 1, len(times))))
     for terms, shares in zip(parts, accrued, strict=True):
-        start, length = sum_before(terms.gap, terms.first)[:, None], (terms.gap - terms.skip)[:, None]
-        happened = terms.scored[:, None] & (start + terms.gap[:, None] <= times * (1 + ROUNDING))
-        seen = np.clip(times - start - terms.skip[:, None], 0, length)
-        integral = terms.integral[:, None] * _interpolate(shares, seen / np.maximum(length, 1e-300))
-        values = (
-            1.0 * happened,
-            seen,
-            -terms.log_mark[:, None] * happened,
-            -terms.log_rate[:, None] * happened,
-        )
+        # Each of these has a row for every gap, and a column for every time at which to cut.
+        opens = sum_before(terms.gap, terms.first)[:, None]
+        happened = terms.scored[:, None] & (opens + terms.gap[:, None] <= times * (1 + ROUNDING))
+        scored_time = (terms.gap - terms.skip)[:, None]
+        time = np.clip(times - opens - terms.skip[:, None], 0, scored_time)
+        by_gap = {
+            "events": happened.astype(float),
+            "time": time,
+            "sce": np.where(happened, -terms.log_mark[:, None], 0),
+            "pp_plus": np.where(happened, -terms.log_rate[:, None], 0),
+            "pp_minus": terms.integral[:, None]
+            * _interpolate(shares, time / np.maximum(scored_time, 1e-300)),
+        }
         starts = np.flatnonzero(terms.first)
-        for total, value in zip(sums, (*values, integral), strict=True):
-            np.add.at(total, unit[terms.sequence[starts]], np.add.reduceat(value, starts))
-    events, time, *totals = sums.transpose(0, 2, 1)
-    figures: dict[str, Any] = {"events": events.sum(1).astype(int)}
-    for name, above, below in zip(
-        ("sce", "pp_plus", "pp_minus"), totals, (events, events, time), strict=True
-    ):
-        figures[name], figures[f"{name}_se"] = np.transpose(list(map(ratio, above, below)))
+        for name, values in by_gap.items():
+            np.add.at(sums[name], unit[terms.sequence[starts]], np.add.reduceat(values, starts))
+
+    figures: dict[str, Any] = {"events": sums["events"].sum(0).astype(int)}
+    for name, per in {"sce": "events", "pp_plus": "events", "pp_minus": "time"}.items():
+        figures[name], figures[f"{name}_se"] = np.transpose(list(map(ratio, sums[name].T, sums[per].T)))
     return figures
 
 
 def _interpolate(shares: Accrued, at: Float[np.ndarray, "slots times"]) -> Float[np.ndarray, "slots times"]:
+    """The share of each gap's integral up to some fractions of the gap."""
     part = np.searchsorted(FRACTIONS[1:-1], at)
     low, high = (np.take_along_axis(shares, edge, 1) for edge in (part, part + 1))
     return low + (high - low) * (at - FRACTIONS[part]) / np.diff(FRACTIONS)[part]

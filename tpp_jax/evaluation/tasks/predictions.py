@@ -1,10 +1,9 @@
-"""Predictions of the next event by the model and the baselines, each set against what came."""
+"""Predictions of the next event by the model and the baselines, compared with what came."""
 
 import math
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, Shaped
 from scipy.special import exprel
@@ -14,13 +13,15 @@ from tpp_jax.evaluation.held_out import HeldOut
 from tpp_jax.evaluation.sample import Moments, SequenceSample
 from tpp_jax.events.dataset import EventData
 from tpp_jax.events.slots import AnyArray
-from tpp_jax.inference.batching import Batched, concatenate, rows_for
-from tpp_jax.inference.belief import Belief, predict_from, prediction_nodes
+from tpp_jax.inference.batching import concatenate, in_parts, map_rows
+from tpp_jax.inference.belief import Belief, predict_from
+from tpp_jax.inference.prediction import prediction_rows
 from tpp_jax.inference.trained import Trained
 from tpp_jax.models.model import Model, Params
 from tpp_jax.process.base import Mark, Scalar, take
 
 PAPER_EVENTS = 10  # Table B predicts the event after these
+HELD_COUNTS = 2**20  # targets × marks that a baseline tallies at once
 
 
 class Targets(NamedTuple):
@@ -34,13 +35,13 @@ class Targets(NamedTuple):
 
 
 class Predicted(NamedTuple):
-    """Each is conditional on an event within the horizon. The marks' chances do not know its time."""
+    """Each is conditional on an event within the horizon. The marks' chances are not given its time."""
 
     mean: Float[AnyArray, "..."]
     median: Float[AnyArray, "..."]
     level: Float[AnyArray, "..."]  # the chance of a shorter wait than the true one
-    likelier: Shaped[AnyArray, "..."]  # marks that were given a better chance than the true one
-    as_likely: Shaped[AnyArray, "..."]  # ... and the same chance, the true one included
+    likelier: Shaped[AnyArray, "..."]  # how many marks had a better chance than the true one
+    as_likely: Shaped[AnyArray, "..."]  # how many had the same chance, the true one included
     confidence: Float[AnyArray, "..."]  # the chance of the likeliest mark
 
     def in_top(self, count: int) -> Float[np.ndarray, "..."]:
@@ -48,7 +49,7 @@ class Predicted(NamedTuple):
         return np.clip((count - self.likelier) / np.maximum(self.as_likely, 1), 0, 1)
 
 
-class Trial(NamedTuple):
+class Comparison(NamedTuple):
     """Some of the `available` events, and what the model and each baseline predicted of them."""
 
     available: int
@@ -65,55 +66,52 @@ def predict_every_event(run: Trained, data: EventData, split: str = "test") -> t
     return targets, by_model(sample, targets)
 
 
-def trials(held_out: HeldOut) -> dict[str, Trial]:
-    """`after_10` and `after_every`, from one walk along the sample."""
+def comparisons(held_out: HeldOut) -> dict[str, Comparison]:
+    """`after_10` and `after_every`, from one pass over the sample."""
     sample, sequences = held_out.once(SequenceSample), held_out.data.sequences
     scored = np.flatnonzero(sample.slots.scored)
-    eleventh = scored[scored - sample.first[sample.slots.sequence[scored]] == PAPER_EVENTS]
-    lengths, given = sequences.lengths(held_out.index), sequences.given[held_out.index]
-    chosen = {
-        "after_10": (
-            eleventh[: held_out.cap(2000, 2**20)],
-            ((given <= PAPER_EVENTS) & (lengths > PAPER_EVENTS)).sum(),
-        ),
-        "after_every": (
-            held_out.rng("predictions").permutation(scored)[: held_out.cap(20_000, 2**22)],
-            (lengths - given).sum(),
-        ),
-    }
-    union = np.union1d(*(slots for slots, _ in chosen.values()))
-    targets = targets_at(sample, union)
+    position = scored - sample.first[sample.slots.sequence[scored]]
+    after_10 = scored[position == PAPER_EVENTS][: held_out.cap(2000, 2**20)]
+    after_every = held_out.rng("predictions").permutation(scored)[: held_out.cap(20_000, 2**22)]
+    both = np.union1d(after_10, after_every)
+    targets = targets_at(sample, both)
     predicted = {"model": by_model(sample, targets), **_by_baselines(sample, targets)}
-    found = {}
-    for name, (slots, available) in chosen.items():
-        part, parts = take((targets, predicted), np.searchsorted(union, slots))
-        found[name] = Trial(int(available), sample.units[part.member], part.wait, parts, part.mark)
-    return found
+
+    def comparison(slots: Moments, available: int) -> Comparison:
+        own_targets, own_predicted = take((targets, predicted), np.searchsorted(both, slots))
+        units = sample.units[own_targets.member]
+        return Comparison(int(available), units, own_targets.wait, own_predicted, own_targets.mark)
+
+    lengths, given = sequences.lengths(held_out.index), sequences.given[held_out.index]
+    return {
+        "after_10": comparison(after_10, ((given <= PAPER_EVENTS) & (lengths > PAPER_EVENTS)).sum()),
+        "after_every": comparison(after_every, (lengths - given).sum()),
+    }
 
 
 def targets_at(sample: SequenceSample, slot: Moments) -> Targets:
-    held_out, member = sample.held_out, sample.slots.sequence[slot].astype(int)
-    position, scales = slot - sample.first[member], held_out.run.model.scales
-    if held_out.data.kind == "easytpp":
+    scales = sample.held_out.run.model.scales
+    member = sample.slots.sequence[slot].astype(int)
+    position = slot - sample.first[member]
+    if sample.held_out.data.kind == "easytpp":
         # These sequences end at an event, so no gap is cut off, and the time left would give the last away.
         horizon = np.full(len(slot), 2 * scales.largest * scales.unit)
     else:
         horizon = np.maximum(sample.ends[member] - sample.now(member, position), 1e-9 * scales.unit)
-    return Targets(
-        member, position, (sample.slots.gap - sample.slots.skip)[slot], sample.slots.mark[slot], horizon
-    )
+    wait = sample.slots.gap[slot] - sample.slots.skip[slot]
+    return Targets(member, position, wait, sample.slots.mark[slot], horizon)
 
 
 def by_model(sample: SequenceSample, targets: Targets) -> Predicted:
-    run, samples, order, parts = sample.held_out.run, sample.held_out.config.next_event_samples, [], []
+    run = sample.held_out.run
+    samples = sample.held_out.config.next_event_samples
     seeds = sample.held_out.rng("next event").integers(2**31, size=len(targets.wait), dtype=np.int32)
-    nodes = prediction_nodes(run.model, sample.draws.of(run.model), samples)
-    predict = Batched(run, _predict, rows_for(len(seeds)), nodes, every_mark=True, samples=samples)
-    for which, belief in sample.beliefs(targets.member, targets.position):
-        parts.append(
-            predict(belief.relative(), *take((targets.horizon, targets.wait, targets.mark, seeds), which))
-        )
-        order.append(which)
+    rows = prediction_rows(run.model, len(seeds), sample.draws, samples)
+    order, parts = [], []
+    for moments, belief in sample.beliefs(targets.member, targets.position):
+        columns = take((targets.horizon, targets.wait, targets.mark, seeds), moments)
+        parts.append(map_rows(run, _predict, belief.relative(), *columns, rows=rows, samples=samples))
+        order.append(moments)
     return take(concatenate(parts), np.argsort(np.concatenate(order)))
 
 
@@ -129,33 +127,43 @@ def _predict(
     samples: int | None,
 ) -> Predicted:
     event = predict_from(model, model.bind(params).decoder, belief, horizon, jax.random.key(seed), samples)
-    # Sorting is spared by counting, and the barrier keeps the two copies of the true mark's chance equal.
-    chances = jax.lax.optimization_barrier(
-        event.mark_probs / (event.mark_probs.sum() if model.has_baskets else 1)
+    chances = event.mark_probs / event.mark_probs.sum() if model.has_baskets else event.mark_probs
+    # Without the barrier, XLA may compute the true mark's chance twice with different rounding.
+    chances = jax.lax.optimization_barrier(chances)
+    return Predicted(
+        mean=event.mean_time,
+        median=event.quantile(0.5),
+        level=event.cdf(wait),
+        likelier=(chances > chances[mark]).sum(),
+        as_likely=(chances == chances[mark]).sum(),
+        confidence=chances.max(),
     )
-    ranking = (chances > chances[mark]).sum(), (chances == chances[mark]).sum(), jnp.max(chances)
-    return Predicted(event.mean_time, event.quantile(0.5), event.cdf(wait), *ranking)
 
 
 def _by_baselines(sample: SequenceSample, targets: Targets) -> dict[str, Predicted]:
-    at_once, parts = max(1, 2**20 // sample.held_out.run.model.num_marks), []
-    for start in range(0, len(targets.wait), at_once):
-        part = take(targets, slice(start, start + at_once))
-        tally = sample.tally(part.member, part.position)
-        parts.append(
-            {name: by_posterior(b.posterior(tally), part) for name, b in sample.held_out.baselines.items()}
-        )
+    baselines = sample.held_out.baselines
+    at_once = max(1, HELD_COUNTS // sample.held_out.run.model.num_marks)
+    parts = []
+    for part in in_parts(np.arange(len(targets.wait)), at_once):
+        own = take(targets, part)
+        tally = sample.tally(own.member, own.position)
+        parts.append({name: by_posterior(each.posterior(tally), own) for name, each in baselines.items()})
     return concatenate(parts)
 
 
 def by_posterior(posterior: CountPosterior, targets: Targets) -> Predicted:
-    """Under a Gamma(a, b) rate, the chance of waiting longer than w is (1 + w / b)⁻ᵃ."""
-    events, time, weights = posterior
-    reach = np.log1p(targets.horizon / time)
-    within = -np.expm1(-events * reach)
-    mean = (time * reach * exprel((1 - events) * reach) - targets.horizon * np.exp(-events * reach)) / within
-    median = time * np.expm1(-np.log1p(-within / 2) / events)
-    level = np.minimum(-np.expm1(-events * np.log1p(targets.wait / time)) / within, 1)
-    true = np.take_along_axis(weights, targets.mark[:, None], 1)
-    ranking = (weights > true).sum(1), (weights == true).sum(1), weights.max(1) / weights.sum(1)
-    return Predicted(mean.clip(0, targets.horizon), median, level, *ranking)
+    """Under a Gamma(a, b) rate, the chance of waiting longer than w is S(w) = (1 + w / b)⁻ᵃ."""
+    a, b, weights = posterior
+    log_growth = np.log1p(targets.horizon / b)
+    event_prob = -np.expm1(-a * log_growth)
+    survival_integral = b * log_growth * exprel((1 - a) * log_growth)  # of S, from 0 to the horizon
+    mean = (survival_integral - targets.horizon * np.exp(-a * log_growth)) / event_prob
+    true_weight = np.take_along_axis(weights, targets.mark[:, None], 1)
+    return Predicted(
+        mean=mean.clip(0, targets.horizon),
+        median=b * np.expm1(-np.log1p(-event_prob / 2) / a),
+        level=np.minimum(-np.expm1(-a * np.log1p(targets.wait / b)) / event_prob, 1),
+        likelier=(weights > true_weight).sum(1),
+        as_likely=(weights == true_weight).sum(1),
+        confidence=weights.max(1) / weights.sum(1),
+    )

@@ -10,29 +10,32 @@ from tpp_jax.evaluation.held_out import HeldOut
 from tpp_jax.evaluation.sample import Moments, SequenceSample
 from tpp_jax.evaluation.tasks.continuations import Future, baseline_futures, model_futures, true_futures
 
-PERCENTS_SEEN = (10, 30, 50)
+PERCENTS_SEEN = (10, 30, 50)  # of a sequence's events, before its future is sampled
 
 
 def measure(held_out: HeldOut) -> dict[str, Any]:
-    sample, rng = held_out.once(SequenceSample), held_out.rng("sampling")
+    sample = held_out.once(SequenceSample)
     count = min(len(sample), held_out.cap(1000, 2**21))
-    member, percent = np.tile(np.arange(count), len(PERCENTS_SEEN)), np.repeat(PERCENTS_SEEN, count)
+    member = np.tile(np.arange(count), len(PERCENTS_SEEN))
+    percent = np.repeat(PERCENTS_SEEN, count)
     position = events_seen(sample, member, percent)
-    end, true = sample.ends[member], true_futures(sample, member, position)
-    sampled = {"model": model_futures(sample, member, position, rng)}
+    true = true_futures(sample, member, position)
+    sampled = {"model": model_futures(sample, member, position, held_out.rng("sampling"))}
     for name, baseline in held_out.baselines.items():
         sampled[name] = baseline_futures(sample, baseline, member, position, held_out.rng(f"sampling {name}"))
 
     def figures(source: str, seen: int) -> dict[str, float]:
-        pairs = [(true[n], sampled[source][n], float(end[n])) for n in np.flatnonzero(percent == seen)]
-        events = np.array([len(drawn.times) for _, drawn, _ in pairs])
+        moments = np.flatnonzero(percent == seen)
+        real = [true[moment] for moment in moments]
+        drawn = [sampled[source][moment] for moment in moments]
+        events = np.array([len(future.times) for future in drawn])
         return means(
             sample.units[:count],
-            jaccard=np.array([jaccard(real, drawn) for real, drawn, _ in pairs]),
-            wasserstein=np.array([wasserstein(*pair) for pair in pairs]),
+            jaccard=np.array(list(map(jaccard, real, drawn))),
+            wasserstein=np.array(list(map(wasserstein, real, drawn, sample.ends[:count]))),
             events=events,
             empty_share=events == 0,
-        ) | {"cut_short": sum(drawn.cut_short for _, drawn, _ in pairs)}
+        ) | {"cut_short": sum(future.cut_short for future in drawn)}
 
     return {"sequences": count, "available": len(sample.eligible)} | {
         f"rho_{seen}": {
@@ -45,7 +48,7 @@ def measure(held_out: HeldOut) -> dict[str, Any]:
 
 
 def events_seen(sample: SequenceSample, member: Moments, percent: Moments | int) -> Moments:
-    """That share of the events, rounded; but all that are given, and never the last."""
+    """That percentage of the events, rounded. It includes all that are given, and never the last."""
     lengths = sample.lengths[member]
     return np.clip((percent * lengths + 50) // 100, sample.given[member], lengths - 1)
 

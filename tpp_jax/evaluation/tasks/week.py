@@ -11,14 +11,14 @@ from tpp_jax.evaluation.held_out import HeldOut
 from tpp_jax.events.batching.pieces import sum_before
 from tpp_jax.events.slots import Slots
 from tpp_jax.events.zones import local_minutes, minute_of_week
+from tpp_jax.inference.encoding import Draws
 from tpp_jax.inference.scoring import measure_gaps
-from tpp_jax.inference.tracking import Draws
-from tpp_jax.process.base import PointProcess, State
+from tpp_jax.process.base import PointProcess, State, take
 from tpp_jax.process.blocks import map_in_blocks
 from tpp_jax.process.integrators import Gaps, Stratified
 
 HOURS = 7 * 24
-POINTS = 64  # a gap
+POINTS = 64  # random times in each gap
 
 
 def by_hour(held_out: HeldOut) -> dict[str, Any] | None:
@@ -30,16 +30,18 @@ def by_hour(held_out: HeldOut) -> dict[str, Any] | None:
     def hours(days: Float[np.ndarray, "*shape"]) -> np.ndarray:
         return minute_of_week(local_minutes(days, run.clock.timezone)).ravel() // 60
 
-    observed, expected = np.zeros(HOURS, int), np.zeros(HOURS)
-    grouping = run.model.num_marks // run.model.mark_width
-    draws, most = Draws(0, held_out.config.seed), held_out.cap(2**17, 2**26 * max(grouping, 1))
-    for sequence, slots, values in measure_gaps(
-        run, data, held_out.index, _at_random_times, draws, most_slots=most
-    ):
-        opens = data.sequences.origin[sequence] + sum_before(slots.gap, slots.first)
+    observed = np.zeros(HOURS, int)
+    expected = np.zeros(HOURS)
+    saving = max(run.model.num_marks // run.model.mark_width, 1)  # where rare marks are grouped
+    most = held_out.cap(2**17, 2**26 * saving)
+    draws = Draws(0, held_out.config.seed)
+    for part in measure_gaps(run, data, held_out.index, _at_random_times, draws, most_slots=most):
+        slots = part.slots
+        opens = data.sequences.origin[part.sequence] + sum_before(slots.gap, slots.first)
         observed += np.bincount(hours((opens + slots.gap)[slots.scored]), minlength=HOURS)
-        times, parts = (value[:, 0] for value in values)
-        expected += np.bincount(hours(opens[:, None] + run.model.scales.unit * times), parts.ravel(), HOURS)
+        elapsed, integrals = take(part.values, np.s_[:, 0])
+        times = opens[:, None] + run.model.scales.unit * elapsed
+        expected += np.bincount(hours(times), integrals.ravel(), HOURS)
     return {"timezone": run.clock.timezone, "observed": observed, "expected": expected}
 
 
@@ -50,6 +52,5 @@ def _at_random_times(
     scale = jnp.maximum(jax.vmap(process.time_scale)(states), 1e-4 * slots.gap)
     nodes = Stratified(POINTS).nodes(Gaps(slots.skip, slots.gap, scale, slots.sequence, num_sequences), key)
     at_times = jax.vmap(process.total_intensity, (None, 0))
-    return nodes.times, nodes.weights * map_in_blocks(
-        at_times, states, nodes.times, width=POINTS * max(process.marks_a_pass(), 64)
-    )
+    rates = map_in_blocks(at_times, states, nodes.times, width=POINTS * max(process.marks_a_pass(), 64))
+    return nodes.times, nodes.weights * rates
