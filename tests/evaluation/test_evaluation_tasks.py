@@ -22,6 +22,7 @@ from scipy import stats
 import tpp_jax
 from tpp_jax.baselines.counting import CountPosterior
 from tpp_jax.evaluation.estimates import means
+from tpp_jax.evaluation.evaluating import run_tasks
 from tpp_jax.evaluation.held_out import HeldOut
 from tpp_jax.evaluation.names import TASKS
 from tpp_jax.evaluation.report import exhibits
@@ -142,7 +143,7 @@ def test_counts_baseline_matches_a_slow_loop(run, data):
         edges = time + np.r_[0, times[times < until], until]
         return ((events + np.arange(len(edges) - 1)) * np.diff(np.log(edges))).sum()
 
-    found = tpp_jax.evaluation.evaluating.run_tasks(held_out, ["baselines", "over_time"])
+    found = run_tasks(held_out, ["baselines", "over_time"])
     expected = slow_figures(data, WINDOW, rates_at, integral_to)
     assert {key: found["baselines"]["counts"][key] for key in expected} == pytest.approx(expected)
     early = slow_figures(data, found["over_time"]["times"][4], rates_at, integral_to)

@@ -1,1 +1,1 @@
-"""From a history to a state (`filtering`, `tracking`), and from a state to scores, predictions and samples."""
+"""From a history to a state, and from a state to scores, predictions and sampled futures."""

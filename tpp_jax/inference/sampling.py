@@ -180,7 +180,7 @@ def lane_count(model: Model, paths: int) -> int:
 
 
 class _Job:
-    """Runs many paths, each from the state of a belief's `row` and `draw`. Times are in the network's unit."""
+    """Runs many paths, each from the state at its `row` and `draw`. Times are in the network's unit."""
 
     def __init__(
         self, sampler: Sampler, belief: Belief, row: Paths, draw: Paths, horizon: Float[np.ndarray, " paths"]

@@ -157,7 +157,7 @@ def _with_calendar(totals: _Totals, design: Float[np.ndarray, "bins columns"]) -
 
 
 def _likeliest(totals: _Totals) -> tuple[float, float, float]:
-    """The passing variance, the lasting variance and the memory, by a Kalman filter at each point of a grid."""
+    """The passing and lasting variances and the memory, by a Kalman filter at each point of a grid."""
     passing, lasting, memory = (grid.ravel() for grid in np.meshgrid(DEVIATIONS**2, DEVIATIONS**2, MEMORIES))
     mean, variance = np.zeros_like(lasting), lasting  # of the lasting part
     score = np.zeros_like(lasting)  # twice the log-likelihood, up to a constant
