@@ -10,9 +10,9 @@ import pytest
 import tpp_jax
 from tpp_jax import InputError, load_events
 from tpp_jax.errors import InputWarning
+from tpp_jax.events.views import windows_of
 from tpp_jax.io.loading import prepare
 from tpp_jax.runs import reading
-from tpp_jax.runs.states import States
 
 FORMATS = Path(__file__).parents[1] / "formats"
 DAYS = pd.date_range("2021-01-01", periods=300)
@@ -88,7 +88,7 @@ def test_events_are_spread_over_their_own_day_or_month(times, unit):
 def test_a_finer_file_keeps_its_order_under_the_run_s_tick():
     times = pd.date_range("2021-02-01", periods=50, freq="min")
     finer = pd.DataFrame({"user": 1, "time": times, "mark": [*"abcde"] * 10})
-    data = reading.read(run_on(load_events(log_of(DAYS))), finer, {}).windows()
+    data = windows_of(reading.read(run_on(load_events(log_of(DAYS))), finer, {}))
     assert (np.diff(data.stamps) > 0).all() and (spread(data) >= data.stamps).all()
     assert np.ptp(spread(data)) > 0.5
 
@@ -108,11 +108,11 @@ def test_a_finer_file_keeps_its_order_under_the_run_s_tick():
         (DAYS[DAYS.day == 1], "2021-10-10", [1.5], ["10-11 12"]),  # no point lies within the horizon
     ],
 )
-def test_answers_lie_on_the_lattice_and_never_before_now(times, now, waits, wanted, tmp_path):
+def test_answers_lie_on_the_lattice_and_never_before_now(times, now, waits, wanted):
     run = run_on(load_events(log_of(times)))
-    States.unread(run, log_of(times), {}, now).settled().select([1]).save(tmp_path / "a.states")
-    states = States.load(run, tmp_path / "a.states")
-    *found, unknown = states.stamps(states.log.now + np.array([*waits, np.nan]), "3d").to_pylist()
+    log = reading.read(run, log_of(times), {}, now).pending().select(np.array([1]))
+    stamps = log.rounded_to_ticks(log.now + np.array([*waits, np.nan]), log.now + 3)
+    *found, unknown = log.clock.column(stamps).to_pylist()
     assert [f"{at:%m-%d %H:%M:%S.%f}" for at in found] == [f"{at}:00:00.000000" for at in wanted]
     assert unknown is None
 
@@ -132,7 +132,7 @@ def test_stray_rows_are_named_and_stop_training_and_tables(stray, key):
 
 def test_one_new_row_cannot_move_the_states_by_decades():
     run = run_on(load_events(log_of(DAYS)))
-    states = States.unread(run, log_of(DAYS), {}, None)
+    states = run.track(log_of(DAYS))
     with pytest.raises(InputError, match=r"2099.*`now`"):
         states.update(log_of([pd.Timestamp("2099")]))
     assert states.update(log_of([pd.Timestamp("2024")])).now.year == 2024

@@ -1,14 +1,11 @@
 """A user's uncut sequence holds the same events, at the same times, as their windows do."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
 import pytest
 
 from tpp_jax.events.views import sequences_of, windows_of
-from tpp_jax.io.loading import load_events
-from tpp_jax.runs import reading
+from tpp_jax.io.loading import read_events
 
 USERS = 12
 TIMES = {
@@ -36,9 +33,7 @@ def log_of(times, **settings):
             "price": rng.random(400),
         }
     )
-    data = load_events(frame, **settings)
-    run = SimpleNamespace(origin=data.report.start, model=SimpleNamespace(window=data.window))
-    return reading._events_before(run, data, data.clock.duration(data.config.tick), data.end)
+    return read_events(frame, settings)
 
 
 def assert_same_events(log, sequences, opens):

@@ -4,6 +4,7 @@ from collections import Counter
 from datetime import date, datetime
 
 import numpy as np
+import pandas as pd
 import pyarrow
 import pytest
 from hypothesis import given, settings
@@ -145,3 +146,27 @@ def test_bare_numbers_are_in_the_files_unit():
         unix.duration("12h") == unix.duration(43_200) == unix.instant(43_200) == Clock("dates").duration(0.5)
     )
     assert Clock("numbers").duration("2.5") == 2.5
+
+
+def fixed_frame(times):
+    n = np.arange(120)
+    return pd.DataFrame({"user": n % 7, "time": times[n * n % 37], "mark": n % 11 // 2, "price": n / 4})
+
+
+DAYS = pd.date_range("2021-03-01", periods=37, tz="Europe/Berlin")
+RELEASED = [
+    (DAYS, {"amount": "price"}, "2fc4a4e89d58b4be12f002cf95e7eb6b"),
+    (DAYS, {"baskets": True, "final_marks": ["5"], "window": "7d"}, "c37c8b01fc209489207c78b1d4e9c874"),
+    (DAYS, {"ties": "file_order", "tick": "3d", "min_events": 2}, "c82db33f0eeb6e4dcdb6f1de19334ee6"),
+    (np.arange(37) / 10, {"start": 0.25, "end": 3.05, "tick": 0.25}, "3fba7c2eb0ea9d29499303ef3797cdf3"),
+    (
+        np.arange(37) / 3,
+        {"test_path": fixed_frame(np.arange(37) + 20), "tick": 0},
+        "cf5c8d0783f529c7e0576b77ac71bf2f",
+    ),
+]
+
+
+@pytest.mark.parametrize(("times", "settings", "fingerprint"), RELEASED)
+def test_fingerprints_are_those_that_stored_runs_hold(times, settings, fingerprint):
+    assert load_events(fixed_frame(times), **settings).fingerprint == fingerprint

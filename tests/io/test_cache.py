@@ -4,12 +4,13 @@ import errno
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from tpp_jax.io import cache
-from tpp_jax.io.loading import load_events
+from tpp_jax.io.loading import load_events, read_events
 
 
 @pytest.fixture
@@ -44,6 +45,17 @@ def test_a_second_load_maps_the_arrays_and_reads_no_table(path, monkeypatch):
     assert len(load_events(path, max_marks=1).vocabulary) == 2
 
 
+def test_a_log_is_cached_without_windows(path, monkeypatch):
+    fresh = read_events(path, {"use_cache": False, "baskets": True})
+    read_events(path, {"baskets": True})
+    monkeypatch.setitem(sys.modules, "duckdb", None)
+    again = read_events(path, {"baskets": True})
+    assert isinstance(again.stamp.base, np.memmap) and not list(entries(path)[0].glob("*gaps*"))
+    assert replace(again.config, use_cache=False) == fresh.config and again.details == fresh.details
+    for name in vars(fresh).keys() - {"config", "details"}:
+        np.testing.assert_equal(getattr(again, name), getattr(fresh, name), name)
+
+
 def test_an_edit_replaces_the_entry_and_other_settings_get_their_own(path):
     old, before = load_events(path), path.stat()
     gaps = old.sequences.gaps.copy()
@@ -54,7 +66,9 @@ def test_an_edit_replaces_the_entry_and_other_settings_get_their_own(path):
     assert load_events(path, window="2d").window == 2 and len(entries(path)) == 2
 
 
-@pytest.mark.parametrize("name", ["gaps.npy", "facts.json", "seal.json"])
+@pytest.mark.parametrize(
+    "name", ["events.sequences.gaps.npy", "events.log.user.npy", "fields.json", "seal.json"]
+)
 def test_a_damaged_entry_is_rebuilt(name, path):
     summary = load_events(path).summary()
     damaged = entries(path)[0] / name
@@ -70,7 +84,7 @@ def test_a_folder_that_cannot_be_written_costs_only_a_note(path):
 
 def test_two_processes_share_one_entry(path):
     code = (
-        "import sys; from tpp_jax.events import cache, loading; cache.SMALLEST_CACHED = 0;"
+        "import sys; from tpp_jax.io import cache, loading; cache.SMALLEST_CACHED = 0;"
         "print(loading.load_events(sys.argv[1]).fingerprint)"
     )
     command = [sys.executable, "-c", code, path]

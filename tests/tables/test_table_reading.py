@@ -9,6 +9,7 @@ from known_forecast import date, days, known_run, log_of, on_numbers
 
 import tpp_jax
 from tpp_jax import InputError, tables
+from tpp_jax.events.views import windows_of
 from tpp_jax.runs import reading
 
 LOG = log_of({"007": [13, 14, 27.5], "7": [24]})
@@ -21,7 +22,7 @@ def trained_with(**settings):
 
 def read(run, source, settings, now=None):
     """The windows that a table sees."""
-    return reading.read(run, source, settings, now).windows()
+    return windows_of(reading.read(run, source, settings, now))
 
 
 def assert_same_windows(data, other):
@@ -88,11 +89,9 @@ def test_now_is_by_default_one_tick_after_the_last_event():
     assert set(tables.predict(trained_with(tick="1h"), LOG)["start"]) == {date(27.5) + pd.Timedelta(hours=1)}
 
 
-@pytest.mark.parametrize(
-    ("now", "horizon", "legs"), [(28, 1, [1]), (28, 2, [2]), (28, 15, [2, 10, 3]), (30, 10, [0, 10])]
-)
-def test_a_horizon_is_cut_at_the_boundaries(now, horizon, legs):
-    np.testing.assert_allclose(known_run().track(LOG, date(now)).legs(f"{horizon}d"), legs)
+@pytest.mark.parametrize(("now", "left"), [(28, 2), (30, 0), (30.5, 9.5)])
+def test_the_current_window_ends_on_the_training_grid(now, left):
+    assert reading.read(known_run(), LOG, {}, date(now)).time_left_in_window == left
 
 
 def test_one_user_with_one_event_is_enough():
@@ -108,9 +107,10 @@ def test_unix_times_come_back_as_unix_times():
     assert set(table["end"]) == {now + 3600} and table["mean_time"].between(now, now + 3600).all()
 
 
-def test_prepared_data_that_lost_events_warns():
-    with pytest.warns(UserWarning, match="min_events dropped 2 events"):
-        read(known_run(), tpp_jax.load_events(LOG, window="10d", min_events=2), {})
+def test_prepared_data_gives_the_events_that_min_events_kept_from_training():
+    prepared = tpp_jax.load_events(LOG, window="10d", min_events=2)
+    assert len(prepared.stamps) == 2
+    assert_same_windows(read(known_run(), prepared, {}), read(known_run(), LOG, {}))
 
 
 @pytest.mark.parametrize(
@@ -154,7 +154,3 @@ def test_a_log_of_events_at_nine_is_predicted_and_sampled_at_nine():
     )
     assert set(times % 1) == {0.375} and 28 < times.min() < times.max() < 38
     assert set(predicted["start"]) == {date(28)}
-
-
-def test_a_horizon_may_span_thousands_of_windows():
-    assert len(known_run().track(LOG, date(30)).legs("150000d")) == 15_001

@@ -1,4 +1,4 @@
-"""Between the times that a user writes and the model's unit: days for clock times, else the file's own."""
+"""Converting between times as a user writes them and the model's unit, which is days for dates."""
 
 import re
 from dataclasses import dataclass
@@ -11,8 +11,8 @@ from jaxtyping import Float, Shaped
 from tpp_jax.errors import InputError
 from tpp_jax.events.zones import EPOCH, zone_named
 
-DAY = 86_400_000_000
-MONTH = 146_097 * DAY // 4800  # the mean of the calendar's, 30.44 days
+DAY = 86_400_000_000  # in microseconds
+MONTH = 146_097 * DAY // 4800  # the mean month of the calendar's 400-year cycle, 30.44 days
 MICROSECONDS = {"d": DAY, "h": DAY // 24, "min": 60_000_000, "s": 1_000_000, "ms": 1_000, "us": 1, "ns": 1e-3}
 _SPELLINGS = {
     **MICROSECONDS,
@@ -31,7 +31,7 @@ def parse_duration(value: Any, name: str) -> tuple[float, float | None]:
         value = value.astype("timedelta64[us]").item()
     text = f"{value // timedelta(microseconds=1)}us" if isinstance(value, timedelta) else str(value)
     match = re.fullmatch(r"((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*([a-zA-Z]*)", text.strip())
-    # A capital M could mean months.
+    # A capital M is refused, since it could mean months as well as minutes.
     if not match or match[2] == "M" or match[2].lower() not in ("", *_SPELLINGS) or float(match[1]) == np.inf:
         raise InputError(
             f"{name} is {value!r}: write a positive number, or one with a unit, as in 7d, 12h or 30min."
@@ -41,28 +41,31 @@ def parse_duration(value: Any, name: str) -> tuple[float, float | None]:
 
 @dataclass(frozen=True)
 class Clock:
-    """How a file tells time. `Clock(**dataclasses.asdict(clock))` is the same clock.
+    """How a file writes its times. Its fields are plain values, so that it can be stored as JSON.
 
     Dates and Unix times become days since 1970, in UTC. Plain numbers stay as they are. A date without
     an offset is in `timezone`.
     """
 
     form: Literal["dates", "epoch", "numbers"] = "numbers"
-    epoch_unit: str | None = None
+    epoch_unit: str | None = None  # of Unix times
     timezone: str = "UTC"
     aware: bool | None = None  # whether tables' dates carry the zone; by default, if it is not UTC
-    tick_zone: str | None = None  # whose days the times lie on, where that is not `timezone`
+    tick_zone: str | None = None  # the zone whose days and months the tick follows, if not `timezone`
 
     @property
     def lattice_zone(self) -> str:
+        """The zone whose days and months the tick follows."""
         return self.tick_zone or self.timezone
 
     @property
     def dated(self) -> bool:
+        """Whether the times are instants of the calendar, and not plain numbers."""
         return self.form != "numbers"
 
     @property
     def unit(self) -> str:
+        """The name of the model's unit."""
         return "time units" if self.form == "numbers" else "days"
 
     @property
@@ -71,7 +74,7 @@ class Clock:
         return DAY / MICROSECONDS[self.epoch_unit] if self.epoch_unit else 1.0
 
     def duration(self, value: Any, name: str = "The duration") -> float:
-        """`7d`, a timedelta, or a number in the file's own unit (seconds, for Unix seconds)."""
+        """Convert `7d`, a timedelta, or a number in the file's own unit to the model's unit."""
         amount, microseconds = parse_duration(value, name)
         if microseconds is None:
             return amount / self._file_units
@@ -83,7 +86,7 @@ class Clock:
         return amount * microseconds / DAY
 
     def instant(self, value: Any, name: str = "The time") -> float:
-        """An ISO 8601 date, a datetime, or a number as the file would write it."""
+        """Convert an ISO 8601 date, a datetime, or a number as the file writes it to the model's unit."""
         text = str(value).strip()
         if self.form != "dates" and re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", text):
             return float(text) / self._file_units
@@ -98,7 +101,7 @@ class Clock:
             raise InputError(
                 f"{name} is {text!r}: write a date such as 2024-01-31 or 2024-01-31T09:30Z."
             ) from None
-        # At a change of clocks a local time has two readings. Files are read with the later one too.
+        # When the clocks go back, a local time occurs twice. The later one is meant, as it is in files.
         zone = moment.tzinfo or zone_named(self.timezone)
         folds = (moment.fold,) if moment.tzinfo else (0, 1)
         since = max(moment.replace(tzinfo=zone, fold=fold) - EPOCH for fold in folds)
@@ -112,7 +115,7 @@ class Clock:
         microseconds = np.rint(values * DAY)
         if self.epoch_unit:
             return np.asarray(microseconds / MICROSECONDS[self.epoch_unit])
-        known = np.abs(microseconds) < 2.0**62
+        known = np.abs(microseconds) < 2.0**62  # NaN and infinity become NaT
         dates = np.where(known, microseconds, 0).astype(np.int64).astype("datetime64[us]")
         return np.where(known, dates, np.datetime64("NaT", "us"))
 
@@ -121,8 +124,10 @@ class Clock:
         import pyarrow
 
         values = pyarrow.array(self.output(times))
-        zoned = self.form == "dates" and (self.timezone != "UTC" if self.aware is None else self.aware)
-        return values.cast(pyarrow.timestamp("us", self.timezone)) if zoned else values
+        aware = self.timezone != "UTC" if self.aware is None else self.aware
+        if aware and self.form == "dates":
+            return values.cast(pyarrow.timestamp("us", self.timezone))
+        return values
 
     def spell_instant(self, time: float) -> float | str:
         """An instant as a setting would give it."""

@@ -3,36 +3,37 @@
 import hashlib
 import json
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from tpp_jax.errors import InputError
-from tpp_jax.events import limits
+from tpp_jax.events import limits, splits
 from tpp_jax.events.clock import Clock
 from tpp_jax.events.config import DataConfig
 from tpp_jax.events.details import FEATURE, USER_FEATURE, Table, renumbered
 from tpp_jax.events.labels import folded
+from tpp_jax.events.log import EventLog
 from tpp_jax.events.report import Report, with_remedy
+from tpp_jax.events.segments import run_starts
 from tpp_jax.events.sequences import Sequences
-from tpp_jax.events.splits import SPLITS, split_sequences
-from tpp_jax.events.ties import run_starts
-from tpp_jax.events.vocabulary import Vocabulary
+from tpp_jax.events.splits import SPLITS, TEST, TRAIN
+from tpp_jax.events.vocabulary import Vocabulary, among
 
 KINDS = {"log": "a flat log", "sequences": "one sequence a line", "easytpp": "in EasyTPP's format"}
-SEQUENCE_ARRAYS = ("offsets", "gaps", "marks", "tail", "given", "wait")
-DATA_ARRAYS = ("user", "file", "origin", "stamps")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class EventData:
-    """The sequences of all splits, sorted by user and then by time. Arrays may be memory-mapped.
+    """The sequences of all splits, sorted by user, file and time. Arrays may be memory-mapped.
 
-    `origin`, `stamps` and `end` are on the log's clock, and `clock.output` gives them in the file's form.
-    A flat log comes as whole windows, from that of each user's first event; `entry.watched` applies the rule
-    of entry.
+    The sequences are the windows of a flat log, or come ready-made from a file. `origin`, `stamps` and `end`
+    are in the model's unit, and `clock.output` gives them in the file's form.
+
+    A *stream* is a run of one user's sequences that follow each other in time. A user has just one, unless
+    they are in several files that overlap.
     """
 
     sequences: Sequences
@@ -41,23 +42,57 @@ class EventData:
     file: Int[np.ndarray, " sequences"]  # 0 from `path`, 1 from `validation_path`, 2 from `test_path`
     origin: Float[np.ndarray, " sequences"]  # where each window opens
     stamps: Float[np.ndarray, " events"]  # as written in the file, before ties were spread
-    end: float | None  # of a flat log
+    end: float | None  # where a flat log ends
     kind: Literal["log", "sequences", "easytpp"]
-    window: float  # for ready-made sequences, the median length in the training file
+    window: float  # the length of a window; for ready-made sequences, the median length in the training file
     clock: Clock
     config: DataConfig  # with what was inferred filled in
     report: Report
-    fingerprint: str = ""  # of the content, wherever it came from
+    fingerprint: str = ""  # a hash of the content, wherever it came from
     side_tables: dict[str, Table] = field(default_factory=dict)  # by the setting that names each
+    log: EventLog | None = None  # the uncut events of a flat log, with all its files joined
 
     def __repr__(self) -> str:
-        counts = (len(self.user_ids), len(self.sequences), len(self.stamps), len(self.sequences.labels))
-        return "EventData({:,} users, {:,} sequences, {:,} events, {:,} marks)".format(*counts)
+        return (
+            f"EventData({len(self.user_ids):,} users, {len(self.sequences):,} sequences, "
+            f"{len(self.stamps):,} events, {len(self.sequences.labels):,} marks)"
+        )
 
     @cached_property
     def split(self) -> Int[np.ndarray, " sequences"]:
-        """0 for training, 1 for validation and 2 for test."""
-        return split_sequences(self)
+        """The split of each sequence, as a position in `SPLITS`. A split without a file is held out."""
+        split = np.array(self.file, np.int8)
+        is_scored = np.diff(self.sequences.offsets) > self.sequences.given
+        if shares := splits.shares_to_hold_out(self.config, split):
+            pool = np.flatnonzero(split == TRAIN)
+            split[pool] = self._hold_out(pool, is_scored[pool], shares)
+        has_test = self.config.test_share or TEST in split
+        for number, name in enumerate(SPLITS if has_test else SPLITS[:TEST]):
+            if not is_scored[split == number].any():
+                message = (
+                    f"{self.report.files[0]}: the {name} split has no events to score. Give more data, or "
+                    "change data.split, data.validation_share or data.test_share."
+                )
+                if self.kind == "log" and self.sequences.given.any():
+                    message += " A user's first event is scored only if data.entry is start or window."
+                raise InputError(message)
+        return split
+
+    def _hold_out(
+        self, pool: Int[np.ndarray, " pool"], is_scored: Bool[np.ndarray, " pool"], shares: splits.Shares
+    ) -> Int[np.ndarray, " pool"]:
+        """The splits of the training file's sequences, by the rule that suits the settings and the file."""
+        config = self.config
+        name = self.report.files[0]
+        has_users = self.kind != "log" or config.user is not None
+        if config.split == "users" and has_users:
+            return splits.by_user(self.user[pool], is_scored, self.user_ids, config.seed, shares, name)
+        if self.kind != "log":
+            return splits.by_last_sequences(self.user[pool], shares, name)
+        # The longest of the last windows, since one that opens at its user's first event is shorter.
+        origin = self.origin[pool]
+        last_length = self.sequences.durations(pool[origin > origin.max() - self.window / 2]).max()
+        return splits.by_window(origin, self.window, last_length, config, shares, name)
 
     def indices(self, split: str) -> Int[np.ndarray, " chosen"]:
         """The sequences of `train`, `validation` or `test`."""
@@ -71,11 +106,12 @@ class EventData:
         return Vocabulary.of(self.sequences.labels[mark] for mark in np.sort(self._frequent).tolist())
 
     def vocabulary_by_frequency(self) -> Vocabulary:
+        """The same marks as in `vocabulary`, the most frequent first."""
         return Vocabulary.of(self.sequences.labels[mark] for mark in self._frequent.tolist())
 
     @cached_property
     def _frequent(self) -> Int[np.ndarray, " marks"]:
-        counts = self.mark_counts(self.split == 0)
+        counts = self.mark_counts(self.split == TRAIN)
         frequent = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)][: self.config.max_marks]
         if len(frequent) > limits.MAX_MARKS:
             raise InputError(
@@ -87,78 +123,83 @@ class EventData:
     @cached_property
     def fitted_until(self) -> float:
         """Where the last window of the training and validation splits ends."""
-        index = np.flatnonzero(self.split < 2)
+        index = np.flatnonzero(self.split != TEST)
         last = index[self.origin[index] > self.origin[index].max() - self.window]
         return float((self.origin[last] + self.sequences.durations(last)).max())
 
     def mark_counts(self, chosen: Bool[np.ndarray, " sequences"]) -> Int[np.ndarray, " labels"]:
         """How often each label occurs in the chosen sequences."""
-        offsets, marks = self.sequences.offsets, self.sequences.marks
+        is_chosen = np.repeat(chosen, np.diff(self.sequences.offsets))  # for each event
         counts = np.zeros(len(self.sequences.labels), np.int64)
-        for first in range(0, len(marks), limits.CHUNK):
-            last = min(first + limits.CHUNK, len(marks))
-            low, high = np.searchsorted(offsets, first, side="right") - 1, np.searchsorted(offsets, last)
-            kept = np.repeat(chosen[low:high], np.diff(np.clip(offsets[low : high + 1], first, last)))
-            counts += np.bincount(
-                self.sequences.items(first + np.flatnonzero(kept))[1], minlength=len(counts)
-            )
+        for start in range(0, len(is_chosen), limits.CHUNK):
+            _, marks = self.sequences.items(start + np.flatnonzero(is_chosen[start : start + limits.CHUNK]))
+            counts += np.bincount(marks, minlength=len(counts))
         return counts
 
     def take(self, index: Int[np.ndarray, " chosen"]) -> "EventData":
-        """Only the sequences at `index`. Users keep their numbers."""
-        arrays: dict[str, Any] = {name: getattr(self, name)[index] for name in ("user", "file", "origin")}
-        stamps = self.stamps[self.sequences.event_index(index)]
-        return replace(self, sequences=self.sequences.take(index), stamps=stamps, **arrays)
+        """Only the sequences at `index`, and the whole log of their users. Users keep their numbers."""
+        data = self._sequences_at(index)
+        if self.log is None:
+            return data
+        names = {self.user_ids[user] for user in np.unique(data.user)}
+        return replace(data, log=self.log.select(np.flatnonzero(among(self.log.user_ids, names))))
+
+    def _sequences_at(self, index: Int[np.ndarray, " chosen"]) -> "EventData":
+        return replace(
+            self,
+            sequences=self.sequences.take(index),
+            user=self.user[index],
+            file=self.file[index],
+            origin=self.origin[index],
+            stamps=self.stamps[self.sequences.event_index(index)],
+        )
+
+    @staticmethod
+    def merged(parts: "list[EventData]") -> "EventData":
+        """The sequences of parts of one data set, sorted by user and file, and then in the parts' order."""
+        parts = [part for part in parts if len(part.user)]
+        if len(parts) == 1:
+            return parts[0]
+        joined = replace(
+            parts[-1],
+            sequences=reduce(Sequences.followed_by, (part.sequences for part in parts)),
+            user=np.concatenate([part.user for part in parts]),
+            file=np.concatenate([part.file for part in parts]),
+            origin=np.concatenate([part.origin for part in parts]),
+            stamps=np.concatenate([part.stamps for part in parts]),
+        )
+        return joined._sequences_at(np.lexsort((joined.file, joined.user)))
 
     @cached_property
     def stream_starts(self) -> Bool[np.ndarray, " sequences"]:
         """Each user's first sequence, and their first in a file that overlaps the one before."""
-        goes_back = np.diff(self.origin, prepend=-np.inf) <= 0
-        return run_starts(self.user) | (goes_back & (self.kind == "log") & run_starts(self.file))
+        if self.kind != "log":
+            return run_starts(self.user)
+        goes_back_in_time = np.diff(self.origin, prepend=-np.inf) <= 0
+        return run_starts(self.user) | (run_starts(self.file) & goes_back_in_time)
 
     @cached_property
-    def _heads(self) -> Int[np.ndarray, " streams"]:
+    def _first_of_streams(self) -> Int[np.ndarray, " streams"]:
         return np.flatnonzero(self.stream_starts)
 
     def earliest(self, index: Int[np.ndarray, " chosen"]) -> Int[np.ndarray, " chosen"]:
         """For each sequence, the first one of its stream."""
-        return self._heads[np.searchsorted(self._heads, index, side="right") - 1]
+        return self._first_of_streams[np.searchsorted(self._first_of_streams, index, side="right") - 1]
 
     def arrays(self) -> dict[str, np.ndarray]:
-        own = {name: getattr(self, name) for name in DATA_ARRAYS}
-        return own | {name: getattr(self.sequences, name) for name in SEQUENCE_ARRAYS}
-
-    def _doubts_about_features(self) -> list[str]:
-        details, calendar = self.sequences.details, self.side_tables.get("calendar_path")
-        kinds = ((FEATURE, self.config.features), (USER_FEATURE, self.config.user_features))
-        columns = [(name, details[kind + name]) for kind, names in kinds for name in names if details]
-        columns += [(name, calendar[name]) for name in calendar.column_names[1:]] if calendar else []
-        if not columns:
-            return []
-        from tpp_jax.events.features import doubts_about_text
-
-        return [doubt for named in columns for doubt in doubts_about_text(*named, self.config.decimal)]
+        """The arrays that the fingerprint covers, in its order."""
+        own = {name: getattr(self, name) for name in ("user", "file", "origin", "stamps")}
+        of_sequences = ("offsets", "gaps", "marks", "tail", "given", "wait")
+        return own | {name: getattr(self.sequences, name) for name in of_sequences}
 
     def summary(self) -> dict[str, Any]:
         """What was read and what was dropped, as plain data. It needs no split."""
-        report, clock, labels = self.report, self.clock, self.sequences.labels
+        report = self.report
+        clock = self.clock
+        labels = self.sequences.labels
         lengths = np.diff(self.sequences.offsets)
         counts = self.mark_counts(np.ones(len(lengths), bool))
-        notes = report.notes + _lookalikes(labels) + [with_remedy(report.strays)] * bool(report.strays)
-        if min(len(labels), self.config.max_marks or len(labels)) > limits.MAX_MARKS:
-            notes.append(
-                f"A model takes {limits.MAX_MARKS:,} marks at most: check data.mark, or set data.max_marks."
-            )
-        elif self.config.max_marks and self.config.max_marks < len(labels):
-            notes.append(
-                f"All but the {self.config.max_marks:,} most frequent training marks share the reserved mark."
-            )
-        if report.unlisted_users:
-            notes.append(
-                f"{report.unlisted_users:,} users are not in the users' table, so lack its features."
-            )
         calendar = self.side_tables.get("calendar_path")
-        notes += self._doubts_about_features()
         return {
             "users": len(self.user_ids),
             "sequences": len(lengths),
@@ -192,15 +233,45 @@ class EventData:
                 labels[mark]: int(counts[mark]) for mark in np.argsort(-counts, kind="stable")[:5]
             },
             "dropped": dict(report.dropped),
-            "notes": notes,
+            "notes": self._notes(),
         }
+
+    def _notes(self) -> list[str]:
+        """The notes from reading, and those that depend on settings which apply after the cache."""
+        labels = self.sequences.labels
+        max_marks = self.config.max_marks or len(labels)
+        notes = self.report.notes + _lookalikes(labels)
+        if self.report.strays:
+            notes.append(with_remedy(self.report.strays))
+        if min(len(labels), max_marks) > limits.MAX_MARKS:
+            notes.append(
+                f"A model takes {limits.MAX_MARKS:,} marks at most: check data.mark, or set data.max_marks."
+            )
+        elif max_marks < len(labels):
+            notes.append(f"All but the {max_marks:,} most frequent training marks share the reserved mark.")
+        if unlisted := self.report.unlisted_users:
+            notes.append(f"{unlisted:,} users are not in the users' table, so lack its features.")
+        return notes + self._notes_on_features()
+
+    def _notes_on_features(self) -> list[str]:
+        from tpp_jax.events.features import doubts_about_text  # It loads Arrow; see `details`.
+
+        columns = []
+        if (details := self.sequences.details) is not None:
+            columns += [(name, details[FEATURE + name]) for name in self.config.features]
+            columns += [(name, details[USER_FEATURE + name]) for name in self.config.user_features]
+        if (calendar := self.side_tables.get("calendar_path")) is not None:
+            columns += [(name, calendar[name]) for name in calendar.column_names[1:]]
+        decimal = self.config.decimal
+        return [note for name, column in columns for note in doubts_about_text(name, column, decimal)]
 
 
 def _lookalikes(labels: tuple[str, ...]) -> list[str]:
+    """A note on the first two labels that differ only in case, spaces or a final full stop."""
     seen: dict[str, str] = {}
     for label in labels:
         if (other := seen.setdefault(folded(label).rstrip("."), label)) != label:
-            return [f"Marks such as {other!r} and {label!r} look alike but are spelt apart, and stay apart."]
+            return [f"Marks such as {other!r} and {label!r} look alike, but count as different marks."]
     return []
 
 
@@ -209,11 +280,16 @@ def assemble(data: EventData) -> EventData:
     data = _without_unused_names(_without_short_sequences(data))
     lengths = np.diff(data.sequences.offsets)
     if lengths.max() > limits.MAX_EVENTS_IN_SEQUENCE:
+        remedy = "Use a shorter data.window." if data.kind == "log" else "Cut it into shorter ones."
         raise InputError(
             f"{data.report.files[0]}: a sequence of user {data.user_ids[data.user[lengths.argmax()]]!r} has "
-            f"{lengths.max():,} events, above the limit of {limits.MAX_EVENTS_IN_SEQUENCE:,}. "
-            + ("Use a shorter data.window." if data.kind == "log" else "Cut it into shorter ones.")
+            f"{lengths.max():,} events, above the limit of {limits.MAX_EVENTS_IN_SEQUENCE:,}. {remedy}"
         )
+    return replace(data, fingerprint=_fingerprint(data))
+
+
+def _fingerprint(data: EventData) -> str:
+    """A stored run resumes only on data with its fingerprint, so what is hashed here must never change."""
     clock = {"form": data.clock.form, "epoch_unit": data.clock.epoch_unit}
     facts = [data.kind, data.end, data.window, clock, data.user_ids, data.sequences.labels]
     digest = hashlib.sha256(json.dumps(facts).encode())
@@ -223,7 +299,7 @@ def assemble(data: EventData) -> EventData:
         # As text, since two tables that are equal need not have equal buffers.
         for part in data.sequences.details.to_batches(limits.CHUNK):
             digest.update(json.dumps(part.to_pydict()).encode())
-    return replace(data, fingerprint=digest.hexdigest()[:32])
+    return digest.hexdigest()[:32]
 
 
 def _without_short_sequences(data: EventData) -> EventData:
@@ -231,12 +307,12 @@ def _without_short_sequences(data: EventData) -> EventData:
     kept = lengths >= data.config.min_events
     if kept.all():
         return data
-    if set(np.unique(data.file[kept])) != set(np.unique(data.file)):
+    if not np.array_equal(np.unique(data.file[kept]), np.unique(data.file)):
         raise InputError(
             f"{', '.join(data.report.files[:3])}: a data.min_events of {data.config.min_events} leaves "
             "a file with no sequences. Lower it."
         )
-    data.report.drop("sequences with fewer than data.min_events", (~kept).sum())
+    data.report.drop("sequences with fewer than data.min_events events", (~kept).sum())
     data.report.drop("events in those sequences", lengths[~kept].sum())
     return data.take(np.flatnonzero(kept))
 
@@ -244,7 +320,6 @@ def _without_short_sequences(data: EventData) -> EventData:
 def _without_unused_names(data: EventData) -> EventData:
     user, user_ids = renumbered(data.user, data.user_ids)
     marks, labels = renumbered(data.sequences.marks, data.sequences.labels, data.sequences.details)
-    data.report.drop("users left with no sequence", len(data.user_ids) - len(user_ids))
-    return replace(
-        data, user=user, user_ids=user_ids, sequences=replace(data.sequences, marks=marks, labels=labels)
-    )
+    data.report.drop("users with no sequence of data.min_events events", len(data.user_ids) - len(user_ids))
+    sequences = replace(data.sequences, marks=marks, labels=labels)
+    return replace(data, user=user, user_ids=user_ids, sequences=sequences)

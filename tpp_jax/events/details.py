@@ -11,11 +11,13 @@ from jaxtyping import Int
 if TYPE_CHECKING:
     from pyarrow import Table
 else:
-    Table = Any  # Arrow loads on first use, so that refusing a flag is quick.
+    Table = Any  # Arrow is imported where it is used, so that `import tpp_jax` does not load it.
 
-AMOUNT, BASKET = "amount", "basket"
-FEATURE, USER_FEATURE = "feature ", "user feature "  # each is followed by the name of a column
-NO_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "none", "-")  # in lower case
+AMOUNT = "amount"  # the column of amounts
+BASKET = "basket"  # the column that lists each basket's labels
+FEATURE = "feature "  # with a feature's name, the column of that feature
+USER_FEATURE = "user feature "  # likewise for a feature of the event's user
+NO_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "none", "-")  # spellings of a missing number, in lower case
 
 Codes = Int[np.ndarray, " n"]
 
@@ -28,7 +30,7 @@ def rows_of(details: Table | None, index: np.ndarray) -> Table | None:
 
 
 def stacked(*parts: Table | None) -> Table | None:
-    """A part that is `None` must stand for no events."""
+    """The rows of the parts in turn. A part may be `None` only if it has no events, or if all are."""
     import pyarrow as pa
 
     present = [part for part in parts if part is not None]
@@ -52,15 +54,17 @@ def items_of(details: Table | None, marks: Codes, labels: tuple[str, ...]) -> tu
     if details is None or not has(details, BASKET):
         return np.arange(len(marks)), marks
     baskets = details[BASKET].combine_chunks()
-    return np.repeat(np.arange(len(marks)), baskets.value_lengths()), codes_among(baskets.flatten(), labels)
+    event = np.repeat(np.arange(len(marks)), baskets.value_lengths())
+    return event, codes_among(baskets.flatten(), labels)
 
 
 def renumbered(
     codes: Codes, names: tuple[str, ...], details: Table | None = None
 ) -> tuple[Codes, tuple[str, ...]]:
-    """Without the names that neither a code nor a basket of `details` uses."""
+    """Drop the names that neither a code nor a basket of `details` uses, and renumber the codes to match."""
     used = np.zeros(len(names), bool)
     used[items_of(details, codes, names)[1] if has(details, BASKET) else codes] = True
     if used.all():
         return codes, names
-    return (np.cumsum(used, dtype=np.int32) - 1)[codes], tuple(names[n] for n in np.flatnonzero(used))
+    new_code = np.cumsum(used, dtype=np.int32) - 1
+    return new_code[codes], tuple(names[code] for code in np.flatnonzero(used))

@@ -1,7 +1,8 @@
-"""From when each user of a flat log is watched.
+"""The rule of entry, `data.entry`: from when each user of a flat log is observed.
 
 A log lists only users who have an event, so the window of a user's first event is known to hold one.
-Scoring that window from its start would leak the future.
+Scoring that window from its start, as the rule `window` does, leaks the future. The rule `first_event`
+conditions on the first event instead, and `start` observes every user from the start of the log.
 """
 
 from dataclasses import replace
@@ -11,79 +12,77 @@ from jaxtyping import Bool, Float, Int
 
 from tpp_jax.errors import InputError
 from tpp_jax.events import limits
-from tpp_jax.events.config import Entry
+from tpp_jax.events.config import DataConfig, Entry
 from tpp_jax.events.dataset import EventData
-from tpp_jax.events.sequences import Sequences, ranges
-from tpp_jax.events.ties import run_starts
+from tpp_jax.events.segments import ranges, run_starts
+from tpp_jax.events.sequences import Sequences
+from tpp_jax.events.splits import SPLITS
 
 
 def watched(data: EventData, entry: Entry) -> EventData:
-    """Data as it was loaded, under a rule of entry. Ready-made sequences have their own beginnings."""
+    """Apply a rule of entry to data as it was loaded. Ready-made sequences keep their own beginnings."""
     if data.config.entry != entry:
         data = replace(data, config=replace(data.config, entry=entry))
     if data.kind != "log" or entry == "window":
         return data
-    opening = run_starts(data.user, data.file)
-    heads = np.flatnonzero(opening)
-    user, file, opens = data.user[heads], data.file[heads], data.origin[heads]
-    goes_on = ~data.stream_starts[heads]
-    left_off = data.origin[heads[goes_on] - 1] + data.sequences.durations(heads[goes_on] - 1)
+    is_first = run_starts(data.user, data.file)  # of a user's windows in a file
+    first = np.flatnonzero(is_first)
+    opens = data.origin[first]
     if entry == "first_event":
-        data = from_first_event(data, opening)
+        parts = [from_first_event(data, is_first)]
     else:
-        starts = np.array([_start_of(data, number) for number in range(3)])
-        counts = np.rint((opens - starts[file]) / data.window).astype(np.int64)
-        require_room(len(data.user) + int(counts.sum()), data)
-        origin = np.repeat(opens, counts) + ranges(-counts, counts) * data.window
-        owner, place = np.repeat(user, counts), np.repeat(file, counts)
-        data = with_quiet_windows(data, owner, place, origin, np.full(len(origin), data.window))
-        opens = opens - counts * data.window
-    # A user who goes on in a later file is there only for having an event, so the silence is not scored.
-    silence = (opens[goes_on] - left_off).clip(min=0)
-    return with_quiet_windows(data, user[goes_on], file[goes_on], left_off, silence, scored=False)
+        file_starts = np.array([_start_of_file(data, file) for file in range(len(SPLITS))])
+        missing = np.rint((opens - file_starts[data.file[first]]) / data.window).astype(np.int64)
+        require_within_limit(len(data.user) + int(missing.sum()), data.config)
+        origin = np.repeat(opens, missing) + ranges(-missing, missing) * data.window
+        lengths = np.full(len(origin), data.window)
+        parts = [_quiet_windows(data, np.repeat(first, missing), origin, lengths, scored=True), data]
+        opens = opens - missing * data.window
+
+    # A user's stream may run on into a later file. The user is in that file only because they have an event
+    # there, so the silence between the two files is not scored.
+    runs_on = ~data.stream_starts[first]
+    previous = first[runs_on] - 1
+    left_off = data.origin[previous] + data.sequences.durations(previous)
+    silence = (opens[runs_on] - left_off).clip(min=0)
+    silences = _quiet_windows(data, first[runs_on], left_off, silence, scored=False)
+    return EventData.merged([silences, *parts])
 
 
-def _start_of(data: EventData, file: int) -> float:
-    """Where the log's grid opens; for a file that follows another in time, where its own does."""
-    own = float(data.origin.min(where=data.file == file, initial=np.inf))
-    follows = any(data.origin[data.file == other].max() < own for other in np.unique(data.file))
-    return own if follows or data.report.start is None else data.report.start
+def from_first_event(data: EventData, chosen: Bool[np.ndarray, " sequences"]) -> EventData:
+    """Condition on the first event of each chosen window. One that begins a stream then opens at it."""
+    sequences = data.sequences
+    beginnings = np.flatnonzero(chosen & data.stream_starts)
+    sequences = sequences.opened_earlier(beginnings, -sequences.gaps[sequences.offsets[beginnings]])
+    return replace(data, sequences=replace(sequences, given=np.maximum(sequences.given, chosen)))
 
 
-def from_first_event(data: EventData, opening: Bool[np.ndarray, " sequences"]) -> EventData:
-    """Condition on the first event of each `opening` window. A stream's first then starts at it."""
-    old = data.sequences
-    very_first = np.flatnonzero(opening & data.stream_starts)
-    sequences = old.opened_earlier(very_first, -old.gaps[old.offsets[very_first]])
-    return replace(data, sequences=replace(sequences, given=np.maximum(old.given, opening)))
-
-
-def with_quiet_windows(
-    data: EventData,
-    user: Int[np.ndarray, " new"],
-    file: Int[np.ndarray, " new"],
-    origin: Float[np.ndarray, " new"],
-    length: Float[np.ndarray, " new"],
-    scored: bool = True,
-) -> EventData:
-    """Add windows without events, which come before the others of their user and file."""
-    if not len(user):
-        return data
-    quiet = replace(Sequences.quiet(length, data.sequences.labels), origin=origin, wait=length * (not scored))
-    user, file = np.append(user, data.user).astype(np.int32), np.append(file, data.file).astype(np.int8)
-    both = replace(
-        data,
-        sequences=quiet.followed_by(data.sequences),
-        user=user,
-        file=file,
-        origin=np.append(origin, data.origin),
-    )
-    return both.take(np.lexsort((file, user)))
-
-
-def require_room(windows: int, data: EventData) -> None:
+def require_within_limit(windows: int, config: DataConfig) -> None:
     if windows > limits.MAX_SEQUENCES:
         raise InputError(
-            f"Watching these users makes {windows:,} windows of {data.config.window}, above the limit of "
+            f"Watching these users makes {windows:,} windows of {config.window}, above the limit of "
             f"{limits.MAX_SEQUENCES:,}: use a longer data.window, or a shorter span of time."
         )
+
+
+def _start_of_file(data: EventData, file: int) -> float:
+    """Where the log's grid opens, or where the file's own does if it follows another file in time."""
+    own_start = float(data.origin.min(where=data.file == file, initial=np.inf))
+    follows = any(data.origin[data.file == other].max() < own_start for other in np.unique(data.file))
+    return own_start if follows or data.report.start is None else data.report.start
+
+
+def _quiet_windows(
+    data: EventData,
+    like: Int[np.ndarray, " new"],
+    origin: Float[np.ndarray, " new"],
+    lengths: Float[np.ndarray, " new"],
+    scored: bool,
+) -> EventData:
+    """New windows without events, with the users and files of the windows at `like`."""
+    sequences = Sequences.quiet(lengths, data.sequences.labels)
+    sequences = replace(sequences, origin=origin, wait=sequences.wait if scored else lengths)
+    user = data.user[like]
+    return replace(
+        data, sequences=sequences, user=user, file=data.file[like], origin=origin, stamps=np.zeros(0)
+    )

@@ -8,6 +8,7 @@ from jaxtyping import Float, UInt64
 
 
 def hash_texts(texts: Iterable[str], seed: int, purpose: str) -> UInt64[np.ndarray, " texts"]:
+    """A key for each text. Keys for different seeds or purposes are independent."""
     digests = (blake2b(f"{purpose} {seed} {text}".encode(), digest_size=8).digest() for text in texts)
     return np.frombuffer(b"".join(digests), "<u8")
 
@@ -20,4 +21,5 @@ def uniform(*keys: UInt64[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
         for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
             state ^= state >> np.uint64(shift)
             state *= np.uint64(multiplier)
+    # The top 52 bits fit a float64 exactly, and the half keeps the result off 0 and 1.
     return ((state >> np.uint64(12)) + 0.5) / 2.0**52

@@ -1,4 +1,4 @@
-"""The events of a flat log that are still needed, from which its latest windows are cut."""
+"""A flat log: each user's events, uncut, and the span over which they were observed."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,172 +8,184 @@ from jaxtyping import Bool, Float, Int
 
 from tpp_jax.errors import InputError
 from tpp_jax.events import limits
-from tpp_jax.events.clock import DAY, Clock
+from tpp_jax.events.clock import Clock
 from tpp_jax.events.config import DataConfig
-from tpp_jax.events.dataset import EventData
 from tpp_jax.events.details import Table, renumbered, rows_of, stacked
-from tpp_jax.events.endings import AFTER_THE_END
-from tpp_jax.events.entry import from_first_event, require_room, with_quiet_windows
-from tpp_jax.events.grid import Grid, Steps, boundary_before
+from tpp_jax.events.grid import ExactTimes, FixedPoint, Grid, boundary_before
 from tpp_jax.events.labels import in_label_order
-from tpp_jax.events.report import Report
-from tpp_jax.events.rows import Rows
-from tpp_jax.events.sequences import ranges
-from tpp_jax.events.ticks import anchor_among, point_before, tick_lengths
-from tpp_jax.events.ties import run_starts
-from tpp_jax.events.windows import cut_on_grid
+from tpp_jax.events.report import EVENTS_AFTER_END, EVENTS_AFTER_FINAL_MARK, USERS_AFTER_END, Report
+from tpp_jax.events.segments import run_starts
+from tpp_jax.events.ticks import find_anchor, point_before, tick_lengths
 
-ROUNDING = 1e-9  # a share of a window or of a tick that is no time at all
+ROUNDING = 1e-9  # a share of a window or of a tick that is only a rounding error
 
-Users = Int[np.ndarray, " users"]
+PerUser = Int[np.ndarray, " users"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class EventLog:
-    """Events as the file wrote them, by user and then time, on a grid of windows that opens at `start`.
+    """The events from `start` until `now`, with their times as the file wrote them, which are called stamps.
 
-    They are spread over their ticks and cut anew whenever `now` moves, so a log gives the same windows
-    whether it came whole or in pieces. Times are on the log's clock.
+    Events are sorted by user, stamp and mark. With `config.ties` set to `file_order`, those with one stamp
+    keep the file's order instead. Times are in the model's unit, which is days since 1970 for dates.
+
+    A model reads the log through `views`, which spread the events over their ticks anew each time. So a log
+    gives the same sequences whether it came whole or in pieces. A log that is kept up to date may forget the
+    events that a model has read for good, and `first_stamp`, `last_stamp` and `oldest` outlive them.
     """
 
     user_ids: tuple[str, ...]
     labels: tuple[str, ...]
-    user: Int[np.ndarray, " events"]
+
+    user: Int[np.ndarray, " events"]  # positions in `user_ids`
     stamp: Float[np.ndarray, " events"]
-    mark: Int[np.ndarray, " events"]
+    mark: Int[np.ndarray, " events"]  # positions in `labels`
+    details: Table | None  # a row for each event
+
     first_stamp: Float[np.ndarray, " users"]  # of each user's first event ever
-    oldest: Users  # the number on the grid of each user's first window that has not been forgotten
-    start: float
-    now: float
-    window: float
-    tick: float
-    clock: Clock
-    config: DataConfig  # the run's
-    report: Report  # of the file that was read last
-    details: Table | None
     last_stamp: Float[np.ndarray, " users"]  # of each user's final mark, or infinite while they have none
-    anchor: float | None = None  # a point of the lattice that the stamps lie on, by default `start`
+    oldest: PerUser  # each user's windows with a lower number are forgotten
+
+    start: float  # where window 0 opens
+    now: float
+    window: float  # the length of a window
+    tick: float  # the resolution of the stamps; see `ticks`
+    clock: Clock
+    config: DataConfig
+    report: Report  # of the file that was read last
+    anchor: float | None = None  # a point of the lattice that the stamps lie on; by default `start`
+
+    # The grid of windows.
 
     @cached_property
-    def _steps(self) -> Steps:
-        return Steps.of(
-            np.append(self.first_stamp, self.stamp) if self.user_ids else np.array([self.now]), self.clock
-        )
-
-    def _in_steps(self, stamps: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
-        return np.rint(stamps * DAY) if self.clock.dated else np.array(self._steps.of_stamps(stamps))
+    def _fixed_point(self) -> FixedPoint:
+        stamps = np.append(self.first_stamp, self.stamp) if self.user_ids else np.array([self.now])
+        return FixedPoint.fitting(stamps, self.clock)
 
     @cached_property
     def _grid(self) -> Grid:
-        steps = self._steps
-        start, end = (np.full(3, steps(time)) for time in (self.start, self.now))
-        grid = Grid(steps.scale, steps(self.tick), steps(self.window), start, end, self.clock)
-        if grid.windows[0] > limits.MAX_WINDOWS:
+        fixed = self._fixed_point
+        grid = Grid(fixed.scale, *map(fixed.of, (self.tick, self.window, self.start, self.now)), self.clock)
+        if grid.num_windows > limits.MAX_WINDOWS:
             raise InputError(
                 f"From {self.clock.spell_instant(self.start)} to {self.clock.spell_instant(self.now)} are "
                 f"over {limits.MAX_WINDOWS:,} of the run's windows: check `now` and the file's first time."
             )
         return grid
 
+    def exact_times(self) -> ExactTimes:
+        """The grid and the stamps in fixed point, in which no rounding moves an event to another window."""
+        fixed = self._fixed_point
+        return ExactTimes(self._grid, fixed.of_stamps(self.stamp), fixed.of_stamps(self.first_stamp))
+
+    def _window_of(self, stamps: Float[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
+        return self._grid.window_of(self._fixed_point.of_stamps(stamps))
+
     @property
     def current_window(self) -> int:
-        """The number of the window that holds now, or that ends there."""
-        return int(self._grid.windows[0]) - 1
+        """The number of the window that holds `now`, or that ends there."""
+        return self._grid.num_windows - 1
 
     @property
     def time_left_in_window(self) -> float:
-        """The time until the current window ends."""
+        """The time from `now` until the current window ends."""
         grid = self._grid
-        left = float(grid.start[0] + grid.windows[0] * grid.window - grid.end[0]) / grid.scale
+        left = (grid.start + grid.num_windows * grid.window - grid.end) / grid.scale
         return left if left > ROUNDING * self.window else 0.0
 
     @property
     def lead(self) -> float:
-        """How long before its window an event's stamp may be."""
+        """How long before its window a stamp may lie. It is 0 unless the tick is in months."""
         return self._grid.lead / self._grid.scale
 
-    def with_anchor(self) -> "EventLog":
-        """With the lattice that these stamps show, which stays when they are forgotten."""
-        stamps = self._in_steps(np.append(self.stamp, self.first_stamp))
-        anchor = anchor_among(stamps, self._steps(self.tick), self.clock, 0.5)
-        return replace(self, anchor=self.start if anchor is None else anchor / self._steps.scale)
-
-    def rounded_to_ticks(self, times: Float[np.ndarray, " n"], end: float) -> Float[np.ndarray, " n"]:
-        """The stamps that the log would give to events at these spread times, between now and `end`.
-
-        An event in the tick that holds now takes the next point, since the last is past. If no point lies
-        before `end`, the times stay as they are.
-        """
-        steps, clock = self._steps, self.clock
-        tick, anchor = steps(self.tick), steps(self.start if self.anchor is None else self.anchor)
-        if not tick:
-            return times
-        first = point_before(np.array([steps(self.now)]), anchor, tick, clock)
-        if first[0] < steps(self.now) - ROUNDING * tick:
-            first = point_before(first + 1.5 * tick, anchor, tick, clock)
-        if first[0] >= steps(end):
-            return times
-        # A time that rounding has put at the very end belongs to the tick before it.
-        inside = np.minimum(np.nan_to_num(times, nan=self.now) * steps.scale, steps(end) - 1e-6 * tick)
-        points = np.maximum(point_before(inside, anchor, tick, clock), first) / steps.scale
-        return np.where(np.isnan(times), np.nan, np.maximum(points, self.now))
-
-    def _window_of(self, stamps: Float[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
-        return self._grid.locate(self._in_steps(stamps), np.zeros(len(stamps), int))[0]
+    @cached_property
+    def entry_window(self) -> PerUser:
+        """The number of the window in which each user's observation began."""
+        if self.config.entry == "start":
+            return np.zeros(len(self.user_ids), np.int64)
+        return self._window_of(self.first_stamp)
 
     @cached_property
-    def entry_window(self) -> Users:
-        """The number of each user's very first window."""
-        return self._window_of(self.first_stamp).clip(min=0) * (self.config.entry != "start")
+    def first_window(self) -> PerUser:
+        """The number of each user's first window that is not forgotten."""
+        return np.maximum(self.entry_window, self.oldest)
+
+    @cached_property
+    def window_counts(self) -> PerUser:
+        """How many windows each user has, up to and with the current one."""
+        return self.current_window + 1 - self.first_window
 
     @cached_property
     def opens_at_first_event(self) -> Bool[np.ndarray, " users"]:
-        """Who is watched from a first event that is still among these."""
-        found = np.zeros(len(self.user_ids), bool)
-        found[self.user[self.stamp == self.first_stamp[self.user]]] = self.config.entry == "first_event"
-        return found
-
-    @cached_property
-    def window_counts(self) -> Users:
-        """How many windows each user has."""
-        return self.current_window + 1 - np.maximum(self.entry_window, self.oldest)
-
-    def windows(self) -> EventData:
-        """Every user's windows up to now, under the rule of entry."""
-        grid, files = self._grid, np.zeros(len(self.user), np.int8)
-        config, report = replace(self.config, min_events=0), replace(self.report, dropped={}, ties=0)
-        events = self.user, files, self._in_steps(self.stamp), self.mark.copy()
-        log = Rows(*events, self.user_ids, self.labels, self.clock, config, report, self.details)
-        data = cut_on_grid(log, grid, self._in_steps(self.first_stamp))
-        require_room(int(self.window_counts.sum()), data)
-        missing = self.window_counts - np.bincount(data.user, minlength=len(self.user_ids))
-        number, user = (
-            ranges(self.current_window + 1 - self.window_counts, missing),
-            np.repeat(np.arange(len(missing)), missing),
-        )
-        origin, length = (
-            (grid.start[0] + number * grid.window) / grid.scale,
-            grid.length(number, 0 * user) / grid.scale,
-        )
-        data = with_quiet_windows(data, user, 0 * user, origin, length)
-        return from_first_event(data, run_starts(data.user) & self.opens_at_first_event[data.user])
-
-    def before(self, now: float) -> "EventLog":
-        """What was known at an earlier instant, of a log of which nothing has been forgotten."""
-        early, report = self.stamp < now, replace(self.report, dropped=dict(self.report.dropped))
-        kept = self._keeping(early).select(np.flatnonzero(self.first_stamp < now))
-        report.drop("events at or after data.end", (~early).sum())
-        report.drop("users left with no sequence", len(self.user_ids) - len(kept.user_ids))
-        return replace(
-            kept, now=now, report=report, last_stamp=np.where(kept.last_stamp < now, kept.last_stamp, np.inf)
-        )
+        """The users who are observed from their first event, where the log has not forgotten that event."""
+        opens = np.zeros(len(self.user_ids), bool)
+        if self.config.entry == "first_event":
+            opens[self.user[self.stamp == self.first_stamp[self.user]]] = True
+        return opens
 
     def with_windows_ending_now(self, count: int) -> "EventLog":
-        """The last `count` windows of another grid, whose last whole window ends now."""
-        # A little past the end, so that rounding cannot leave a sliver of one more window.
-        opened = self.start if self.config.entry == "start" else float(self.first_stamp.min())
-        start = boundary_before(opened, self.now + 1e-6 * self.window, self.window, self.clock)
-        return replace(self, start=start, oldest=0 * self.oldest).last_windows(count)
+        """The last `count` windows of a shifted grid, whose last window is whole and ends at `now`."""
+        earliest = self.start if self.config.entry == "start" else float(self.first_stamp.min())
+        # A boundary just after `now`, so that rounding cannot leave a sliver of one more window.
+        boundary = self.now + 1e-6 * self.window
+        start = boundary_before(earliest, boundary, self.window, self.clock)
+        return replace(self, start=start, oldest=np.zeros_like(self.oldest)).last_windows(count)
+
+    # The lattice of the stamps.
+
+    def with_anchor(self) -> "EventLog":
+        """Record the lattice that most stamps lie on, so that it is still known when they are forgotten."""
+        fixed = self._fixed_point
+        stamps = fixed.of_stamps(np.append(self.stamp, self.first_stamp))
+        anchor = find_anchor(stamps, fixed.of(self.tick), self.clock, share=0.5)
+        return replace(self, anchor=self.start if anchor is None else anchor / fixed.scale)
+
+    def rounded_to_ticks(self, times: Float[np.ndarray, " n"], end: float) -> Float[np.ndarray, " n"]:
+        """The stamps that the log would give to future events at these times, which lie before `end`.
+
+        A time is rounded down to the lattice, but never to before `now`: one in the tick that holds `now`
+        takes the next point. If no point lies between `now` and `end`, the times stay as they are.
+        """
+        fixed = self._fixed_point
+        tick = fixed.of(self.tick)
+        if not tick:
+            return times
+        anchor = fixed.of(self.start if self.anchor is None else self.anchor)
+        now = fixed.of(self.now)
+        first_point = point_before(np.array([now]), anchor, tick, self.clock)
+        if first_point[0] < now - ROUNDING * tick:
+            # Ticks vary in length, but one and a half of them always end within the next.
+            first_point = point_before(first_point + 1.5 * tick, anchor, tick, self.clock)
+        if first_point[0] >= fixed.of(end):
+            return times
+        # A time that rounding has put at the very end belongs to the tick before it.
+        inside = np.minimum(np.nan_to_num(times, nan=self.now) * fixed.scale, fixed.of(end) - 1e-6 * tick)
+        points = np.maximum(point_before(inside, anchor, tick, self.clock), first_point) / fixed.scale
+        return np.where(np.isnan(times), np.nan, np.maximum(points, self.now))
+
+    # Parts of a log, and logs joined.
+
+    def select(self, users: Int[np.ndarray, " chosen"]) -> "EventLog":
+        """Only the users at these sorted positions."""
+        kept = self._keeping(np.isin(self.user, users))
+        return replace(
+            kept,
+            user_ids=tuple(self.user_ids[user] for user in users),
+            user=np.searchsorted(users, kept.user).astype(np.int32),
+            first_stamp=self.first_stamp[users],
+            last_stamp=self.last_stamp[users],
+            oldest=self.oldest[users],
+        )
+
+    def before(self, now: float) -> "EventLog":
+        """The log as it was known at another `now`. It must not have forgotten any events."""
+        is_known = self.stamp < now
+        known = self._keeping(is_known).select(np.flatnonzero(self.first_stamp < now))
+        report = replace(self.report, dropped=dict(self.report.dropped))
+        report.drop(EVENTS_AFTER_END, (~is_known).sum())
+        report.drop(USERS_AFTER_END, len(self.user_ids) - len(known.user_ids))
+        last_stamp = np.where(known.last_stamp < now, known.last_stamp, np.inf)
+        return replace(known, now=now, last_stamp=last_stamp, report=report)
 
     def last_windows(self, count: int) -> "EventLog":
         """Forget all that came before the last `count` windows."""
@@ -181,51 +193,62 @@ class EventLog:
         return replace(self._keeping(self._window_of(self.stamp) >= oldest[self.user]), oldest=oldest)
 
     def pending(self) -> "EventLog":
-        """Forget all but the events whose spread time or order may change when `now` moves on.
+        """Forget all events but those whose spread time or order may still change when `now` moves on.
 
-        Those are in the current window: the events whose tick is not over, and any whose ticks overlap them.
+        An event is settled if its window is over, or if its tick ends before the user's next stamp and
+        before `now`. So are all the user's earlier events, and the rest are pending.
         """
-        last = np.append(run_starts(self.user)[1:], True)[: len(self.user)]
-        grid, stamp = self._grid, self._in_steps(self.stamp)
-        room = np.where(last, grid.end[0], np.roll(stamp, -1)) - stamp
-        over = room >= tick_lengths(stamp, grid.tick, self.clock) * (1 - ROUNDING)
-        closes = over | (self._window_of(self.stamp) < self.current_window)
-        latest = np.full(len(self.user_ids), -1)
-        np.maximum.at(latest, self.user[closes], np.flatnonzero(closes))
-        return self._keeping(np.arange(len(self.user)) > latest[self.user]).last_windows(1)
+        grid, stamp, _ = self.exact_times()
+        is_users_last = np.roll(run_starts(self.user), -1)
+        time_to_next = np.where(is_users_last, grid.end, np.roll(stamp, -1)) - stamp
+        tick_is_over = time_to_next >= tick_lengths(stamp, grid.tick, self.clock) * (1 - ROUNDING)
+        settled = np.flatnonzero(tick_is_over | (grid.window_of(stamp) < self.current_window))
+        last_settled = np.full(len(self.user_ids), -1)
+        np.maximum.at(last_settled, self.user[settled], settled)
+        return self._keeping(np.arange(len(stamp)) > last_settled[self.user]).last_windows(1)
 
-    def select(self, users: Users) -> "EventLog":
-        """Only the users with these sorted numbers."""
-        kept, names = self._keeping(np.isin(self.user, users)), tuple(self.user_ids[user] for user in users)
-        user = np.searchsorted(users, kept.user).astype(np.int32)
-        of_users = {name: getattr(self, name)[users] for name in ("first_stamp", "last_stamp", "oldest")}
-        return replace(kept, user_ids=names, user=user, **of_users)
+    def followed_by(self, new: "EventLog") -> tuple["EventLog", PerUser]:
+        """Join a later log to this one. Its events of users who have had a final mark are dropped.
 
-    def followed_by(self, new: "EventLog") -> tuple["EventLog", Users]:
-        """These events and later ones, up to the later `now`; and the new numbers of these users."""
-        user_ids, (known, coming) = _united(self.user_ids, new.user_ids)
+        Returns:
+            The joined log, which ends at `new.now`, and the positions in it of this log's users.
+        """
+        user_ids, old_users, new_users = _united(self.user_ids, new.user_ids)
+        first_stamp = np.empty(len(user_ids))
+        first_stamp[new_users] = new.first_stamp
+        first_stamp[old_users] = self.first_stamp
+        oldest = np.zeros(len(user_ids), int)
+        oldest[old_users] = self.oldest
         last_stamp = np.full(len(user_ids), np.inf)
-        last_stamp[known] = self.last_stamp
-        if (too_late := np.isfinite(last_stamp[coming[new.user]])).any():
-            new.report.drop(AFTER_THE_END, too_late.sum())
-            new = new._keeping(~too_late)
-        last_stamp[coming] = np.minimum(last_stamp[coming], new.last_stamp)
-        labels, (old_marks, new_marks) = _united(self.labels, new.labels)
-        first_stamp, oldest = np.empty(len(user_ids)), np.zeros(len(user_ids), int)
-        first_stamp[coming] = new.first_stamp
-        first_stamp[known], oldest[known] = self.first_stamp, self.oldest
-        user = np.append(known[self.user], coming[new.user])
+        last_stamp[old_users] = self.last_stamp
+
+        after_final_mark = np.isfinite(last_stamp[new_users[new.user]])
+        if after_final_mark.any():
+            new.report.drop(EVENTS_AFTER_FINAL_MARK, after_final_mark.sum())
+            new = new._keeping(~after_final_mark)
+        last_stamp[new_users] = np.minimum(last_stamp[new_users], new.last_stamp)
+
+        labels, old_marks, new_marks = _united(self.labels, new.labels)
+        user = np.append(old_users[self.user], new_users[new.user])
         order = np.argsort(user, kind="stable")
-        stamp, mark = np.append(self.stamp, new.stamp), np.append(old_marks[self.mark], new_marks[new.mark])
         joined = replace(
-            self, user_ids=user_ids, first_stamp=first_stamp, oldest=oldest, now=new.now, report=new.report
+            self,
+            user_ids=user_ids,
+            labels=labels,
+            user=user[order],
+            stamp=np.append(self.stamp, new.stamp)[order],
+            mark=np.append(old_marks[self.mark], new_marks[new.mark])[order],
+            details=rows_of(stacked(self.details, new.details), order),
+            first_stamp=first_stamp,
+            last_stamp=last_stamp,
+            oldest=oldest,
+            now=new.now,
+            report=new.report,
         )
-        joined = replace(
-            joined, last_stamp=last_stamp, details=rows_of(stacked(self.details, new.details), order)
-        )
-        return replace(joined, labels=labels, user=user[order], stamp=stamp[order], mark=mark[order]), known
+        return joined, old_users
 
     def _keeping(self, kept: Bool[np.ndarray, " events"]) -> "EventLog":
+        """Only some events, and only the labels that they use. All users stay."""
         details = rows_of(self.details, kept)
         mark, labels = renumbered(self.mark[kept], self.labels, details)
         return replace(
@@ -243,11 +266,20 @@ class EventLog:
     ending_now = property(lambda self: self.with_windows_ending_now)
     unsettled = property(lambda self: self.pending)
 
+    def windows(self):  # type: ignore[no-untyped-def]  # noqa: ANN201
+        import importlib
 
-def _united(*names: tuple[str, ...]) -> tuple[tuple[str, ...], list[Int[np.ndarray, " names"]]]:
-    """All the names in the order of one file that held them, and the new number of each."""
-    everyone = set().union(*names)
-    united = next((given for given in names if len(given) == len(everyone)), None)
-    united = in_label_order(everyone) if united is None else united
-    number = {name: position for position, name in enumerate(united)}
-    return united, [np.array([number[name] for name in given], np.int32) for given in names]
+        return importlib.import_module("tpp_jax.events.views").windows_of(self)
+
+
+def _united(
+    old: tuple[str, ...], new: tuple[str, ...]
+) -> tuple[tuple[str, ...], Int[np.ndarray, " old"], Int[np.ndarray, " new"]]:
+    """All names, in the order that one file with them all would give, and where the old and the new are."""
+    names = {*old, *new}
+    # Most updates bring no new name, and then nothing needs sorting.
+    united = next((given for given in (old, new) if len(given) == len(names)), None) or in_label_order(names)
+    position = {name: index for index, name in enumerate(united)}
+    old_positions = np.array([position[name] for name in old], np.int32)
+    new_positions = np.array([position[name] for name in new], np.int32)
+    return united, old_positions, new_positions

@@ -1,4 +1,4 @@
-"""The rows of a flat log as a reader gives them."""
+"""What a reader of flat logs hands over to `building`."""
 
 from dataclasses import dataclass
 
@@ -13,12 +13,16 @@ from tpp_jax.events.report import Report
 
 @dataclass
 class Rows:
-    """Events sorted by user, file, stamp and then mark, or row if the file's order is to be kept."""
+    """The complete rows of the training, validation and test files, before any setting has filtered them.
 
-    user: Int[np.ndarray, " events"]
+    They are sorted by user, file, stamp and then mark, or by the file's own order in place of the mark if
+    `config.ties` asks for that. The steps of `building` change them in place, to save memory.
+    """
+
+    user: Int[np.ndarray, " events"]  # positions in `user_ids`
     file: Int[np.ndarray, " events"]  # 0 training, 1 validation, 2 test
     stamp: Float[np.ndarray, " events"]  # microseconds since 1970, or plain numbers
-    mark: Int[np.ndarray, " events"]
+    mark: Int[np.ndarray, " events"]  # positions in `labels`
     user_ids: tuple[str, ...]
     labels: tuple[str, ...]
     clock: Clock
@@ -27,7 +31,9 @@ class Rows:
     details: Table | None = None
 
     def keep(self, kept: Bool[np.ndarray, " events"]) -> None:
-        self.user, self.file, self.stamp, self.mark = (
-            column[kept] for column in (self.user, self.file, self.stamp, self.mark)
-        )
+        """Remove all other rows."""
+        self.user = self.user[kept]
+        self.file = self.file[kept]
+        self.stamp = self.stamp[kept]
+        self.mark = self.mark[kept]
         self.details = rows_of(self.details, kept)

@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 from tpp_jax.errors import InputError
 from tpp_jax.events.clock import Clock
 from tpp_jax.events.details import BASKET, Codes, Table, has, items_of, rows_of, stacked
+from tpp_jax.events.segments import ranges
 from tpp_jax.events.vocabulary import among
 
 
@@ -38,7 +39,9 @@ class EventSequence:
     origin: Any
 
     def __init__(self, times: Any, marks: Any, end: Any, start: Any = 0.0, origin: Any = None) -> None:
-        times, end, start = np.array(times, np.float64), float(end), float(start)
+        times = np.array(times, np.float64)
+        end = float(end)
+        start = float(start)
         marks = [str(mark) for mark in (marks.tolist() if hasattr(marks, "tolist") else marks)]
         if times.shape != (len(marks),):
             raise InputError(f"{times.size} times but {len(marks)} marks: give one mark for each time.")
@@ -50,24 +53,24 @@ class EventSequence:
         if (np.diff(times) < 0).any():
             raise InputError("Times decrease: sort the events by time.")
         if origin is not None:
-            Clock("epoch", "s").instant(origin, "`origin`")  # only a run knows the zone, but not its spelling
+            # Only a run can place the origin, since it knows the zone. Its spelling can be checked now.
+            Clock("epoch", "s").instant(origin, "`origin`")
         self.__dict__.update(times=times, marks=marks, end=end, start=start, origin=origin)
 
     def __len__(self) -> int:
         return len(self.marks)
 
     def in_baskets(self) -> "tuple[EventSequence, list[list[str]]]":
-        """With one event at each time; and the marks that came then."""
-        times, heads = np.unique(self.times, return_index=True)
-        baskets = [self.marks[first:last] for first, last in pairwise([*heads, len(self)])]
-        return EventSequence(
-            times, [marks[0] for marks in baskets], self.end, self.start, self.origin
-        ), baskets
+        """The sequence with one event at each distinct time, and all the marks of each such event."""
+        times, first = np.unique(self.times, return_index=True)
+        baskets = [self.marks[start:stop] for start, stop in pairwise([*first, len(self)])]
+        first_marks = [marks[0] for marks in baskets]
+        return EventSequence(times, first_marks, self.end, self.start, self.origin), baskets
 
 
 @dataclass(frozen=True, eq=False)
 class Sequences:
-    """Many sequences in flat arrays, which may be memory-mapped. Times are in the user's unit.
+    """Many sequences in flat arrays, which may be memory-mapped. Times are in the model's unit.
 
     Sequence n owns events `offsets[n]:offsets[n + 1]`.
     """
@@ -95,17 +98,18 @@ class Sequences:
         return ranges(self.offsets[index], self.lengths(index))
 
     def durations(self, index: Int[np.ndarray, " chosen"]) -> Float[np.ndarray, " chosen"]:
+        """The time from the start to the end of each of the given sequences."""
         owner = np.repeat(np.arange(len(index)), self.lengths(index))
         return self.tail[index] + np.bincount(owner, self.gaps[self.event_index(index)], len(index))
 
     def closed(self, index: Int[np.ndarray, " chosen"]) -> Bool[np.ndarray, " chosen"]:
         """Whether each of the given sequences ends in a final mark."""
-        found = (self.lengths(index) > 0) & bool(self.final_marks)
-        if found.any():
-            found[found] = among(self.labels, self.final_marks)[
-                self.marks[self.offsets[index[found] + 1] - 1]
-            ]
-        return found
+        closed = np.zeros(len(index), bool)
+        if self.final_marks:
+            has_events = self.lengths(index) > 0
+            last_marks = self.marks[self.offsets[index[has_events] + 1] - 1]
+            closed[has_events] = among(self.labels, self.final_marks)[last_marks]
+        return closed
 
     def items(self, events: Int[np.ndarray, " chosen"]) -> tuple[Codes, Codes]:
         """Every mark that some events hold: the event's position among them, and the mark's label."""
@@ -113,89 +117,101 @@ class Sequences:
         return items_of(rows_of(baskets, events), self.marks[events], self.labels)
 
     def take(self, index: Int[np.ndarray, " chosen"]) -> "Sequences":
+        """Only the sequences at `index`, in that order."""
         events = self.event_index(index)
-        return Sequences(
-            np.append(0, np.cumsum(self.lengths(index))),
-            self.gaps[events],
-            self.marks[events],
-            self.tail[index],
-            self.given[index],
-            self.wait[index],
-            self.labels,
-            None if self.origin is None else self.origin[index],
-            rows_of(self.details, events),
-            self.final_marks,
+        return replace(
+            self,
+            offsets=np.append(0, np.cumsum(self.lengths(index))),
+            gaps=self.gaps[events],
+            marks=self.marks[events],
+            tail=self.tail[index],
+            given=self.given[index],
+            wait=self.wait[index],
+            origin=None if self.origin is None else self.origin[index],
+            details=rows_of(self.details, events),
         )
 
     def followed_by(self, other: "Sequences") -> "Sequences":
         """These sequences and then others with the same labels. They have origins only if both sets do."""
-        arrays: dict[str, Any] = {
-            name: np.concatenate([getattr(self, name), getattr(other, name)])
-            for name in ("gaps", "marks", "tail", "given", "wait")
-        }
         origin = None if self.origin is None or other.origin is None else np.append(self.origin, other.origin)
-        offsets = np.append(self.offsets, self.offsets[-1] + other.offsets[1:])
-        details, final_marks = stacked(self.details, other.details), self.final_marks or other.final_marks
-        return replace(
-            self, offsets=offsets, **arrays, origin=origin, details=details, final_marks=final_marks
+        return Sequences(
+            offsets=np.append(self.offsets, self.offsets[-1] + other.offsets[1:]),
+            gaps=np.append(self.gaps, other.gaps),
+            marks=np.append(self.marks, other.marks),
+            tail=np.append(self.tail, other.tail),
+            given=np.append(self.given, other.given),
+            wait=np.append(self.wait, other.wait),
+            labels=self.labels,
+            origin=origin,
+            details=stacked(self.details, other.details),
+            final_marks=self.final_marks or other.final_marks,
         )
 
     def opened_earlier(
         self, index: Int[np.ndarray, " chosen"], lead: Float[np.ndarray, " chosen"]
     ) -> "Sequences":
-        """Move the time 0 of some sequences back by `lead`, or forward as far as their first event."""
-        gaps, tail, filled = np.array(self.gaps), np.array(self.tail), self.lengths(index) > 0
-        heads = self.offsets[index[filled]]
-        gaps[heads] = np.maximum(gaps[heads] + lead[filled], 0)
-        tail[index[~filled]] = np.maximum(tail[index[~filled]] + lead[~filled], 0)
+        """Move time 0 of some sequences back by `lead`. A negative one moves it up to their first event."""
+        has_events = self.lengths(index) > 0
+        first = self.offsets[index[has_events]]
+        gaps = np.array(self.gaps)
+        gaps[first] = np.maximum(gaps[first] + lead[has_events], 0)
+        quiet = index[~has_events]
+        tail = np.array(self.tail)
+        tail[quiet] = np.maximum(tail[quiet] + lead[~has_events], 0)
         origin = None if self.origin is None else self.origin - np.bincount(index, lead, len(self))
         return replace(self, gaps=gaps, tail=tail, origin=origin)
 
     def __getitem__(self, index: int | np.integer) -> EventSequence:
         events = slice(self.offsets[index], self.offsets[index + 1])
-        clock = np.concatenate([[0.0], np.cumsum(self.gaps[events])])
-        end = clock[-1] + self.tail[index]
-        # The last given event must lie strictly before `start`.
-        start = clock[self.given[index]] + self.wait[index]
-        if self.given[index] and start == clock[self.given[index]]:
+        times = np.append(0.0, np.cumsum(self.gaps[events]))  # time 0, and then each event's
+        end = times[-1] + self.tail[index]
+        last_given = times[self.given[index]]
+        start = last_given + self.wait[index]
+        if self.given[index] and start == last_given:  # A given event must lie strictly before `start`.
             start = min(np.nextafter(start, np.inf), end)
         days = np.nan if self.origin is None else self.origin[index]
         origin = None if np.isnan(days) else Clock("dates").spell_instant(days)
-        return EventSequence(
-            clock[1:], [self.labels[mark] for mark in self.marks[events]], end, start, origin
-        )
+        marks = [self.labels[mark] for mark in self.marks[events]]
+        return EventSequence(times[1:], marks, end, start, origin)
 
     @classmethod
     def quiet(cls, lengths: Float[np.ndarray, " sequences"], labels: tuple[str, ...]) -> "Sequences":
-        """Sequences with no events."""
-        none = np.zeros(len(lengths) + 1, np.int32)
-        return cls(none, np.zeros(0), none[:0], lengths, none[1:], np.zeros(len(lengths)), labels)
+        """Sequences that last so long and have no events."""
+        return cls(
+            offsets=np.zeros(len(lengths) + 1, np.int32),
+            gaps=np.zeros(0),
+            marks=np.zeros(0, np.int32),
+            tail=lengths,
+            given=np.zeros(len(lengths), np.int32),
+            wait=np.zeros(len(lengths)),
+            labels=labels,
+        )
 
     @classmethod
     def from_list(cls, sequences: Sequence[EventSequence], baskets: bool = False) -> "Sequences":
-        """With `baskets`, the marks at one time are one event."""
+        """Flatten some sequences. With `baskets`, the marks at one time are one event."""
         import pyarrow as pa
 
         labels = tuple(dict.fromkeys(mark for sequence in sequences for mark in sequence.marks))
-        codes, details = {label: code for code, label in enumerate(labels)}, None
+        codes = {label: code for code, label in enumerate(labels)}
+        details = None
         if baskets and sequences:
-            sequences, held = zip(*(sequence.in_baskets() for sequence in sequences), strict=True)
-            details = pa.table({BASKET: pa.array(chain(*held), pa.list_(pa.string()))})
-        marks = [codes[mark] for sequence in sequences for mark in sequence.marks]
-        clocks = [np.concatenate([[0.0], sequence.times]) for sequence in sequences]
-        given = [np.searchsorted(sequence.times, sequence.start) for sequence in sequences]
+            sequences, contents = zip(*(sequence.in_baskets() for sequence in sequences), strict=True)
+            details = pa.table({BASKET: pa.array(chain(*contents), pa.list_(pa.string()))})
+        gaps, tail, given, wait = [np.zeros(0)], [], [], []
+        for sequence in sequences:
+            times = np.append(0.0, sequence.times)
+            gaps.append(np.diff(times))
+            tail.append(sequence.end - times[-1])
+            given.append(np.searchsorted(sequence.times, sequence.start))
+            wait.append(sequence.start - times[given[-1]])
         return cls(
             offsets=np.cumsum([0, *map(len, sequences)]),
-            gaps=np.concatenate([np.zeros(0), *map(np.diff, clocks)]),
-            marks=np.array(marks, np.int32),
-            tail=np.array([s.end - clock[-1] for s, clock in zip(sequences, clocks, strict=True)]),
+            gaps=np.concatenate(gaps),
+            marks=np.array([codes[mark] for sequence in sequences for mark in sequence.marks], np.int32),
+            tail=np.array(tail),
             given=np.array(given, np.int32),
-            wait=np.array([s.start - c[n] for s, c, n in zip(sequences, clocks, given, strict=True)]),
+            wait=np.array(wait),
             labels=labels,
             details=details,
         )
-
-
-def ranges(starts: Int[np.ndarray, " n"], lengths: Int[np.ndarray, " n"]) -> Int[np.ndarray, " total"]:
-    """`arange(start, start + length)` for each pair, concatenated."""
-    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())

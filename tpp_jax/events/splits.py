@@ -1,112 +1,102 @@
-"""Holding out validation and test data from the training file."""
+"""The rules by which validation and test sequences are held out from the training file.
 
-from typing import TYPE_CHECKING, Any
+Each rule takes the training file's sequences, and `shares`: the share of each split that is to be held out,
+in the order in which they are taken from the end. It gives the split of each sequence.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int, UInt64
 
 from tpp_jax.errors import InputError
+from tpp_jax.events.config import DataConfig
 from tpp_jax.events.hashing import hash_texts
 
-if TYPE_CHECKING:
-    from tpp_jax.events.dataset import EventData
-else:
-    EventData = Any  # It imports this module.
-
 SPLITS = ("train", "validation", "test")
+TRAIN, VALIDATION, TEST = range(len(SPLITS))
+
+Shares = dict[int, float]
+PerSequence = Int[np.ndarray, " sequences"]
 
 
-def split_sequences(data: EventData) -> Int[np.ndarray, " sequences"]:
-    """The split of each sequence: its file's, or else one carved from the training file."""
-    config, name = data.config, data.report.files[0]
-    split = np.array(data.file, np.int8)
-    # In the order in which they are taken from the end.
-    shares = {
-        s: share
-        for s, share in ((2, config.test_share), (1, config.validation_share))
-        if share and s not in split
-    }
-    scored = np.diff(data.sequences.offsets) > data.sequences.given
-    if shares:
-        pool = np.flatnonzero(split == 0)
-        if config.split == "users" and (data.kind != "log" or config.user is not None):
-            split[pool] = _by_user(data, pool, shares, scored[pool])
-        elif data.kind == "log":
-            split[pool] = _by_window(data, pool, shares)
-        else:
-            split[pool] = _by_last_sequences(data, pool, shares)
-    conditioned = data.kind == "log" and data.sequences.given.any()
-    unscored = " A user's first event is scored only if data.entry is start or window." * bool(conditioned)
-    for number, label in enumerate(SPLITS):
-        if not scored[split == number].any() and (number < 2 or config.test_share or 2 in split):
-            raise InputError(
-                f"{name}: the {label} split has no events to score. Give more data, or change "
-                "data.split, data.validation_share or data.test_share." + unscored
-            )
-    return split
+def shares_to_hold_out(config: DataConfig, file: PerSequence) -> Shares:
+    """The shares of the splits that have no file of their own."""
+    wanted = {TEST: config.test_share, VALIDATION: config.validation_share}
+    return {split: share for split, share in wanted.items() if share and split not in file}
+
+
+def by_user(
+    user: PerSequence,
+    is_scored: Bool[np.ndarray, " sequences"],  # whether it has an event to score
+    user_ids: Sequence[str],
+    seed: int,
+    shares: Shares,
+    file_name: str,
+) -> PerSequence:
+    """Hold out whole users, chosen by a hash of their id."""
+    users, owner = np.unique(user, return_inverse=True)
+    if len(users) <= len(shares):
+        raise InputError(
+            f"{file_name} has {len(users)} user(s), too few to split: {len(shares) + 1} are "
+            "needed. Set data.split to time, or give data.validation_path and data.test_path."
+        )
+
+    def split_by(keys: UInt64[np.ndarray, " users"]) -> Int[np.ndarray, " users"]:
+        rank = np.argsort(np.argsort(keys, kind="stable"))
+        return _from_the_end(rank, len(keys), shares)
+
+    keys = hash_texts((user_ids[user] for user in users), seed, "split")
+    split = split_by(keys)
+    # If few users have an event to score, chance may leave a split none. They are then shared out alone.
+    has_scored = np.bincount(owner, is_scored) > 0
+    if len(np.unique(split[has_scored])) <= len(shares) < has_scored.sum():
+        split[has_scored] = split_by(keys[has_scored])
+    return split[owner]
+
+
+def by_window(
+    origin: Float[np.ndarray, " sequences"],
+    window: float,
+    last_length: float,
+    config: DataConfig,
+    shares: Shares,
+    file_name: str,
+) -> PerSequence:
+    """Hold out the last windows of a flat log. If the very last is short, it goes with the one before."""
+    number = np.rint((origin - origin.min()) / window).astype(np.int64)
+    last_is_whole = last_length > window * (1 - 1e-9)
+    whole_windows = int(number.max() + 1 if last_is_whole else number.max())
+    if whole_windows <= len(shares):
+        raise InputError(
+            f"{file_name} spans {whole_windows} whole window(s) of {config.window}, too few to "
+            f"split by time: {len(shares) + 1} are needed. Use a shorter data.window."
+        )
+    return _from_the_end(np.minimum(number, whole_windows - 1), whole_windows, shares)
+
+
+def by_last_sequences(user: PerSequence, shares: Shares, file_name: str) -> PerSequence:
+    """Hold out each user's last ready-made sequences. Users with too few stay in training."""
+    _, first, owner, counts = np.unique(user, return_index=True, return_inverse=True, return_counts=True)
+    has_enough = counts[owner] > len(shares)
+    if not has_enough.any():
+        raise InputError(
+            f"{file_name}: no user has the {len(shares) + 1} sequences that a split by time "
+            "needs. Set data.split to users."
+        )
+    rank = np.arange(len(user)) - first[owner]
+    return np.where(has_enough, _from_the_end(rank, counts[owner], shares), TRAIN)
 
 
 def _from_the_end(
-    rank: Int[np.ndarray, " n"], total: Int[np.ndarray, " n"] | int, shares: dict[int, float]
+    rank: Int[np.ndarray, " n"], total: Int[np.ndarray, " n"] | int, shares: Shares
 ) -> Int[np.ndarray, " n"]:
-    """The splits of things ranked 0, 1, ... of `total`. Every split gets at least one."""
-    split, left = np.zeros(len(rank), np.int8), np.asarray(total)
+    """The splits of things that are ranked 0, 1, ... among `total`. Every split gets at least one."""
+    split = np.full(len(rank), TRAIN, np.int8)
+    remaining = np.asarray(total)
     for position, (number, share) in enumerate(shares.items()):
-        taken = np.clip(np.rint(share * total), 1, left - (len(shares) - position))
-        split[(left - taken <= rank) & (rank < left)] = number
-        left = left - taken
+        splits_to_come = len(shares) - position  # with the training split
+        taken = np.clip(np.rint(share * total), 1, remaining - splits_to_come)
+        split[(remaining - taken <= rank) & (rank < remaining)] = number
+        remaining = remaining - taken
     return split
-
-
-def _by_user(
-    data: EventData, pool: Int[np.ndarray, " n"], shares: dict[int, float], scored: Bool[np.ndarray, " n"]
-) -> Int[np.ndarray, " n"]:
-    users, member = np.unique(data.user[pool], return_inverse=True)
-    if len(users) <= len(shares):
-        raise InputError(
-            f"{data.report.files[0]} has {len(users)} user(s), too few to split: {len(shares) + 1} are "
-            "needed. Set data.split to time, or give data.validation_path and data.test_path."
-        )
-    keys = hash_texts((data.user_ids[user] for user in users), data.config.seed, "split")
-
-    def carved(keys: np.ndarray) -> Int[np.ndarray, " users"]:
-        return _from_the_end(np.argsort(np.argsort(keys, kind="stable")), len(keys), shares)
-
-    split, counts = carved(keys), np.bincount(member, scored) > 0
-    if len(np.unique(split[counts])) <= len(shares) < counts.sum():
-        split[counts] = carved(
-            keys[counts]
-        )  # so few users have an event to score that chance left a split none
-    return split[member]
-
-
-def _by_window(
-    data: EventData, pool: Int[np.ndarray, " n"], shares: dict[int, float]
-) -> Int[np.ndarray, " n"]:
-    origin = data.origin[pool]
-    window = np.rint((origin - origin.min()) / data.window).astype(np.int64)
-    # A window that starts at its user's entry is shorter than the others there.
-    length = data.sequences.durations(pool[window == window.max()]).max()
-    whole = int(window.max()) + int(length > data.window * (1 - 1e-9))
-    if whole <= len(shares):
-        raise InputError(
-            f"{data.report.files[0]} spans {whole} whole window(s) of {data.config.window}, too few to "
-            f"split by time: {len(shares) + 1} are needed. Use a shorter data.window."
-        )
-    # A last, shorter window goes with the one before it.
-    return _from_the_end(np.minimum(window, whole - 1), whole, shares)
-
-
-def _by_last_sequences(
-    data: EventData, pool: Int[np.ndarray, " n"], shares: dict[int, float]
-) -> Int[np.ndarray, " n"]:
-    _, firsts, member, counts = np.unique(
-        data.user[pool], return_index=True, return_inverse=True, return_counts=True
-    )
-    enough = counts[member] > len(shares)
-    if not enough.any():
-        raise InputError(
-            f"{data.report.files[0]}: no user has the {len(shares) + 1} sequences that a split by time "
-            "needs. Set data.split to users."
-        )
-    return _from_the_end(np.arange(len(pool)) - firsts[member], counts[member], shares) * enough

@@ -1,59 +1,97 @@
-"""Spreading events within their clock tick, since ties make a likelihood unbounded."""
+"""Spreading events over their tick.
+
+Events at the same instant make a likelihood unbounded. So each event is moved forward from its stamp by a
+uniformly drawn part of its tick, though never past the end of its window. A draw is a hash of the user, the
+time and the mark, so it depends neither on the order of the rows nor on what else the log holds.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
-from tpp_jax.events.clock import DAY
-
-
-def run_starts(*columns: np.ndarray) -> Bool[np.ndarray, " n"]:
-    """Where a run of equal rows begins."""
-    starts = np.zeros(len(columns[0]), bool)
-    starts[:1] = True
-    for column in columns:
-        starts[1:] |= column[1:] != column[:-1]
-    return starts
+from tpp_jax.events import hashing, limits
+from tpp_jax.events.details import rows_of
+from tpp_jax.events.grid import ExactTimes
+from tpp_jax.events.log import EventLog
+from tpp_jax.events.segments import order_within_runs, rank_in_run, run_starts
+from tpp_jax.events.ticks import tick_lengths
+from tpp_jax.events.vocabulary import among
 
 
-def rank_in_run(starts: Bool[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
-    positions = np.arange(len(starts))
-    return positions - np.maximum.accumulate(positions * starts)
+class SpreadEvents(NamedTuple):
+    """A log's events after spreading, sorted by user and then by spread time."""
+
+    window: Int[np.ndarray, " events"]  # the number of each event's window
+    time: Float[np.ndarray, " events"]  # since the start of that window, in fixed point
+    source: Int[np.ndarray, " events"]  # each event's position in the log
 
 
-def decimal_scale(stamps: Float[np.ndarray, " events"]) -> float | None:
-    """The smallest power of ten that makes every stamp a whole number, so that subtraction is exact."""
-    largest = np.abs(stamps).max()
-    for scale in 10.0 ** np.arange(16):
-        if scale > 1 and largest * scale >= 2**51:
-            break
-        if all((np.rint(part * scale) / scale == part).all() for part in (stamps[:1000], stamps)):
-            return float(scale)
-    return None
+def spread_events(log: EventLog, times: ExactTimes, *, keep_stamp_order: bool) -> SpreadEvents:
+    """Spread the events of a log. A final mark comes after the other events with its stamp.
+
+    Args:
+        keep_stamp_order: What to do where stamps are closer than a tick, so that their ticks overlap. If
+            true, the events keep the order of their stamps and take the sorted spread times in turn. If
+            false, each keeps its own spread time, and may overtake another.
+    """
+    grid = times.grid
+    window = grid.window_of(times.stamp)
+    time = grid.time_within(times.stamp, window)
+    source = np.arange(len(window))
+    for part, draws in _draws(log, times):
+        stamp = times.stamp[part]
+        length = tick_lengths(stamp, grid.tick, log.clock)
+        if grid.lead:  # Of a month that begins before its window, only the part inside the window is used.
+            length -= np.maximum(grid.start_of(window[part]) - stamp, 0)
+        rest_of_window = np.maximum(grid.length_of(window[part]) - time[part], 0)
+        spread = time[part] + draws * np.minimum(length, rest_of_window)
+        order = order_within_runs(spread, run_starts(log.user[part], window[part]))
+        time[part] = spread[order]
+        if log.config.ties == "spread":
+            if keep_stamp_order:
+                order = order_within_runs(spread, run_starts(log.user[part], stamp))
+            source[part] = part.start + order
+    if log.config.final_marks:
+        is_final = among(log.labels, log.config.final_marks)[log.mark[source]]
+        source = source[np.lexsort((is_final, log.user))]
+    return SpreadEvents(window, time, source)
 
 
-def resolution(stamps: Float[np.ndarray, " events"], whole: bool, dated: bool) -> float:
-    """The step of the stamps' lattice. Without one, their smallest difference, or 0 if none are equal."""
-    first, last = stamps.min(), stamps.max()
-    if whole and last - first < 2**62:
-        step = np.gcd.reduce((stamps - first).astype(np.int64))
-        return float(np.gcd(step or int(first), DAY) if dated else step or 1)
-    steps = np.diff(np.sort(stamps))
-    # Smaller differences are rounding errors.
-    distinct = steps[steps > 4 * np.spacing(max(abs(first), abs(last)))]
-    if not distinct.size:
-        return 1.0
-    multiples = distinct / distinct.min()
-    on_lattice = len(distinct) > 1 and np.abs(multiples - np.rint(multiples)).max() < 1e-3
-    return float(distinct.min()) if on_lattice or len(distinct) < len(steps) else 0.0
+def with_duplicates_shuffled(log: EventLog) -> EventLog:
+    """Put events that agree in user, stamp and mark in the order of their draws.
+
+    Such events differ only in their details, such as the amount. The tables see them in this order.
+    """
+    if log.details is None or log.config.ties == "file_order":
+        return log
+    source = np.arange(len(log.stamp))
+    for part, draws in _draws(log, log.exact_times()):
+        duplicates = run_starts(log.user[part], log.stamp[part], log.mark[part])
+        source[part] = part.start + order_within_runs(draws, duplicates)
+    return replace(log, details=rows_of(log.details, source))
 
 
-def order_after_spreading(
-    times: Float[np.ndarray, " events"], starts: Bool[np.ndarray, " events"]
-) -> Int[np.ndarray, " events"]:
-    """The order that sorts each run by time. Only the runs that are out of order are sorted."""
-    order, run = np.arange(len(times)), np.cumsum(starts)
-    unsorted = np.zeros(run[-1] + 1, bool)
-    unsorted[run[1:][(times[1:] < times[:-1]) & ~starts[1:]]] = True
-    moved = np.flatnonzero(unsorted[run])
-    order[moved] = moved[np.lexsort((times[moved], run[moved]))]
-    return order
+def _draws(log: EventLog, times: ExactTimes) -> Iterator[tuple[slice, Float[np.ndarray, " part"]]]:
+    """A uniform draw for each event, in parts of whole users to bound the memory. Without a tick, none."""
+    if not times.grid.tick:
+        return
+    user_keys = hashing.hash_texts(log.user_ids, log.config.seed, "user")
+    mark_keys = hashing.hash_texts(log.labels, log.config.seed, "mark")
+    part_starts = np.unique(np.searchsorted(log.user, log.user[:: limits.CHUNK]))
+    for start, stop in pairwise([*part_starts, len(log.user)]):
+        part = slice(start, stop)
+        user = log.user[part]
+        stamp = times.stamp[part]
+        # The time is hashed as ticks since the user's first event, so its unit and its zero do not matter.
+        ticks = np.abs(np.rint((stamp - times.first_stamp[user]) / times.grid.tick))
+        keys = [user_keys[user], ticks.view(np.uint64)]
+        if log.config.ties == "spread":
+            keys.append(mark_keys[log.mark[part]])
+            occurrence = rank_in_run(run_starts(user, stamp, log.mark[part]))
+        else:
+            occurrence = rank_in_run(run_starts(user, stamp))
+        yield part, hashing.uniform(*keys, occurrence.view(np.uint64))

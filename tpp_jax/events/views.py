@@ -1,69 +1,129 @@
-"""The two ways in which a model reads a log: one uncut sequence for each user, or windows."""
+"""The two ways in which a model reads a log: as one uncut sequence for each user, or cut into windows.
+
+Both give each event the same time, so a model without windows gets the same answer from either.
+"""
 
 from dataclasses import replace
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from tpp_jax.events import hashing
 from tpp_jax.events.dataset import EventData
 from tpp_jax.events.details import rows_of
+from tpp_jax.events.entry import from_first_event, require_within_limit
+from tpp_jax.events.grid import ExactTimes
 from tpp_jax.events.log import EventLog
-from tpp_jax.events.rows import Rows
+from tpp_jax.events.segments import ranges, run_starts
 from tpp_jax.events.sequences import Sequences
-from tpp_jax.events.windows import spread
-
-
-def windows_of(log: EventLog) -> EventData:
-    """Every user's windows up to now, under the rule of entry."""
-    return log.windows()
+from tpp_jax.events.ties import SpreadEvents, spread_events
 
 
 def sequences_of(log: EventLog, since: Float[np.ndarray, " users"] | None = None) -> Sequences:
-    """One uncut sequence for each user, which ends at `log.now`.
-
-    Events have the same times and order as in `windows_of`, and `log.stamp` holds their stamps in that order.
+    """One uncut sequence for each user, which ends at `log.now`. `log.stamp` holds its events' stamps.
 
     Args:
         since: The instant at which each user's sequence opens. With NaN, which is the default, it opens at
-            the user's entry. A user who is `log.opens_at_first_event` opens at their first event whatever this says,
-            because that event's spread time may have moved. The event is given, not scored.
+            the user's entry. It is not used where `log.opens_at_first_event`: such a sequence opens at
+            that event's spread time, which may have moved, and the event is given and not scored.
     """
-    grid, users = log._grid, len(log.user_ids)
-    events = log.user, np.zeros(len(log.user), np.int8), log._in_steps(log.stamp), log.mark.copy()
-    rows = Rows(*events, log.user_ids, log.labels, log.clock, log.config, replace(log.report))
-    order = np.arange(len(log.details or ()))
-    user_keys = hashing.hash_texts(log.user_ids, log.config.seed, "user")
-    mark_keys = hashing.hash_texts(log.labels, log.config.seed, "mark")
-    window, time = spread(
-        rows, grid, slice(None), user_keys, mark_keys, log._in_steps(log.first_stamp), order
-    )
-
-    offsets = np.searchsorted(log.user, np.arange(users + 1))
+    times = log.exact_times()
+    grid = times.grid
+    window, time, source = spread_events(log, times, keep_stamp_order=True)
+    window_start = grid.start_of(window)
+    offsets = np.searchsorted(log.user, np.arange(len(log.user_ids) + 1))
     has_events = np.diff(offsets) > 0
     first = offsets[:-1][has_events]
     last = offsets[1:][has_events] - 1
-    window_start = grid.start[0] + window * grid.window
 
-    opens = (grid.start[0] + np.maximum(log.entry_window, log.oldest) * grid.window) / grid.scale
+    opens = grid.start_of(log.first_window) / grid.scale
     if since is not None:
         opens = np.where(np.isnan(since), opens, since)
+    # Whole windows and times within them are subtracted separately, so that short gaps keep their digits.
     gaps = (np.diff(window, prepend=0) * grid.window + np.diff(time, prepend=0.0)) / grid.scale
     gaps[first] = window_start[first] / grid.scale - opens[has_events] + time[first] / grid.scale
-    first_ever = offsets[:-1][log.opens_at_first_event]
-    opens[log.opens_at_first_event] = window_start[first_ever] / grid.scale + time[first_ever] / grid.scale
-    gaps[first_ever] = 0
+    given = offsets[:-1][log.opens_at_first_event]
+    gaps[given] = 0
+    opens[log.opens_at_first_event] = window_start[given] / grid.scale + time[given] / grid.scale
     tail = log.now - opens
-    tail[has_events] = (grid.end[0] - window_start[last] - time[last]) / grid.scale
+    tail[has_events] = (grid.end - window_start[last] - time[last]) / grid.scale
     return Sequences(
         offsets=offsets,
         gaps=gaps.clip(min=0),
-        marks=rows.mark,
+        marks=log.mark[source],
         tail=tail.clip(min=0),
         given=log.opens_at_first_event.astype(np.int32),
-        wait=np.zeros(users),
+        wait=np.zeros(len(tail)),
         labels=log.labels,
         origin=opens if log.clock.dated else None,
-        details=rows_of(log.details, order),
+        details=rows_of(log.details, source),
         final_marks=log.config.final_marks,
     )
+
+
+def windows_of(log: EventLog) -> EventData:
+    """Every user's windows up to `log.now`, quiet ones included, under the log's rule of entry."""
+    require_within_limit(int(log.window_counts.sum()), log.config)
+    times = log.exact_times()
+    user = np.repeat(np.arange(len(log.user_ids)), log.window_counts)
+    number = ranges(log.first_window, log.window_counts)
+    data = cut(log, times, spread_events(log, times, keep_stamp_order=True), user, number)
+    data = from_first_event(data, run_starts(data.user) & log.opens_at_first_event[data.user])
+    return replace(data, log=log)
+
+
+def cut(
+    log: EventLog,
+    times: ExactTimes,
+    events: SpreadEvents,
+    user: Int[np.ndarray, " windows"],
+    number: Int[np.ndarray, " windows"],
+) -> EventData:
+    """Cut a log into the windows with these users and numbers, which are sorted and hold all its events."""
+    grid = times.grid
+    first = np.flatnonzero(run_starts(log.user, events.window))  # of each window that has events
+    counts = np.diff(first, append=len(log.user))
+    gaps = np.diff(events.time, prepend=0.0)
+    gaps[first] = events.time[first]
+    gaps /= grid.scale
+
+    def sort_key(user: Int[np.ndarray, " n"], number: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
+        return user.astype(np.int64) * grid.num_windows + number
+
+    occupied = np.searchsorted(sort_key(user, number), sort_key(log.user[first], events.window[first]))
+    lengths = np.zeros(len(user), np.int64)
+    lengths[occupied] = counts
+    last_time = np.zeros(len(user))
+    last_time[occupied] = events.time[first + counts - 1]
+    origin = grid.start_of(number) / grid.scale
+    sequences = Sequences(
+        offsets=np.append(0, np.cumsum(lengths)),
+        gaps=gaps,
+        marks=_reordered(log.mark, events.source),
+        tail=np.maximum(grid.length_of(number) - last_time, 0) / grid.scale,
+        given=np.zeros(len(user), np.int32),
+        wait=np.zeros(len(user)),
+        labels=log.labels,
+        origin=origin if log.clock.dated else None,
+        details=rows_of(log.details, events.source),
+        final_marks=log.config.final_marks,
+    )
+    return EventData(
+        sequences=sequences,
+        user=user.astype(np.int32),
+        user_ids=log.user_ids,
+        file=np.zeros(len(user), np.int8),
+        origin=origin,
+        stamps=_reordered(log.stamp, events.source),
+        end=grid.end / grid.scale,
+        kind="log",
+        window=grid.window / grid.scale,
+        clock=log.clock,
+        config=log.config,
+        report=log.report,
+    )
+
+
+def _reordered(values: np.ndarray, source: Int[np.ndarray, " events"]) -> np.ndarray:
+    """`values[source]`. If that changes nothing, the windows share the log's array and save its memory."""
+    reordered = values[source]
+    return values if np.array_equal(reordered, values) else reordered

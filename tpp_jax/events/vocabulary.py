@@ -18,6 +18,7 @@ class Vocabulary:
 
     @classmethod
     def of(cls, known: Iterable[str]) -> "Vocabulary":
+        """The known labels, and a reserved one that differs from them all."""
         known = tuple(known)
         reserved = RESERVED
         while reserved in known:
@@ -29,6 +30,7 @@ class Vocabulary:
 
     @property
     def reserved(self) -> int:
+        """The column of the reserved mark."""
         return len(self.labels) - 1
 
     @cached_property
@@ -40,14 +42,17 @@ class Vocabulary:
         return tuple(column for column in self.columns(labels).tolist() if column != self.reserved)
 
     def columns(self, labels: Iterable[str]) -> Int[np.ndarray, " labels"]:
-        # Every block of a log asks again for its one tuple of labels, which may hold a million.
-        known, found = vars(self).get("_last", (None, None))
-        if labels is not known:
-            found = np.array([self._columns.get(label, self.reserved) for label in labels], np.int32)
+        """The column of each label. An unknown label gets that of the reserved mark."""
+        # Every block of a log asks again with the same tuple, which may hold a million labels. So the last
+        # answer is kept, in `vars(self)` because the class is frozen.
+        last_labels, columns = vars(self).get("_last_answer", (None, None))
+        if labels is not last_labels:
+            columns = np.array([self._columns.get(label, self.reserved) for label in labels], np.int32)
             if isinstance(labels, tuple):
-                vars(self)["_last"] = labels, found
-        return found.copy()
+                vars(self)["_last_answer"] = (labels, columns)
+        return columns.copy()
 
 
 def among(labels: Iterable[str], chosen: Collection[str]) -> Bool[np.ndarray, " labels"]:
+    """A mask of the labels that are among the chosen."""
     return np.array([label in chosen for label in labels], bool)

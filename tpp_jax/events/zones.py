@@ -24,10 +24,12 @@ class ClockChanges(NamedTuple):
     offsets: Int[np.ndarray, " changes+1"]
 
     def offset_at(self, minutes: Float[np.ndarray, "*shape"]) -> Int[np.ndarray, "*shape"]:
+        """The offset from UTC at each of some instants, which are given in minutes since 1970."""
         return self.offsets[np.searchsorted(self.minutes, minutes, side="right")]
 
 
 def zone_named(name: str, key: str = "data.timezone") -> ZoneInfo:
+    """The zone with an IANA name. `key` is the setting to blame for a wrong one."""
     try:
         return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
@@ -36,15 +38,16 @@ def zone_named(name: str, key: str = "data.timezone") -> ZoneInfo:
 
 @functools.cache
 def clock_changes(name: str) -> ClockChanges:
-    """`zoneinfo` does not list a zone's changes, so they are found by bisection."""
+    """The changes of a zone. `zoneinfo` does not list them, so they are found by bisection."""
     zone = zone_named(name)
 
     def offset(minute: int) -> int:
-        local = (EPOCH + timedelta(0, 60 * minute)).astimezone(zone)
+        local = (EPOCH + timedelta(minutes=minute)).astimezone(zone)
         return round((local.utcoffset() or timedelta()).total_seconds() / 60)
 
     probes = [day * MINUTES_A_DAY for day in _DAYS_SEARCHED]
-    minutes, offsets = [], [offset(probes[0])]
+    minutes = []
+    offsets = [offset(probes[0])]
     for before, after in pairwise(probes):
         if offset(after) != offsets[-1]:
             span = range(before, after + 1)
@@ -59,6 +62,7 @@ def minute_of_week(local_minutes: Any) -> Any:
 
 
 def local_minutes(days: Float[np.ndarray, "*shape"], zone: str) -> Int[np.ndarray, "*shape"]:
-    """Whole minutes since 1970 on a zone's clocks, from days since 1970 in UTC. Rounding may not lose one."""
+    """Whole minutes since 1970 on a zone's clocks, from days since 1970 in UTC."""
+    # The margin keeps a whole minute that rounding left a little short from falling into the one before.
     minutes = np.floor(days * MINUTES_A_DAY + 1e-4)
     return minutes.astype(int) + clock_changes(zone).offset_at(minutes)

@@ -1,7 +1,8 @@
-"""Prepared arrays on disk, memory-mapped by later runs.
+"""Events that were read from large files, kept on disk and memory-mapped by later runs.
 
-An entry is a folder named after the paths and settings. It records the size and times of the files,
-and a checksum of all that it holds, so one that is stale or damaged is built again in its place.
+An entry is a folder that is named after the paths and settings. It holds an `EventLog`, or an `EventData`
+with its log: a file for each array and table, and the other fields as JSON. Its seal records the size and
+times of the input files and a checksum of the entry, so that a stale or damaged one is built again.
 """
 
 import contextlib
@@ -13,135 +14,148 @@ import shutil
 import uuid
 import zlib
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tpp_jax.events.clock import Clock
-from tpp_jax.events.config import DataConfig
-from tpp_jax.events.dataset import DATA_ARRAYS, SEQUENCE_ARRAYS, EventData
+from tpp_jax.events.config import SIDE_TABLES, DataConfig
+from tpp_jax.events.dataset import EventData
+from tpp_jax.events.log import EventLog
 from tpp_jax.events.report import Report
 from tpp_jax.events.sequences import Sequences
 from tpp_jax.io.files import evict, locked, user_cache
 
-VERSION = 3  # Raise it whenever the same file and settings would give other arrays.
+Events = TypeVar("Events", bound=EventLog | EventData)
+
+VERSION = 4  # Raise it whenever the same file and settings would give other arrays.
 SMALLEST_CACHED = 8_000_000  # bytes of input
 MOST_BYTES = 20_000_000_000  # in the folder, though the newest entry always stays
 
+# The settings that reading fills in. An entry stores them, and the caller's config gives the rest.
 _INFERRED = (
     *("user", "time", "mark", "time_of_day", "time_format", "user_features"),
     *("window", "tick", "tick_zone"),
 )
-_APPLIED_LATER = (
-    *("split", "validation_share", "test_share", "entry"),
-    *("max_marks", "references", "max_references"),
+# The settings that do not change an entry's content, and so are no part of its name.
+_IRRELEVANT = (
+    *("split", "validation_share", "test_share", "entry", "max_marks", "references", "max_references"),
+    *("path", "validation_path", "test_path", *SIDE_TABLES, "cache", "use_cache"),
 )
-_PLACES = ("path", "validation_path", "test_path", "users_path", "calendar_path", "cache", "use_cache")
-_ENTRY = r"[0-9a-f]{32}(\.\w*draft)?"
-_DETAILS = "details.arrow"
-_FACTS = ("end", "kind", "window", "fingerprint")
+_CLASSES = {cls.__name__: cls for cls in (EventData, EventLog, Sequences, Clock, Report)}
+_ENTRY_OR_DRAFT = r"[0-9a-f]{32}(\.\w*draft)?"
+_FIELDS = "fields.json"
+_SEAL = "seal.json"
 
 
-def cached(config: DataConfig, files: list[list[str]], build: Callable[[], EventData]) -> EventData:
-    """The entry for each split's `files`, built first if need be."""
+def cached(config: DataConfig, files: list[list[str]], purpose: str, build: Callable[[], Events]) -> Events:
+    """What `build` gives, from the cache if the files are large.
+
+    Args:
+        files: All that `build` reads: a list for each split, and one for the users' table.
+        purpose: Tells apart entries that are built in different ways from the same files and settings.
+    """
     stats = [os.stat(file) for group in files for file in group]
     if not config.use_cache or sum(stat.st_size for stat in stats) < SMALLEST_CACHED:
         return build()
     # The change time also catches an edit that keeps the size and restores the modification time.
-    state = [VERSION, *([stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns] for stat in stats)]
-    settings = {key: value for key, value in asdict(config).items() if key not in _APPLIED_LATER + _PLACES}
+    inputs = [VERSION, *([stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns] for stat in stats)]
+    settings = {key: value for key, value in asdict(config).items() if key not in _IRRELEVANT}
     paths = [[os.path.realpath(file) for file in group] for group in files]
-    entry = _folder(config) / hashlib.sha256(json.dumps([paths, settings]).encode()).hexdigest()[:32]
-    data = None
+    folder = Path(config.cache).expanduser() if config.cache else user_cache() / "data"
+    entry = folder / hashlib.sha256(json.dumps([purpose, paths, settings]).encode()).hexdigest()[:32]
+    events = None
     try:
-        entry.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         with locked(entry.with_suffix(".lock")):
-            if not _is_current(entry, state):
-                data = build()
-                _write(entry, data, state)
-                # The folder may hold other things than entries and their drafts.
-                others = (path for path in entry.parent.iterdir() if re.fullmatch(_ENTRY, path.name))
-                evict(others, MOST_BYTES)
+            if not _is_current(entry, inputs):
+                events = build()
+                _write(entry, events, inputs)
+                # The user's folder may hold other things too, which must stay.
+                evict(
+                    (path for path in folder.iterdir() if re.fullmatch(_ENTRY_OR_DRAFT, path.name)),
+                    MOST_BYTES,
+                )
             with contextlib.suppress(OSError):
-                (entry / "seal.json").touch()
-            return _open(entry, config)
+                (entry / _SEAL).touch()  # so that eviction sees that the entry is in use
+            return _load(json.loads((entry / _FIELDS).read_bytes()), entry, config)
     except OSError as error:
-        data = data or build()
-        data.report.notes.append(
-            f"The arrays are not cached in {entry.parent} ({error.strerror}): set data.cache."
+        events = events or build()
+        events.report.notes.append(
+            f"The arrays are not cached in {folder} ({error.strerror}): set data.cache."
         )
-        return data
+        return events
 
 
-def _folder(config: DataConfig) -> Path:
-    return Path(config.cache).expanduser() if config.cache else user_cache() / "data"
+def _is_current(entry: Path, inputs: list[Any]) -> bool:
+    try:
+        seal = json.loads((entry / _SEAL).read_bytes())
+        return seal["inputs"] == inputs and seal["checksum"] == _checksum(entry)
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
 
 
 def _checksum(entry: Path) -> int:
     checksum = 0
-    names = ["facts.json", *(f"{array}.npy" for array in DATA_ARRAYS + SEQUENCE_ARRAYS)]
-    for name in names + [_DETAILS] * (entry / _DETAILS).exists():
-        with open(entry / name, "rb") as file:
+    for path in [entry / _FIELDS, *sorted(entry.glob("events.*"))]:
+        with path.open("rb") as file:
             while block := file.read(1 << 20):
                 checksum = zlib.crc32(block, checksum)
     return checksum
 
 
-def _is_current(entry: Path, state: list[Any]) -> bool:
-    try:
-        seal = json.loads((entry / "seal.json").read_bytes())
-        return seal["state"] == state and seal["checksum"] == _checksum(entry)
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
-
-
-def _write(entry: Path, data: EventData, state: list[Any]) -> None:
-    import pyarrow as pa
-
-    draft = entry.with_suffix(f".{uuid.uuid4().hex}draft")  # without locks, two processes may write at once
-    # Unlinking leaves the old arrays whole for any process that has them mapped.
+def _write(entry: Path, events: EventLog | EventData, inputs: list[Any]) -> None:
+    # Where the file system has no locks, two processes may write at once. So each has a draft of its own.
+    draft = entry.with_suffix(f".{uuid.uuid4().hex}draft")
+    # Removing the old files, unlike overwriting them, leaves them whole for a process that has them mapped.
     shutil.rmtree(entry, ignore_errors=True)
     try:
         draft.mkdir()
-        for name, array in data.arrays().items():
-            np.save(draft / f"{name}.npy", array)
-        if (details := data.sequences.details) is not None:
-            with pa.ipc.new_file(draft / _DETAILS, details.schema) as file:
-                file.write_table(details)
-        facts = {name: getattr(data, name) for name in _FACTS} | {
-            "user_ids": data.user_ids,
-            "labels": data.sequences.labels,
-            "clock": asdict(data.clock),
-            "report": asdict(data.report),
-            "inferred": {key: getattr(data.config, key) for key in _INFERRED},
-        }
-        (draft / "facts.json").write_text(json.dumps(facts))
-        (draft / "seal.json").write_text(json.dumps({"state": state, "checksum": _checksum(draft)}))
+        (draft / _FIELDS).write_text(json.dumps(_save(events, "events", draft, {})))
+        (draft / _SEAL).write_text(json.dumps({"inputs": inputs, "checksum": _checksum(draft)}))
         draft.rename(entry)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _open(entry: Path, config: DataConfig) -> EventData:
+def _save(value: Any, name: str, folder: Path, saved: dict[int, str]) -> tuple[str, Any]:
+    """Write a value's arrays and tables to files, and describe it in JSON as its kind and its content.
+
+    `saved` holds the names of the arrays written so far, by identity, so that a shared one is written once.
+    """
     import pyarrow as pa
 
-    def mapped(names: tuple[str, ...]) -> dict[str, Any]:
-        return {name: np.asarray(np.load(entry / f"{name}.npy", mmap_mode="r")) for name in names}
+    if isinstance(value, np.ndarray):
+        if id(value) not in saved:
+            saved[id(value)] = f"{name}.npy"
+            np.save(folder / f"{name}.npy", value)
+        return "array", saved[id(value)]
+    if isinstance(value, pa.Table):
+        with pa.ipc.new_file(folder / f"{name}.arrow", value.schema) as file:
+            file.write_table(value)
+        return "table", f"{name}.arrow"
+    if isinstance(value, DataConfig):
+        return "config", {key: getattr(value, key) for key in _INFERRED}
+    if type(value) in _CLASSES.values():
+        names = [field.name for field in fields(value)]
+        content = {key: _save(getattr(value, key), f"{name}.{key}", folder, saved) for key in names}
+        return type(value).__name__, content
+    return "tuple" if isinstance(value, tuple) else "plain", value
 
-    facts = json.loads((entry / "facts.json").read_bytes())
-    clock, arrays = Clock(**facts["clock"]), mapped(DATA_ARRAYS)
-    origin = arrays["origin"] if clock.dated else None
-    file = entry / _DETAILS
-    details = pa.ipc.open_file(pa.memory_map(str(file))).read_all() if file.exists() else None
-    sequences = Sequences(**mapped(SEQUENCE_ARRAYS), labels=tuple(facts["labels"]), origin=origin)
-    return EventData(
-        sequences=replace(sequences, details=details, final_marks=config.final_marks),
-        user_ids=tuple(facts["user_ids"]),
-        clock=clock,
-        config=replace(config, **facts["inferred"]),
-        report=Report(**facts["report"]),
-        **arrays,
-        **{name: facts[name] for name in _FACTS},
-    )
+
+def _load(description: tuple[str, Any], folder: Path, config: DataConfig) -> Any:
+    """The inverse of `_save`. Arrays and tables are mapped into memory, not read."""
+    import pyarrow as pa
+
+    kind, content = description
+    if kind == "array":
+        return np.asarray(np.load(folder / content, mmap_mode="r"))
+    if kind == "table":
+        return pa.ipc.open_file(pa.memory_map(str(folder / content))).read_all()
+    if kind == "config":
+        return replace(config, **content)
+    if kind in _CLASSES:
+        return _CLASSES[kind](**{key: _load(value, folder, config) for key, value in content.items()})
+    return tuple(content) if kind == "tuple" else content

@@ -1,11 +1,14 @@
 """The text of `tpp-jax inspect`."""
 
+from collections.abc import Iterator
+
 from tpp_jax.errors import InputError
 from tpp_jax.events.dataset import KINDS, EventData
 from tpp_jax.events.entry import watched
 from tpp_jax.events.splits import SPLITS
 
-LISTS = {
+# The titles of the summary's lists of names, which are shown only if they are not empty.
+_LISTS = {
     "features": "Features",
     "user_features": "Of users",
     "calendar_features": "Of days",
@@ -15,50 +18,52 @@ LISTS = {
 
 def describe(data: EventData) -> str:
     """What was understood of the files, for a person to check before training."""
+    return "\n".join(f"{title:<13}{text}" for title, text in _lines(data))
+
+
+def _lines(data: EventData) -> Iterator[tuple[str, str]]:
     summary = data.summary()
-    files, lengths = summary["files"], summary["sequence_lengths"]
+    files = summary["files"]
     more = f" and {len(files) - 3:,} more" if len(files) > 3 else ""
-    frequent = ", ".join(f"{label!r} ({count:,})" for label, count in summary["frequent_marks"].items())
-    rows = [
-        ("Read", f"{', '.join(files[:3])}{more}: {KINDS[data.kind]}"),
-        (
-            "Columns",
-            ", ".join(
-                f"{role} {name!r}" if name else f"no {role}" for role, name in summary["columns"].items()
-            ),
-        ),
-        *((title, ", ".join(map(repr, summary[key]))) for key, title in LISTS.items() if summary[key]),
-        *[("Amount", repr(summary["amount"]))] * (summary["amount"] is not None),
-        ("Time format", summary["time_format"]),
-    ]
+    yield "Read", f"{', '.join(files[:3])}{more}: {KINDS[data.kind]}"
+    columns = (f"{role} {name!r}" if name else f"no {role}" for role, name in summary["columns"].items())
+    yield "Columns", ", ".join(columns)
+    for key, title in _LISTS.items():
+        if summary[key]:
+            yield title, ", ".join(map(repr, summary[key]))
+    if summary["amount"] is not None:
+        yield "Amount", repr(summary["amount"])
+
+    yield "Time format", summary["time_format"]
     if data.kind == "log":
-        rows += [
-            ("Span", f"{summary['start']} to {summary['end']}"),
-            *[("Time zone", summary["timezone"])] * data.clock.dated,
-            ("Window", f"{summary['window']} (suggested: {summary['suggested_window']})"),
-        ]
+        yield "Span", f"{summary['start']} to {summary['end']}"
+        if data.clock.dated:
+            yield "Time zone", summary["timezone"]
+        yield "Window", f"{summary['window']} (suggested: {summary['suggested_window']})"
         ties = f"events are spread over a tick of {summary['tick']}"
     else:
-        rows.append(("Window", f"{data.window:.4g} (median)"))
+        yield "Window", f"{data.window:.4g} (median)"
         ties = "kept as they are"
-    rows += [
-        ("Users", f"{summary['users']:,}"),
-        ("Events", f"{summary['events']:,}"),
-        ("Marks", f"{summary['marks']:,}; most frequent: {frequent}"),
-        ("Sequences", f"{summary['sequences']:,}, of which {lengths['empty']:,} are empty"),
-        ("Lengths", "{min:,} to {max:,} events; median {median:g}, mean {mean:.1f}".format(**lengths)),
-        ("Ties", f"{summary['ties']:,} events share a time with the one before; {ties}"),
-        ("Split", _split(data)),
-        *(
-            [("Dropped", f"{count:,} {reason}") for reason, count in summary["dropped"].items()]
-            or [("Dropped", "nothing")]
-        ),
-        *(("Note", note) for note in summary["notes"]),
-    ]
-    return "\n".join(f"{name:<13}{text}" for name, text in rows)
+
+    yield "Users", f"{summary['users']:,}"
+    yield "Events", f"{summary['events']:,}"
+    frequent = ", ".join(f"{label!r} ({count:,})" for label, count in summary["frequent_marks"].items())
+    yield "Marks", f"{summary['marks']:,}; most frequent: {frequent}"
+    lengths = summary["sequence_lengths"]
+    yield "Sequences", f"{summary['sequences']:,}, of which {lengths['empty']:,} are empty"
+    yield "Lengths", "{min:,} to {max:,} events; median {median:g}, mean {mean:.1f}".format(**lengths)
+    yield "Ties", f"{summary['ties']:,} events share a time with the one before; {ties}"
+    yield "Split", _split_sizes(data)
+
+    for reason, count in summary["dropped"].items():
+        yield "Dropped", f"{count:,} {reason}"
+    if not summary["dropped"]:
+        yield "Dropped", "nothing"
+    for note in summary["notes"]:
+        yield "Note", note
 
 
-def _split(data: EventData) -> str:
+def _split_sizes(data: EventData) -> str:
     try:
         data = watched(data, data.config.entry)
         return ", ".join(f"{len(data.indices(split)):,} {split}" for split in SPLITS) + " sequences"

@@ -1,7 +1,8 @@
-"""From files or data frames to `EventData`."""
+"""From files or data frames to events: an `EventLog` for a run to read, or `EventData` to train on."""
 
 import difflib
 import os
+from collections.abc import Callable
 from dataclasses import fields, replace
 from datetime import date, timedelta
 from typing import Any, Literal
@@ -9,20 +10,25 @@ from typing import Any, Literal
 import numpy as np
 
 from tpp_jax.errors import InputError, warn
+from tpp_jax.events.building import build_data, build_log
 from tpp_jax.events.config import SIDE_TABLES, DataConfig
 from tpp_jax.events.dataset import KINDS, EventData
 from tpp_jax.events.details import Table
+from tpp_jax.events.log import EventLog
 from tpp_jax.events.report import with_remedy
-from tpp_jax.events.windows import cut_into_windows
-from tpp_jax.io.cache import cached
+from tpp_jax.events.rows import Rows
+from tpp_jax.io.cache import Events, cached
 from tpp_jax.io.logs import read_log
 from tpp_jax.io.ready_made import read_sequences
 from tpp_jax.io.side_tables import read_calendar, read_users
 from tpp_jax.io.sources import Source, database, find_files, open_sources
 from tpp_jax.io.times import doubts_about_unit
 
-_PATHS = ("path", "validation_path", "test_path", *SIDE_TABLES)
-_OF_FLAT_LOGS = ("features", "user_features", "amount", "baskets", "final_marks")
+Inputs = dict[str, Any]  # a path, a frame or None, under each of `_PATHS`
+
+_SPLIT_PATHS = ("path", "validation_path", "test_path")
+_PATHS = (*_SPLIT_PATHS, *SIDE_TABLES)
+_NEED_A_FLAT_LOG = ("features", "user_features", "amount", "baskets", "final_marks")
 
 
 def load_events(source: Any, **settings: Any) -> EventData:
@@ -41,7 +47,7 @@ def load_events(source: Any, **settings: Any) -> EventData:
         >>> tpp_jax.load_events(orders, user="customer", mark="product", window="28d")
         EventData(20 users, 40 sequences, 600 events, 2 marks)
     """
-    data = load_quietly(source, settings)
+    data = _load(*_parse(source, settings), build_data)
     if data.report.strays:
         warn(with_remedy(data.report.strays))
     if data.kind == "log" and not data.clock.dated and "time_format" not in settings:
@@ -50,25 +56,32 @@ def load_events(source: Any, **settings: Any) -> EventData:
     return data
 
 
-def load_quietly(source: Any, settings: dict[str, Any]) -> EventData:
-    """`load_events`, for a caller that deals with stray times itself."""
+def prepare(config: DataConfig, source: Any = None) -> EventData:
+    """Read the files that `config` names. A `source`, which may be a frame, stands in for `config.path`."""
+    inputs = {key: getattr(config, key) for key in _PATHS}
+    if source is not None:
+        inputs["path"] = source
+    return _load(config, inputs, build_data)
+
+
+def read_events(source: Any, settings: dict[str, Any]) -> EventLog | EventData:
+    """Read a flat log without cutting it, or else ready-made sequences. It does not warn of strays."""
+    return _load(*_parse(source, settings), build_log)
+
+
+def _parse(source: Any, settings: dict[str, Any]) -> tuple[DataConfig, Inputs]:
+    """Check the keywords of a call, and separate the files and frames from the other settings."""
     known = [field.name for field in fields(DataConfig) if field.name != "path"]
     for key in settings:
         if key not in known:
             close = difflib.get_close_matches(key, known, n=1)
             remedy = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}."
             raise InputError(f"There is no data setting {key!r}: {remedy}")
-    sources = [source, *(settings.pop(key, None) for key in _PATHS[1:])]
-    if settings.get("timezone") == "UTC":
-        settings.setdefault("aware_times", True)
-    return _prepare(DataConfig(**{key: _plain(value) for key, value in settings.items()}), sources)
-
-
-def prepare(config: DataConfig, source: Any = None) -> EventData:
-    """Read the files that `config` names. A `source`, which may be a frame, stands in for `config.path`."""
-    return _prepare(
-        config, [config.path if source is None else source, *(getattr(config, key) for key in _PATHS[1:])]
-    )
+    inputs = {key: settings.get(key) for key in _PATHS} | {"path": source}
+    others = {key: _plain(value) for key, value in settings.items() if key not in _PATHS}
+    if others.get("timezone") == "UTC":  # Naming any zone, even the default, asks for dates that carry it.
+        others.setdefault("aware_times", True)
+    return DataConfig(**others), inputs
 
 
 def _plain(value: Any) -> Any:
@@ -82,37 +95,42 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _prepare(config: DataConfig, sources: list[Any]) -> EventData:
-    if sources[0] is None:
+def _load(config: DataConfig, inputs: Inputs, build: Callable[[Rows], Events]) -> Events | EventData:
+    """Read the inputs, through the cache if all are files. `build` is applied to the rows of a flat log."""
+    if inputs["path"] is None:
         raise InputError("No data was given: set data.path.")
-    sources = [
-        os.path.expanduser(source) if isinstance(source, str | os.PathLike) else source for source in sources
-    ]
-    paths: list[Any] = [source if isinstance(source, str) else None for source in sources]
-    config = replace(config, **dict(zip(_PATHS, paths, strict=True)))
-    *logs, users, calendar = sources
-    tables = {} if users is None else {"users_path": read_users(users, config)}
-    tables |= {} if calendar is None else {"calendar_path": read_calendar(calendar, config)}
+    paths: dict[str, Any] = {
+        key: os.path.expanduser(given)
+        for key, given in inputs.items()
+        if isinstance(given, str | os.PathLike)
+    }
+    config = replace(config, **dict.fromkeys(_PATHS) | paths)
+    inputs = {key: given for key, given in (inputs | paths).items() if given is not None}
+    readers = {"users_path": read_users, "calendar_path": read_calendar}
+    side_tables = {key: reader(inputs[key], config) for key, reader in readers.items() if key in inputs}
 
-    def read() -> EventData:
-        return _read(config, logs, tables)
+    def read() -> Events | EventData:
+        found = _read(config, inputs, side_tables)
+        return build(found) if isinstance(found, Rows) else found
 
-    # The calendar is no part of the events, so it may change without making them stale.
-    inputs = logs if users is None else [*logs, users]
-    if all(given is None or isinstance(given, str) for given in inputs):
-        data = cached(config, [[] if path is None else find_files(path) for path in inputs], read)
+    # The calendar table is no part of the events, so it may change without making the cache stale.
+    cached_inputs = (*_SPLIT_PATHS, "users_path")
+    if any(key in inputs and key not in paths for key in cached_inputs):
+        events = read()
     else:
-        data = read()
-    return replace(data, side_tables=tables)
+        files = [find_files(paths[key]) if key in paths else [] for key in cached_inputs]
+        events = cached(config, files, build.__name__, read)
+    return replace(events, side_tables=side_tables) if isinstance(events, EventData) else events
 
 
-def _read(config: DataConfig, inputs: list[Any], tables: dict[str, Table]) -> EventData:
+def _read(config: DataConfig, inputs: Inputs, side_tables: dict[str, Table]) -> Rows | EventData:
+    """The rows of flat logs, or ready-made sequences."""
     with database() as connection:
         sources = [
             source
-            for split, given in enumerate(inputs)
-            if given is not None
-            for source in open_sources(connection, given, split, config)
+            for split, key in enumerate(_SPLIT_PATHS)
+            if key in inputs
+            for source in open_sources(connection, inputs[key], split, config)
         ]
         kind = _kind(sources[0], config)
         for source in sources[1:]:
@@ -121,18 +139,18 @@ def _read(config: DataConfig, inputs: list[Any], tables: dict[str, Table]) -> Ev
                     f"{sources[0].name} is {KINDS[kind]} but {source.name} is {KINDS[other]}: "
                     "give files of one kind."
                 )
-        if kind != "log":
-            for key in (*tables, *(key for key in _OF_FLAT_LOGS if getattr(config, key))):
-                raise InputError(
-                    f"data.{key} needs a flat log, but {sources[0].name} is {KINDS[kind]}: give one event a "
-                    "row, or leave the setting out."
-                )
-            return read_sequences(connection, sources, kind, config)
-        log = read_log(connection, sources, config, tables.get("users_path"))
-    return cut_into_windows(log)
+        if kind == "log":
+            return read_log(connection, sources, config, side_tables.get("users_path"))
+        if unusable := [*side_tables, *(key for key in _NEED_A_FLAT_LOG if getattr(config, key))]:
+            raise InputError(
+                f"data.{unusable[0]} needs a flat log, but {sources[0].name} is {KINDS[kind]}: give one "
+                "event a row, or leave the setting out."
+            )
+        return read_sequences(connection, sources, kind, config)
 
 
 def _kind(source: Source, config: DataConfig) -> Literal["log", "sequences", "easytpp"]:
+    """What a file holds, judged by its columns."""
     if source.untyped:
         if source.find("times") and source.find("T"):
             raise InputError(

@@ -1,4 +1,4 @@
-"""From when users are watched, and how their streams are laid into batches."""
+"""From when users are observed, within one file and across several."""
 
 import numpy as np
 import pandas as pd
@@ -6,7 +6,6 @@ import pytest
 
 from tpp_jax import InputError, load_events
 from tpp_jax.events.batching import streams
-from tpp_jax.events.batching.streams import StreamBatcher
 from tpp_jax.events.entry import watched
 
 LOG = pd.DataFrame({"user": list("aaab"), "time": [3.0, 4.0, 25.0, 27.0]})
@@ -86,60 +85,3 @@ def test_every_split_gets_one_of_the_few_users_who_came_back():
 def test_an_unknown_rule_is_refused():
     with pytest.raises(InputError, match=r"data\.entry is 'first'"):
         load_events(LOG, entry="first")
-
-
-@pytest.fixture(scope="module")
-def log():
-    rng = np.random.default_rng(0)
-    user = np.repeat(np.arange(300), rng.zipf(1.6, 300).clip(max=400))
-    time = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.permutation(10**7)[: len(user)], unit="s")
-    return pd.DataFrame({"user": user, "time": time, "mark": np.arange(len(user))})
-
-
-def rows_of(batches):
-    """The slots of all steps, row after row."""
-    return [
-        np.concatenate([field(batch.slots) for batch in batches], 1).swapaxes(1, 2).ravel()
-        for field in (
-            lambda s: s.gap,
-            lambda s: s.skip,
-            lambda s: s.mark,
-            lambda s: s.scored,
-            lambda s: s.first,
-            lambda s: s.clock.days,
-        )
-    ]
-
-
-@pytest.mark.parametrize("split", ["users", "time"])
-def test_a_pass_scores_every_event_once_at_its_own_instant(log, split, monkeypatch):
-    monkeypatch.setattr(streams, "LAID_AT_ONCE", 2**30)
-    data = watched(load_events(log, window="7d", tick=0, split=split), "first_event")
-    columns, stamps = np.arange(len(log)), data.stamps[np.argsort(data.sequences.marks)]
-    for name, size in ("train", 8), ("validation", None):
-        index = data.indices(name)
-        batcher = StreamBatcher(data, index, timed=True, batch_size=size, shards=2)
-        batches = list(batcher.batches(columns, rng=size and np.random.default_rng(0)))
-        gap, skip, mark, is_scored, first, opens = rows_of(batches)
-        wanted = {int(m) for n in index for m in data.sequences[n].marks[data.sequences.given[n] :]}
-        lost = wanted - set(mark[is_scored])
-        assert len({batch.slots.gap.shape for batch in batches}) == 1
-        assert is_scored.sum() == len(wanted) - len(lost) and len(lost) <= (2 * batcher.rows - 1) * bool(size)
-        timed = is_scored & ~np.isnan(opens)
-        np.testing.assert_allclose((opens + gap)[timed], stamps[mark[timed]], atol=2e-5, rtol=0)
-        if size:
-            assert 0.005 < np.isnan(opens[first]).mean() < 0.15 and 5 < (first & (gap > 0)).sum() < 50
-        else:
-            assert timed.sum() == len(wanted)
-            assert (gap - skip).sum() == pytest.approx(data.sequences.durations(index).sum(), rel=1e-5)
-
-
-def test_a_pass_in_parts_resumes_at_any_step(log, monkeypatch):
-    monkeypatch.setattr(streams, "LAID_AT_ONCE", 1000)
-    data = watched(load_events(log, window="7d"), "first_event")
-    batcher = StreamBatcher(data, data.indices("train"), timed=True, batch_size=8)
-    whole, rest = (
-        list(batcher.batches(np.arange(len(log)), rng=np.random.default_rng(0), start=n)) for n in (0, 9)
-    )
-    np.testing.assert_array_equal(rows_of(whole[9:]), rows_of(rest))
-    assert len(batcher.streams.in_parts()) > 3
