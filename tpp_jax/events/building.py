@@ -10,7 +10,7 @@ from tpp_jax.errors import InputError
 from tpp_jax.events import limits
 from tpp_jax.events.baskets import join_baskets
 from tpp_jax.events.dataset import EventData, assemble
-from tpp_jax.events.details import renumbered, rows_of
+from tpp_jax.events.details import renumbered
 from tpp_jax.events.grid import ExactTimes, Grid
 from tpp_jax.events.layout import lay_grids
 from tpp_jax.events.log import EventLog
@@ -79,7 +79,8 @@ def _log_of(rows: Rows, grids: dict[int, Grid]) -> EventLog:
     """The rows of the files with these grids as one log, which spans them all."""
     if len(grids) > 1:
         by_mark = [rows.mark] if rows.config.ties == "spread" else []
-        rows = _taken(rows, np.lexsort([*by_mark, rows.stamp, rows.user]))
+        rows = copy.copy(rows)
+        rows.keep(np.lexsort([*by_mark, rows.stamp, rows.user]))
     grid = next(iter(grids.values()))
     stamp = rows.stamp / grid.scale
     is_final = among(rows.labels, rows.config.final_marks)[rows.mark]
@@ -113,16 +114,12 @@ def _first_stamps(rows: Rows) -> Float[np.ndarray, " users"]:
     return stamps
 
 
-def _taken(rows: Rows, index: np.ndarray) -> Rows:
-    columns = {name: getattr(rows, name)[index] for name in ("user", "file", "stamp", "mark")}
-    return replace(rows, **columns, details=rows_of(rows.details, index))
-
-
 def _windows_of_files(rows: Rows, grids: dict[int, Grid]) -> EventData:
     """Cut each file on its own grid, and put each user's windows in the order of the files."""
     parts = []
     for file, grid in grids.items():
-        own_rows = _taken(rows, rows.file == file)
+        own_rows = copy.copy(rows)
+        own_rows.keep(rows.file == file)
         part = _windows_of_file(own_rows, _log_of(own_rows, {file: grid}), grid)
         parts.append(replace(part, file=np.full_like(part.file, file)))
     return EventData.merged(parts)

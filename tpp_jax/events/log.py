@@ -65,7 +65,8 @@ class EventLog:
     @cached_property
     def _grid(self) -> Grid:
         fixed = self._fixed_point
-        grid = Grid(fixed.scale, *map(fixed.of, (self.tick, self.window, self.start, self.now)), self.clock)
+        tick, window, start, end = map(fixed.of, (self.tick, self.window, self.start, self.now))
+        grid = Grid(fixed.scale, tick, window, start, end, self.clock)
         if grid.num_windows > limits.MAX_WINDOWS:
             raise InputError(
                 f"From {self.clock.spell_instant(self.start)} to {self.clock.spell_instant(self.now)} are "

@@ -30,10 +30,10 @@ class Rows:
     report: Report
     details: Table | None = None
 
-    def keep(self, kept: Bool[np.ndarray, " events"]) -> None:
-        """Remove all other rows."""
-        self.user = self.user[kept]
-        self.file = self.file[kept]
-        self.stamp = self.stamp[kept]
-        self.mark = self.mark[kept]
-        self.details = rows_of(self.details, kept)
+    def keep(self, index: Bool[np.ndarray, " events"] | Int[np.ndarray, " kept"]) -> None:
+        """Keep only the rows of a mask, or those at some positions."""
+        self.user = self.user[index]
+        self.file = self.file[index]
+        self.stamp = self.stamp[index]
+        self.mark = self.mark[index]
+        self.details = rows_of(self.details, index)

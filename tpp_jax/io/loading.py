@@ -99,12 +99,13 @@ def _load(config: DataConfig, inputs: Inputs, build: Callable[[Rows], Events]) -
     """Read the inputs, through the cache if all are files. `build` is applied to the rows of a flat log."""
     if inputs["path"] is None:
         raise InputError("No data was given: set data.path.")
-    paths: dict[str, Any] = {
+    paths = {
         key: os.path.expanduser(given)
         for key, given in inputs.items()
         if isinstance(given, str | os.PathLike)
     }
-    config = replace(config, **dict.fromkeys(_PATHS) | paths)
+    settings: dict[str, Any] = {key: paths.get(key) for key in _PATHS}  # A frame has no path.
+    config = replace(config, **settings)
     inputs = {key: given for key, given in (inputs | paths).items() if given is not None}
     readers = {"users_path": read_users, "calendar_path": read_calendar}
     side_tables = {key: reader(inputs[key], config) for key, reader in readers.items() if key in inputs}
