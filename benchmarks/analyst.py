@@ -21,7 +21,7 @@ from tpp_jax.baselines.lifetimes import BetaGeometricNBD
 from tpp_jax.cli.runtime import start_jax
 from tpp_jax.evaluation.tasks.predictions import predict_every_event
 from tpp_jax.runs.backtesting import pasts_in
-from tpp_jax.runs.states import States
+from tpp_jax.runs.snapshots import read_snapshot
 
 CDNOW = {"user": "customer", "time": "date", "baskets": True}
 RETAIL = {"user": "customer", "mark": "product", "amount": "amount", "baskets": True}
@@ -38,7 +38,7 @@ def purchases(data: Path, runs: Path) -> None:
         for found in tables.backtest(run, path, "39w", [cutoff]).itertuples():
             errors = f"{found.bias:+.1%}", f"{found.mae:.3f}", f"{found.rmse:.3f}", f"{found.coverage:.1%}"
             rows.append([name, found.method, f"{found.actual:,}", f"{found.forecast:,.0f}", *errors])
-        fitted = BetaGeometricNBD.fit(pasts_in(States.unread(run, path, {}, cutoff).log))
+        fitted = BetaGeometricNBD.fit(pasts_in(read_snapshot(run, path, cutoff, {}).log))
         print(name, replace(fitted, alpha=fitted.alpha / 7), "with alpha in weeks")
     print_table(["Log", "Method", "Actual", "Forecast", "Bias", "MAE", "RMSE", "In the 90% interval"], rows)
 
@@ -143,15 +143,13 @@ def totals(data: Path, runs: Path) -> None:
     """How often a week's total lies inside its 90% interval, over the 39 weeks after the training data."""
     path, cutoff = data / "cdnow_full.csv.gz", "1997-10-01"
     run = tpp_jax.fit(tpp_jax.load_events(path, end=cutoff, **CDNOW), out=runs / "cdnow_full")
-    days, states = (
-        pd.read_csv(path, parse_dates=["date"])[["customer", "date"]].drop_duplicates(),
-        run.track(path, cutoff),
-    )
+    days = pd.read_csv(path, parse_dates=["date"])[["customer", "date"]].drop_duplicates()
     rows = []
-    for name, shocks in {"With what users share": run.shocks, "As if independent": None}.items():
-        table = tables.forecast(
-            run, replace(states, run=replace(run, shocks=shocks)), "39w", every="1w", total=True, samples=20
-        )
+    for name, variant in {
+        "With what users share": run,
+        "As if independent": replace(run, shocks=None),
+    }.items():
+        table = tables.forecast(variant, path, "39w", cutoff, every="1w", total=True, samples=20)
         actual = np.diff(days["date"].sort_values().searchsorted([*table["start"], table["end"].max()]))
         inside = (table["count_low"] <= actual) & (actual <= table["count_high"])
         width = (table["count_high"] - table["count_low"]) / table["expected_count"] / 2

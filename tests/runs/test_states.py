@@ -15,10 +15,8 @@ from tiny_run import refusal, status_of
 from weekly import SIZES, START, ZONE, shaken_run, shop_data, shop_log, shop_run, with_the_shop
 
 import tpp_jax
-from tpp_jax import InputError, tables
-from tpp_jax.inference import walking
-from tpp_jax.runs import states_file
-from tpp_jax.runs import stored_states as carrying
+from tpp_jax import EventSequence, InputError, tables
+from tpp_jax.runs import states_file, stored_states
 from tpp_jax.runs.fitting import untrained
 
 pytestmark = [with_the_shop, pytest.mark.filterwarnings("ignore:.*marks are new to the run")]
@@ -63,18 +61,69 @@ def assert_alike(found, wanted):
     pd.testing.assert_frame_equal(numbers(found), numbers(wanted), rtol=0, atol=1e-4)
 
 
+def contents(path):
+    """A states file's header, and its arrays."""
+    with np.load(path, allow_pickle=False) as archive:
+        arrays = dict(archive)
+    return json.loads(arrays.pop("states.json")), arrays
+
+
+def sparse_arrays(path):
+    return {name for name in contents(path)[1] if name.endswith("_indptr")}
+
+
+def days(duration):
+    return np.asarray(duration / pd.Timedelta("1D"))
+
+
+def test_the_public_class_shows_only_its_documented_members():
+    states = shop_run().track(log())
+    assert type(states) is tpp_jax.States
+    assert {name for name in dir(states) if name[0] != "_"} == {"users", "now", "update", "select", "save"}
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_saved_states_hold_no_events_and_predict_as_whole_sequences_do(sparse, tmp_path, monkeypatch):
+    """`run.predict` reads every event of a sequence, so it is a check that uses no stored state."""
+    if sparse:
+        monkeypatch.setattr(stored_states, "MAX_ALWAYS_DENSE", 0)
+        monkeypatch.setattr(stored_states, "MAX_SPARSE_FILL", 1)
+    run, path = with_data(shaken_run(), tick=0), tmp_path / "users.states"
+    events = log().drop_duplicates(["user", "time"]).sort_values("time")
+    run.track(events, CUTS[1]).save(path)
+    run.load_states(path).update(between(CUTS[1], CUTS[-1], events), CUTS[-1]).save(path)
+    states = run.load_states(path)
+
+    lives = [events[events["user"] == user] for user in states.users]
+    header, arrays = contents(path)
+    assert len(arrays["stamp"]) == 0
+    assert len(sparse_arrays(path)) == (len(header["state"]) if sparse else 0)
+    silences = [days(CUTS[-1] - life["time"].max()) for life in lives]
+    np.testing.assert_allclose(header["now"] - arrays["made"], silences, atol=1e-6)
+
+    sequences = [
+        EventSequence(days(life["time"] - first), life["mark"], days(CUTS[-1] - first), 1e-9, first)
+        for life in lives
+        for first in [life["time"].min()]
+    ]
+    wanted = run.predict(sequences, horizon="5d")
+    found = tables.predict(run, states, "5d", top=1)
+    assert found["event_prob"].std() > 0.05  # the users' pasts matter
+    np.testing.assert_allclose(found["event_prob"], 1 - wanted.no_event_prob, atol=1e-4)
+    np.testing.assert_allclose(found["mark_1_prob"], wanted.mark_probs[:, :-1].max(1), atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("make", "settings"),
     [
         (shaken_run, {}),
         (shaken_run, {"entry": "start"}),
         (shaken_run, {"entry": "window", "tick": "3d", "ties": "file_order"}),
-        (shaken_run, {"tick": "1d", "dense": 20 * 27}),  # the counts turn sparse as users join
+        (shaken_run, {"tick": "1d"}),
         (windowed_run, {"entry": "start", "tick": "1d"}),
     ],
 )
-def test_a_log_in_pieces_with_saves_between_gives_what_it_gives_whole(make, settings, tmp_path, monkeypatch):
-    monkeypatch.setattr(carrying, "MOST_DENSE", settings.pop("dense", carrying.MOST_DENSE))
+def test_a_log_in_pieces_with_saves_between_gives_what_it_gives_whole(make, settings, tmp_path):
     run, path = with_data(make(), **settings), tmp_path / "users.states"
     first = between(START, CUTS[0])
     windows = [tables.score(run, first, now=CUTS[0])]
@@ -99,18 +148,37 @@ def test_a_log_in_pieces_with_saves_between_gives_what_it_gives_whole(make, sett
     assert_alike(joined, tables.score(run, log(), now=CUTS[-1]).groupby(["user", "window"]).agg(sums))
 
 
-def test_a_busy_user_s_events_scored_in_pieces_side_by_side_give_what_they_give_in_turn(monkeypatch):
-    busy = pd.concat([shop_log()[:1500].assign(user="busy"), log()[:50]])
-    found = tables.score(shaken_run(), busy, by="event")
-    monkeypatch.setattr(walking, "_is_lopsided", lambda distances: False)
-    assert_alike(found, tables.score(shaken_run(), busy, by="event"))
+def test_arrays_turn_sparse_and_dense_by_their_size_and_content(tmp_path, monkeypatch):
+    run, path = shaken_run(), tmp_path / "users.states"
+    wine = between(START, CUTS[3]).query("mark == 'wine'")
+    early, late = between(START, CUTS[0], wine), between(CUTS[0], CUTS[3], wine)
+    every_mark = pd.DataFrame(
+        [(user, CUTS[3], mark) for user in set(wine["user"]) for mark in ("coffee", "tea")],
+        columns=log().columns,
+    )
+    wanted = tables.predict(run, pd.concat([wine, every_mark]), now=CUTS[-1])
+
+    # A user has 9 counts for each of 3 marks, so with wine alone they are a third full.
+    states = run.track(early, CUTS[0])
+    monkeypatch.setattr(stored_states, "MAX_ALWAYS_DENSE", 9 * 3 * len(states))  # too few until others join
+    states.update(None).save(path)
+    assert not sparse_arrays(path)
+    run.load_states(path).update(late, CUTS[3]).save(path)
+    [counts] = sparse_arrays(path)
+    assert set(contents(path)[1][counts.replace("_indptr", "_indices")] % 3) == {run.marks.index("wine")}
+    run.load_states(path).update(every_mark, CUTS[-1]).save(path)
+    assert not sparse_arrays(path)
+    assert_alike(tables.predict(run, path), wanted)
 
 
-def test_a_state_keeps_neither_events_nor_marks_that_its_user_never_had(monkeypatch):
-    monkeypatch.setattr(carrying, "MOST_DENSE", 0)
-    states = shaken_run().track(log()[log()["mark"] == "wine"])
-    [counts] = [matrix for matrix in states.stored.matrices if not isinstance(matrix, np.ndarray)]
-    assert len(states.recent.stamp) == 0 and set(counts.indices % 3) == {shaken_run().marks.index("wine")}
+def test_saved_states_keep_the_log_s_time_of_day(tmp_path):
+    run = with_data(shaken_run(), tick="1d")
+    at_nine = pd.DataFrame(
+        {"user": "u", "time": pd.date_range("2024-02-06 09:00", periods=9), "mark": "wine"}
+    )
+    run.track(at_nine, "2024-02-20").save(tmp_path / "u.states")
+    times = tables.sample(run, tmp_path / "u.states", "20d", samples=100)["time"]
+    assert set(times.dt.strftime("%H:%M")) == {"09:00"}
 
 
 def test_an_update_leaves_the_old_states_and_a_selection_answers_alike():
@@ -132,11 +200,9 @@ def test_a_later_now_is_a_silence_and_forecasts_start_from_states():
 
 
 def test_a_night_of_23_hours_scores_as_in_the_whole_log_and_keeps_the_zone_of_its_states():
-    run, days = (
-        with_data(shaken_run(), tick="1d"),
-        pd.date_range("2024-03-07", "2024-03-12").strftime("%Y-%m-%d"),
-    )
-    whole, zone = pd.DataFrame({"user": "u", "time": days.repeat(3), "mark": "wine"}), "America/New_York"
+    run, zone = with_data(shaken_run(), tick="1d"), "America/New_York"
+    dates = pd.date_range("2024-03-07", "2024-03-12").strftime("%Y-%m-%d")
+    whole = pd.DataFrame({"user": "u", "time": dates.repeat(3), "mark": "wine"})
     states = run.track(whole[:9], timezone=zone)
     night = tables.score(run, whole[9:12], states=states, by="event")
     assert_alike(night, tables.score(run, whole, by="event", timezone=zone)[9:12].reset_index(drop=True))
@@ -177,6 +243,7 @@ def saved(tmp_path):
         (lambda states: tables.predict(shaken_run(), states), "from another run"),
         (lambda states: tables.predict(shop_run(), states, separator=";"), "already read"),
         (lambda states: tables.score(shop_run(), states), "in place of events"),
+        (lambda states: tables.backtest(shop_run(), states), "give the log"),
         (lambda states: shop_run().load_states("gone.states"), "no such file"),
         (
             lambda states: (
@@ -194,11 +261,24 @@ def test_bad_input_is_refused(call, message, saved):
 def test_a_file_has_a_format_and_no_pickle_and_belongs_to_its_run(saved, monkeypatch):
     with np.load(saved, allow_pickle=False) as archive:
         assert all(archive[name].dtype != object for name in archive if name != "states.json")
-        assert json.loads(archive["states.json"])["format"] == states_file.FORMAT
+        assert json.loads(archive["states.json"])["format"] == states_file.FORMAT == 2
     with pytest.raises(InputError, match="from another run"):
         shaken_run().load_states(saved)
     monkeypatch.setattr(states_file, "FORMAT", 0)
     with pytest.raises(InputError, match="upgrade tpp-jax"):
+        shop_run().load_states(saved)
+
+
+@pytest.mark.parametrize("change", ["renamed", "resized"])
+def test_arrays_that_do_not_match_the_model_s_state_are_refused_by_name(change, saved):
+    header, arrays = contents(saved)
+    name, shape = header["state"].popitem()
+    header["state"] |= {f"{name}_2": shape} if change == "renamed" else {name: [*shape, 2]}
+    with saved.open("wb") as file:
+        np.savez(file, **arrays)
+    with zipfile.ZipFile(saved, "a") as archive:
+        archive.writestr("states.json", json.dumps(header))
+    with pytest.raises(InputError, match=f"does not match this model's state: the array '{name}'"):
         shop_run().load_states(saved)
 
 

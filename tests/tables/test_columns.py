@@ -24,6 +24,7 @@ from scipy import stats
 
 import tpp_jax
 from tpp_jax import InputError, InputWarning, functional, tables
+from tpp_jax.runs.states import snapshot_with_events
 
 pytestmark = with_the_club
 
@@ -143,11 +144,11 @@ def test_forecasts_by_period_and_in_total_sum_the_same_samples():
 
 def test_a_total_s_interval_widens_by_what_users_share():
     def width(run):
-        row = tables.forecast(run, replace(club_states(), run=run), "1d", total=True, samples=20).iloc[0]
+        row = tables.forecast(run, some_log(), "1d", date(DAYS), total=True, samples=20).iloc[0]
         return (row["count_high"] - row["count_low"]) / row["expected_count"]
 
     run = club_run()
-    assert max(run.shocks.passing, run.shocks.lasting) < 0.1  # the sales are known, so they are no shock
+    assert max(run.shocks.passing, run.shocks.lasting) < 0.1  # the calendar already explains the sales
     assert width(replace(run, shocks=replace(run.shocks, passing=0.5))) > 1.5 > 2 * width(run)
     with pytest.warns(InputWarning, match="treats them as independent"):
         width(replace(run, shocks=None))
@@ -162,10 +163,15 @@ def test_nothing_follows_a_final_mark():
     assert "quit" in set(sampled["mark"]) and "quit" not in set(followed["mark"])
 
     closed = min(set(states.users) - set(open_users))
-    assert list(tables.sample(run, states.select(closed), samples=300)) == list(sampled)
+    nobody = tables.sample(run, states.select(closed), samples=300)
+    assert nobody.empty and list(nobody) == list(sampled)
+    assert tables.forecast(run, states.select(closed), total=True)["count_high"].tolist() == [0]
     late = some_log().head(1).assign(user=int(closed), time=date(DAYS))
     later = states.update(late)
-    assert later.recent.report.dropped == {"events after a final mark": 1}
+    assert tables.score(run, late, states=states, by="event").empty
+    assert snapshot_with_events(run, late, states, None, {})[0].log.report.dropped == {
+        "events after a final mark": 1
+    }
     assert tables.predict(run, later)["user"].tolist() == open_users
     windows = tables.score(run, some_log(), now=date(DAYS)).query("user == @closed")
     assert windows["end"].max() - some_log().query(f"user == {closed}")["time"].max() == pd.Timedelta("1s")
@@ -204,7 +210,8 @@ def test_a_log_in_pieces_gives_what_it_gives_whole(tmp_path):
     cut = log["time"].sort_values().iloc[len(log) // 2] + pd.Timedelta("0.5s")  # within a tick
     run.track(log, now=cut).save(tmp_path / "old.states")
     old, new = run.load_states(tmp_path / "old.states"), log[log["time"] >= cut]
-    assert len(old.log.stamp) > 0
+    with np.load(tmp_path / "old.states") as archive:
+        assert len(archive["stamp"]) > 0  # the event whose tick was not over
     close = functools.partial(pd.testing.assert_frame_equal, rtol=1e-3, atol=1e-4)
     found, wanted = (tables.predict(run, states) for states in (old.update(new, date(DAYS)), club_states()))
     close(found.select_dtypes(exclude="datetimetz"), wanted.select_dtypes(exclude="datetimetz"))

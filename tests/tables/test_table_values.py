@@ -25,7 +25,8 @@ from tpp_jax import EventSequence, tables
 from tpp_jax.inference import simulation
 from tpp_jax.inference.sampling import Events
 from tpp_jax.runs import futures
-from tpp_jax.tables import predictions
+from tpp_jax.runs.states import snapshot_at
+from tpp_jax.tables import predict_table
 
 USERS = {
     "busy": [1, 2, 3, 12, 21, 22, 23, 24, 25, 26, 27, 28, 31, 33, 34, 35, 35.5, 38, 41, 47],
@@ -84,13 +85,22 @@ def test_a_forecast_that_ignored_the_boundary_would_fail():
     assert errors_of(counts.mean(1), unbroken, counts).min() > 5
 
 
+@pytest.mark.parametrize(
+    ("now", "horizon", "segments"),
+    [(28, 1, [1]), (28, 2, [2]), (28, 15, [2, 10, 3]), (30, 10, [0, 10]), (30, 150_000, [0] + [10] * 15_000)],
+    ids=["inside a window", "to its end", "across two ends", "from an end", "across thousands"],
+)
+def test_a_horizon_is_cut_where_windows_end(now, horizon, segments):
+    np.testing.assert_allclose(snapshot_at(known_run(), LOG, date(now), {}).segments(f"{horizon}d"), segments)
+
+
 def test_a_finished_window_holds_the_real_events_then_the_sampled_ones():
-    histories, _ = known_run().track(log_of({"u": [1, 3]}), date(4)).histories(np.array([0]))
-    leg = Events(path=np.array([1, 1]), wait=np.array([2.0, 4.5]), mark=np.array([1, 0]))
-    windows = simulation._finished_windows(histories, leg, 6.0, 2, is_current=True)
+    histories = snapshot_at(known_run(), log_of({"u": [1, 3]}), date(4), {}).block(np.array([0])).histories
+    sampled = Events(path=np.array([1, 1]), wait=np.array([2.0, 4.5]), mark=np.array([1, 0]))
+    windows = simulation._finished_windows(histories, sampled, 6.0, 2, is_current=True)
     assert [list(windows[path].times) for path in (0, 1)] == [[1, 3], [1, 3, 6, 8.5]]
     assert windows[1].marks == ["a", "a", "b", "a"] and windows[0].end == windows[1].end == 10
-    later = simulation._finished_windows(histories, leg, 10.0, 2, is_current=False)
+    later = simulation._finished_windows(histories, sampled, 10.0, 2, is_current=False)
     assert [list(later[path].times) for path in (0, 1)] == [[], [2, 4.5]]
     assert later[0].end == later[1].end == 10
 
@@ -110,18 +120,19 @@ def test_summaries_count_the_samples_that_have_no_event():
     for values in (None, amounts):
         sums = np.bincount(row * 20 + sample, values, counts.size).reshape(counts.shape)
         for ends in ((0.05, 0.95), (0.3, 0.5)):
-            summary = futures.summarise(row, sample, values, 5, 20, ends)
+            summary = futures.Sums(5, 20).add(row, sample, values).summary(ends)
             np.testing.assert_array_equal(
-                summary[1:3], np.quantile(sums, ends, axis=1, method="inverted_cdf")
+                [summary.low, summary.high], np.quantile(sums, ends, axis=1, method="inverted_cdf")
             )
             np.testing.assert_allclose(summary.mean, sums.mean(1))
+            np.testing.assert_allclose(summary.nonzero_share, (sums != 0).mean(1))
 
 
 def test_blocks_of_users_each_get_their_own_answer(monkeypatch):
     arguments = known_run(), LOG, "12d", date(36)
     whole = tables.predict(*arguments)
     monkeypatch.setattr(futures, "BLOCK_EVENTS", 1)
-    monkeypatch.setattr(predictions, "BLOCK_ROWS", 1)
+    monkeypatch.setattr(predict_table, "BLOCK_SEGMENTS", 1)
     np.testing.assert_allclose(tables.predict(*arguments)["event_prob"], whole["event_prob"], rtol=1e-5)
     counts = counts_in(tables.sample(*arguments, samples=SAMPLES))
     truths = [expected_count(times, 36, 12) for times in USERS.values()]
@@ -209,4 +220,5 @@ def test_ready_made_sequences_go_on_from_the_end_of_the_last(kind, tmp_path):
     assert count == pytest.approx(mean_count(mu, excitation, 12), rel=0.07)
     scored = tables.score(run, path, by="event")["surprise"].notna().tolist()
     assert scored == ([False, True] if kind == "easytpp" else [True] * 5)
-    assert len(tables.embed(run, path)) == 1
+    states = run.track(path)
+    assert states.now is None and len(tables.embed(run, states.select(states.users))) == 1

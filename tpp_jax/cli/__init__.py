@@ -1,6 +1,7 @@
 """The `tpp-jax` command. Each subcommand loads only what it needs."""
 
 import argparse
+import ast
 import contextlib
 import io
 import os
@@ -9,28 +10,37 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from tpp_jax import __version__
 from tpp_jax.cli.parsing import Parser
 from tpp_jax.errors import InputError, InputWarning, NumericalError
 
-COMMANDS = {
+# For each command but the tables: its function in this package, and its summary.
+TASKS = {
     "inspect": ("training:inspect", "Show what is read from a file, and what is dropped."),
     "train": ("training:train", "Train a model, or resume it, and score it on held-out data."),
     "tune": ("training:tune", "Search for the settings that score best on the validation split."),
     "eval": ("evaluation:evaluate", "Score a run beside the baselines, or compare several."),
-    "track": ("tables:track", "Save every user's state, or bring saved states up to date."),
-    "score": ("tables:score", "How likely each window is, and how surprising each event."),
-    "predict": ("tables:predict", "Each user's next time and likeliest marks."),
-    "forecast": ("tables:forecast", "How many events each user will have."),
-    "chance": ("tables:chance", "Each user's chance of one of some marks, before any of some others."),
-    "backtest": ("tables:backtest", "Forecasts from earlier cutoffs, beside classical ones and what came."),
-    "sample": ("tables:sample", "Simulated futures."),
-    "embed": ("tables:embed", "A vector for each user."),
     "integrals": ("integrals:integrals", "The error and cost of every integrator."),
+    "track": ("tables:track", "Save every user's state, or bring saved states up to date."),
 }
+
+
+def _table_summaries() -> dict[str, str]:
+    """The first line of each table's docstring. It is read from the source, so that JAX is not imported."""
+    summaries = {}
+    for path in sorted(Path(__file__).parents[1].glob("tables/*_table.py")):
+        name = path.stem.removesuffix("_table")
+        for node in ast.parse(path.read_bytes()).body:
+            if isinstance(node, ast.FunctionDef) and node.name == name:
+                summaries[name] = (ast.get_docstring(node) or "").partition("\n")[0]
+    return summaries
+
+
+COMMANDS = {name: summary for name, (_, summary) in TASKS.items()} | _table_summaries()
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -39,16 +49,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="tpp-jax", description="Personalised neural point processes.")
     parser.add_argument("--version", action="version", version=__version__)
     choices = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, (_, summary) in COMMANDS.items():
-        choices.add_parser(name, help=summary)
+    for name, summary in COMMANDS.items():
+        choices.add_parser(name, help=summary.replace("%", "%%"))
     name = parser.parse_args(arguments[:1]).command
-    home, summary = COMMANDS[name]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _unwinding_on_sigterm(), _warnings_as_notes():
-            command = pkgutil.resolve_name(f"{__name__}.{home}")
-            command(Parser(prog=f"tpp-jax {name}", description=summary), arguments[1:])
+            _command(name)(Parser(prog=f"tpp-jax {name}", description=COMMANDS[name]), arguments[1:])
     except (InputError, NumericalError, OSError) as error:
         print(f"tpp-jax {name}: {error}", file=sys.stderr)
         sys.exit(1)
@@ -61,10 +69,19 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(status)
 
 
+def _command(name: str) -> Callable[[Parser, list[str]], None]:
+    if name in TASKS:
+        return pkgutil.resolve_name(f"{__name__}.{TASKS[name][0]}")
+    from tpp_jax.cli.tables import command_of
+
+    return command_of(name)
+
+
 @contextlib.contextmanager
 def _warnings_as_notes() -> Iterator[None]:
-    """What Python would show with a file and a line is one plain sentence here. A refusal stands alone."""
-    show, notes = warnings.showwarning, []
+    """Print each `InputWarning` as a plain sentence when the command ends. If it fails, print none."""
+    show = warnings.showwarning
+    notes = []
 
     def note(message: Warning | str, category: type[Warning], *place: Any) -> None:
         if issubclass(category, InputWarning):

@@ -1,10 +1,14 @@
-"""`track`, and the tables `score`, `predict`, `forecast`, `chance`, `backtest`, `sample` and `embed`."""
+"""`track`, and the command of each table, which is made from the table's definition."""
 
+import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, get_args, get_origin
+
+import docstring_parser
+import pyarrow as pa
 
 from tpp_jax import tables
 from tpp_jax.cli.parsing import Parser, names_in_flag, settings_in
@@ -13,30 +17,26 @@ from tpp_jax.errors import InputError
 from tpp_jax.io.files import local_path
 from tpp_jax.runs.reading import READING
 from tpp_jax.runs.run import Run, load
-from tpp_jax.runs.states import States
-from tpp_jax.tables import chances, forecasts, predictions, scores, vectors
-from tpp_jax.tables.sources import is_states, states_at, whole_log, with_events
+from tpp_jax.runs.snapshots import Snapshot
+from tpp_jax.runs.states import States, is_states, snapshot_with_events
+from tpp_jax.tables.definition import Log, Rows
 from tpp_jax.tables.writing import require_table_name, write_table
 
-OPTIONS: dict[str, dict[str, Any]] = {
-    "by": {"choices": ["window", "event"], "help": "What a row is."},
-    "horizon": {"metavar": "DURATION", "help": "How far to look ahead, such as 7d. By default one window."},
-    "every": {"metavar": "DURATION", "help": "A row for each such period of the horizon, such as 1d."},
-    "total": {"action": "store_true", "help": "Sum over the users."},
-    "until": {"nargs": "+", "metavar": "MARK", "help": "Predict the first event with one of these marks."},
-    "marks": {"nargs": "+", "metavar": "MARK", "required": True, "help": "One of these marks should come."},
-    "before": {"nargs": "+", "metavar": "MARK", "help": "It should come before any of these."},
-    "cutoffs": {"nargs": "+", "metavar": "TIME", "help": "By default the starts of the last three horizons."},
-    "by_mark": {"action": "store_true", "help": "A row for each user and mark."},
-    "interval": {"type": float, "help": "The chance that the interval should cover."},
-    "top": {"type": int, "help": "How many marks to list."},
-    "samples": {"type": int, "help": "Simulated futures for each user."},
-    "seed": {"type": int, "help": "Seeds the random draws."},
-}
+Definition = Callable[..., Rows]
+
+
+def command_of(name: str) -> Callable[[Parser, list[str]], None]:
+    """The command that writes a table."""
+    return functools.partial(
+        _backtest if name == "backtest" else _table, inspect.unwrap(getattr(tables, name))
+    )
 
 
 def track(parser: Parser, arguments: list[str]) -> None:
-    _add_input(parser, "A file or quoted glob, like the training one.")
+    _add_inputs(parser, Log)
+    parser.add_argument(
+        "--now", metavar="TIME", help="Events from this time on are ignored. By default the end of the log."
+    )
     parser.add_argument("--states", metavar="OLD", help="Saved states, which the file's events follow.")
     parser.add_argument("--out", required=True, metavar="STATES", help="The file to write. It may be OLD.")
     flags = parser.parse_args(arguments)
@@ -44,122 +44,83 @@ def track(parser: Parser, arguments: list[str]) -> None:
     if out.exists() and not is_states(out):
         raise InputError(f"--out is {out}, which exists and is not a states file: choose another name.")
 
-    run, reading = _open(flags)
-    unread, _ = with_events(run, flags.file, flags.states, reading, flags.now)
-    states = unread.settled()
+    snapshot, _ = snapshot_with_events(_run(flags), flags.file, flags.states, flags.now, _reading(flags))
+    states = States(snapshot.compacted())
     states.save(out)
-    print(*_notes(unread), f"Wrote {len(states):,} users at {states.now} to {out}", sep="\n", file=sys.stderr)
+    _report(snapshot, f"Wrote {len(states):,} users at {states.now} to {out}")
 
 
-def score(parser: Parser, arguments: list[str]) -> None:
-    _write(parser, arguments, tables.score, scores.scores)
+def _table(definition: Definition, parser: Parser, arguments: list[str]) -> None:
+    _write(definition, _parse(definition, parser, arguments))
 
 
-def predict(parser: Parser, arguments: list[str]) -> None:
-    _write(parser, arguments, tables.predict, predictions.next_events)
-
-
-def forecast(parser: Parser, arguments: list[str]) -> None:
-    _write(parser, arguments, tables.forecast, forecasts.counts)
-
-
-def chance(parser: Parser, arguments: list[str]) -> None:
-    _write(parser, arguments, tables.chance, chances.chances)
-
-
-def backtest(parser: Parser, arguments: list[str]) -> None:
-    from tpp_jax.tables import backtests
-
-    _add_input(parser, "A file or quoted glob, like the training one.", now=False)
+def _backtest(definition: Definition, parser: Parser, arguments: list[str]) -> None:
+    """A backtest's table is small, so it is also printed, and it can be plotted."""
     parser.add_argument("--plot", metavar="IMAGE", help="Also draw the totals, in a .png, .svg or .pdf file.")
-    flags, options = _parse_table(parser, arguments, tables.backtest)
+    flags = _parse(definition, parser, arguments)
     if flags.plot and local_path(flags.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"--plot is {flags.plot}: give a file whose name ends in .png, .svg or .pdf.")
-    run, reading = _open(flags)
-    unread = whole_log(run, flags.file, reading)
-    found = backtests.trials(unread, **options)
-    table = backtests.table_of(unread, found)
-    _finish(flags, unread, [table])
-    print(
-        table.to_pandas().to_string(
-            index=False, float_format=lambda value: f"{value:,.{3 if abs(value) < 100 else 0}f}"
-        )
-    )
+    rows: Any = _write(definition, flags)
+
+    def rounded(value: float) -> str:
+        return f"{value:,.3f}" if abs(value) < 100 else f"{value:,.0f}"
+
+    print(pa.concat_tables(rows.parts).to_pandas().to_string(index=False, float_format=rounded))
     if flags.plot:
         from tpp_jax.evaluation.report.backtest_plot import save_backtests
         from tpp_jax.evaluation.tasks.backtest import as_figures
 
-        save_backtests(
-            [as_figures(trial, unread.log.clock) for trial in found],
-            local_path(flags.plot),
-            unread.log.clock.unit,
-        )
+        clock = rows.snapshot.clock
+        cutoffs = [as_figures(result, clock) for result in rows.results]
+        save_backtests(cutoffs, local_path(flags.plot), clock.unit)
         print(f"Wrote {flags.plot}", file=sys.stderr)
 
 
-def sample(parser: Parser, arguments: list[str]) -> None:
-    _write(parser, arguments, tables.sample, forecasts.sampled_events)
+def _options_of(definition: Definition) -> list[inspect.Parameter]:
+    """The parameters that become flags, which are all but `run`, `data` and `**reading`."""
+    parameters = inspect.signature(definition).parameters.values()
+    return [parameter for parameter in parameters if parameter.name not in ("run", "data", "reading")]
 
 
-def embed(parser: Parser, arguments: list[str]) -> None:
-    _write(parser, arguments, tables.embed, vectors.vectors)
-
-
-def _write(
-    parser: Parser, arguments: list[str], function: Callable[..., Any], parts: Callable[..., Iterable[Any]]
-) -> None:
-    """Write the `parts` of a table, with the options and defaults of the `function` that returns it whole."""
-    scoring = function is tables.score
-    _add_input(
-        parser, "A file or quoted glob, like the training one" + ("." if scoring else "; or saved states.")
-    )
-    if scoring:
-        parser.add_argument("--states", metavar="OLD", help="Saved states, which the file's events follow.")
-    flags, options = _parse_table(parser, arguments, function)
-    run, reading = _open(flags)
-    if scoring:
-        states, old = with_events(run, flags.file, flags.states, reading, flags.now)
-        _finish(flags, states, parts(states, old, **options))
-    else:
-        states = states_at(run, flags.file, reading, flags.now)
-        _finish(flags, states, parts(states, **options))
-
-
-def _parse_table(
-    parser: Parser, arguments: list[str], function: Callable[..., Any]
-) -> tuple[Any, dict[str, Any]]:
-    """The flags, and those among them that are the function's options."""
+def _parse(definition: Definition, parser: Parser, arguments: list[str]) -> Any:
+    _add_inputs(parser, definition.__annotations__["data"])
     parser.add_argument("--out", required=True, metavar="TABLE", help="A .csv, .csv.gz or .parquet file.")
-    defaults = {
-        name: p.default for name, p in inspect.signature(function).parameters.items() if name in OPTIONS
-    }
-    for name, default in defaults.items():
-        parser.add_argument(
-            f"--{name}", default=None if default is inspect.Parameter.empty else default, **OPTIONS[name]
-        )
+    described = docstring_parser.parse(definition.__doc__ or "", docstring_parser.DocstringStyle.GOOGLE)
+    descriptions = {argument.arg_name: argument.description or "" for argument in described.params}
+    for option in _options_of(definition):
+        settings: dict[str, Any] = {"help": descriptions.get(option.name, "").replace("%", "%%")}
+        settings |= _argparse_settings(option.annotation)
+        if option.default is option.empty:
+            parser.add_argument(f"--{option.name}", required=True, **settings)
+        else:
+            parser.add_argument(f"--{option.name}", default=option.default, **settings)
     flags = parser.parse_args(arguments)
     require_table_name(_out(flags))
-    return flags, {
-        name: names_in_flag(flags[name]) if isinstance(flags[name], list) else flags[name]
-        for name in defaults
-    }
+    return flags
 
 
-def _finish(flags: Any, states: States, parts: Iterable[Any]) -> None:
-    rows = write_table(_out(flags), parts)
-    print(*_notes(states), f"Wrote {rows:,} rows to {_out(flags)}", sep="\n", file=sys.stderr)
+def _argparse_settings(annotation: Any) -> dict[str, Any]:
+    if get_origin(annotation) is Annotated:  # The value stays text, for the table to read.
+        return get_args(annotation)[1]
+    return {"action": "store_true"} if annotation is bool else {"type": annotation}
 
 
-def _add_input(parser: Parser, file: str, now: bool = True) -> None:
+def _write(definition: Definition, flags: Any) -> Rows:
+    options = {}
+    for option in _options_of(definition):
+        value = flags[option.name]
+        options[option.name] = names_in_flag(value) if isinstance(value, list) else value
+    rows = definition(_run(flags), flags.file, **options, **_reading(flags))
+    count = write_table(_out(flags), rows.parts)
+    _report(rows.snapshot, f"Wrote {count:,} rows to {_out(flags)}")
+    return rows
+
+
+def _add_inputs(parser: Parser, kind_of_data: Any) -> None:
     parser.add_argument("run", metavar="RUN", help="A folder that `train` wrote.")
-    parser.add_argument("file", metavar="FILE", help=file)
-    if now:
-        parser.add_argument(
-            "--now", metavar="TIME", help="Ignore events from then on. By default the log's end."
-        )
-    parser.add_settings(
-        [f"data.{key}" for key in READING], "reading, by default as in the run", show_defaults=False
-    )
+    parser.add_argument("file", metavar="FILE", **_argparse_settings(kind_of_data))
+    keys = [f"data.{key}" for key in READING]
+    parser.add_settings(keys, "reading, by default as in the run", show_defaults=False)
 
 
 def _out(flags: Any) -> Path:
@@ -169,14 +130,18 @@ def _out(flags: Any) -> Path:
     return out
 
 
-def _open(flags: Any) -> tuple[Run, dict[str, Any]]:
-    """The run, and the settings with which to read the file."""
+def _run(flags: Any) -> Run:
     start_jax(join_hosts=False)
-    return load(flags.run), {key.removeprefix("data."): value for key, value in settings_in(flags).items()}
+    return load(flags.run)
 
 
-def _notes(states: States) -> list[str]:
-    dropped = states.recent.report.dropped
-    return [
-        f"Left out {count:,} {reason.replace('data.end', 'the end')}." for reason, count in dropped.items()
-    ]
+def _reading(flags: Any) -> dict[str, Any]:
+    """The settings with which to read the file, where they differ from the run's."""
+    return {key.removeprefix("data."): value for key, value in settings_in(flags).items()}
+
+
+def _report(snapshot: Snapshot, result: str) -> None:
+    """Say what was left out of the file, and then what was written."""
+    for reason, count in snapshot.events.report.dropped.items():
+        print(f"Left out {count:,} {reason.replace('data.end', 'the end')}.", file=sys.stderr)
+    print(result, file=sys.stderr)

@@ -6,19 +6,23 @@ import numpy as np
 from jaxtyping import Float
 
 from tpp_jax.baselines.lifetimes import BetaGeometricNBD, CountForecast, GammaPoisson, Pasts, last_period
-from tpp_jax.errors import InputError
-from tpp_jax.events.details import AMOUNT, has
+from tpp_jax.errors import InputError, warn
+from tpp_jax.events.details import AMOUNT
 from tpp_jax.events.log import EventLog
-from tpp_jax.runs.futures import Totals, futures, path_sizes, shared_factors, summarise
-from tpp_jax.runs.states import States
+from tpp_jax.runs.futures import Edges, Factors, Quantiles, Simulation, Sums, path_sizes, period_of
+from tpp_jax.runs.snapshots import Snapshot, Users, snapshot_of
 
-DEFAULT_CUTOFFS = 3
-CURVE_POINTS = 28
+DEFAULT_CUTOFFS = 3  # how many there are if none are given
+CURVE_POINTS = 28  # along the horizon, in the plot of a total
+SLACK = 1e-6  # Times that differ by less than this share of a window are equal.
 # The noise of sampling counts against the model, so by default a small log gets more samples.
-SAMPLES, SAMPLED_ENTRIES = (100, 1000), 3e6
-SLACK = 1e-6  # of a window; times that differ by less are one
+SAMPLED_EVENTS = 3e6  # The default number of samples aims at this many simulated events,
+DEFAULT_SAMPLES = (100, 1000)  # and stays within these bounds.
 
-Users = Float[np.ndarray, " users"]
+FITTED_METHODS = {"gamma_poisson": GammaPoisson, "bg_nbd": BetaGeometricNBD}
+
+PerUser = Float[np.ndarray, " users"]
+PerEvent = Float[np.ndarray, " events"]
 Points = Float[np.ndarray, " points"]
 
 
@@ -34,25 +38,47 @@ class Curve(NamedTuple):
 
 class Backtest(NamedTuple):
     cutoff: float
-    in_sample: bool | None  # None where the run does not say when its training data ended
+    in_sample: bool | None  # None if the run does not record when its training data ended
     figures: dict[str, dict[str, float]]  # by method
-    curves: dict[str, Curve]  # of the count, and of the amount
+    curves: dict[str, Curve]  # of the "count", and of the "amount" if the run has amounts
 
 
-def cutoffs_in(unread: States, horizon: Any, given: Any) -> list[float]:
-    """The given instants, each with a past and a whole horizon. By default the last few horizons' starts."""
-    if not isinstance(log := unread.recent, EventLog):
-        raise InputError("Ready-made sequences share no clock, so have no cutoffs: give a flat log.")
-    length, first, spell = unread.duration(horizon), float(log.first_stamp.min()), log.clock.spell_instant
-    if given is None:
-        cutoffs = [log.now - n * length for n in range(DEFAULT_CUTOFFS, 0, -1)]
-        return [cutoff for cutoff in cutoffs if cutoff >= first + length] or cutoffs_in(
-            unread, horizon, spell(cutoffs[-1])
+class _ModelForecast(NamedTuple):
+    counts: CountForecast
+    amounts: PerUser
+    count_totals: Sums  # over all users, with a row for each period
+    amount_totals: Sums
+
+
+def backtests(
+    snapshot: Snapshot, cutoffs: Any, horizon: Any, quantiles: Quantiles, samples: int | None, seed: int
+) -> list[Backtest]:
+    """A backtest from each of the cutoffs that a user gave, or from the default ones."""
+    times = _cutoff_times(snapshot.log, cutoffs, snapshot.duration(horizon))
+    results = [backtest(snapshot, time, horizon, quantiles, samples, seed) for time in times]
+    if in_sample := [result.cutoff for result in results if result.in_sample]:
+        spell = snapshot.log.clock.spell_instant
+        warn(
+            f"The cutoff {spell(max(in_sample))} lies inside the training data, which ends at "
+            f"{spell(snapshot.run.trained_until or 0.0)}, so the model's figures are too kind. For fair "
+            "ones, train with data.end at the first cutoff."
         )
-    several = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
-    if not several:
+    return results
+
+
+def _cutoff_times(log: EventLog, given: Any, length: float) -> list[float]:
+    """The cutoffs on the log's clock. Each must have events before it, and a whole horizon after it."""
+    first = float(log.first_stamp.min())
+    spell = log.clock.spell_instant
+    if given is None:
+        starts = [log.now - back * length for back in range(DEFAULT_CUTOFFS, 0, -1)]
+        # Prefer those that have a whole horizon before them too, which `last_period` needs.
+        cutoffs = [start for start in starts if start >= first + length] or starts[-1:]
+    else:
+        several = given if np.iterable(given) and not isinstance(given, str) else [given]
+        cutoffs = [log.clock.instant(cutoff, "The cutoff") for cutoff in several]
+    if not cutoffs:
         raise InputError("`cutoffs` is empty: give at least one, or leave it out.")
-    cutoffs = [log.clock.instant(cutoff, "The cutoff") for cutoff in several]
     for cutoff in cutoffs:
         if cutoff <= first:
             raise InputError(
@@ -68,91 +94,126 @@ def cutoffs_in(unread: States, horizon: Any, given: Any) -> list[float]:
 
 
 def backtest(
-    unread: States, cutoff: float, horizon: Any, ends: tuple[float, float], samples: int | None, seed: int
+    snapshot: Snapshot, cutoff: float, horizon: Any, quantiles: Quantiles, samples: int | None, seed: int
 ) -> Backtest:
-    """For the users who are known and open at the cutoff. Every method sees only the events before it."""
-    log, run, length = unread.log, unread.run, unread.duration(horizon)
-    states = States.of(run, log.before(cutoff)).settled()
+    """Forecast the users who are known and open at the cutoff. Every method sees only the events before it.
+
+    The snapshot must not have been compacted, because its log has to hold every event.
+    """
+    run, log = snapshot.run, snapshot.log
+    length = snapshot.duration(horizon)
+    past = log.before(cutoff)
+    at_cutoff = snapshot_of(run, past).compacted()
+    users = np.flatnonzero(log.first_stamp < cutoff)[at_cutoff.open_users]  # as the whole log numbers them
+
     if samples is None:
-        samples = int(np.clip(SAMPLED_ENTRIES / path_sizes(states, horizon).sum(), *SAMPLES))
-    known = np.flatnonzero(log.first_stamp < cutoff)
-    users = known[states.open]
-    amounts = (
-        np.nan_to_num(log.details[AMOUNT].to_numpy()) if log.details and has(log.details, AMOUNT) else None
-    )
+        samples = int(np.clip(SAMPLED_EVENTS / path_sizes(at_cutoff, horizon).sum(), *DEFAULT_SAMPLES))
+    simulation = Simulation(at_cutoff, horizon, samples, seed)
+    edges = _curve_edges(length, log.tick)
+    factors = simulation.common_factors(edges)
+    model = _model_forecast(simulation, edges, quantiles)
 
-    def between(start: float, end: float, values: Users | None = None) -> Users:
-        slack = SLACK * min(log.tick, log.window)
-        inside = (start - slack <= log.stamp) & (log.stamp < end - slack)
-        return np.bincount(log.user, inside * (1.0 if values is None else values), len(log.user_ids))
+    def observed(start: float, end: float, values: PerEvent | None = None) -> PerUser:
+        """Each of those users' events between two waits from the cutoff: their number, or their sum."""
+        return _sums_between(log, cutoff + start, cutoff + end, values)[users]
 
-    edges = np.linspace(0, length, CURVE_POINTS + 1)
-    if log.tick and length / log.tick < 50 * CURVE_POINTS:  # so that no point falls within a tick
-        edges = np.unique(np.append(np.floor(edges / log.tick) * log.tick, length).round(9))
-    factors, spent = shared_factors(run, edges, samples, seed), {}
-    counts, spent["model"], totals = _by_model(states, horizon, ends, samples, seed, edges)
-    curves = {}
-    for (name, total), values in zip(totals.items(), (None, amounts), strict=False):
-        draws = np.cumsum(total.shaken(np.arange(len(edges) - 1), factors), 0)
-        actual = np.array([between(cutoff, cutoff + edge, values)[users].sum() for edge in edges[1:]])
-        curves[name] = Curve(
-            edges[1:], actual, np.cumsum(total.sums.sum(1)) / samples, *np.quantile(draws, ends, 1)
-        )
+    def curve(totals: Sums, values: PerEvent | None = None) -> Curve:
+        actual = np.array([observed(0, edge, values).sum() for edge in edges[1:]])
+        return _curve(edges, actual, totals, factors, quantiles)
 
-    pasts, earlier = pasts_in(log.before(cutoff)), between(cutoff - length, cutoff)[users]
-    of_open = Pasts(*(column[states.open] for column in pasts))
-    forecasts = {"model": counts, "last_period": last_period(earlier, ends)}
-    for name, method in (("gamma_poisson", GammaPoisson), ("bg_nbd", BetaGeometricNBD)):
-        forecasts[name] = method.fit(pasts).forecast(of_open, length, ends) if len(users) else counts
-    figures = {
-        name: _errors(between(cutoff, cutoff + length)[users], found) for name, found in forecasts.items()
-    }
-    if amounts is not None:
-        events, paid = between(-np.inf, cutoff), between(-np.inf, cutoff, amounts)
-        usual = ((paid + paid.sum() / events.sum()) / (events + 1))[users]
-        spent |= {name: forecasts[name].mean * usual for name in ("gamma_poisson", "bg_nbd")}
-        spent["last_period"] = between(cutoff - length, cutoff, amounts)[users]
-        for name, found in spent.items():
-            figures[name] |= _amount_errors(between(cutoff, cutoff + length, amounts)[users], found)
-    until = run.trained_until
-    return Backtest(
-        cutoff, None if until is None else bool(cutoff < until - SLACK * log.window), figures, curves
-    )
+    counts = {"model": model.counts, "last_period": last_period(observed(-length, 0), quantiles)}
+    counts |= _fitted_forecasts(past, at_cutoff.open_users, length, quantiles)
+    figures = {name: _count_errors(observed(0, length), forecast) for name, forecast in counts.items()}
+    curves = {"count": curve(model.count_totals)}
+
+    if run.model.has_amounts:
+        assert log.details is not None
+        paid = np.nan_to_num(log.details[AMOUNT].to_numpy())
+        amounts = {"model": model.amounts, "last_period": observed(-length, 0, paid)}
+        usual = _usual_amounts(log, cutoff, paid)[users]
+        amounts |= {name: counts[name].mean * usual for name in FITTED_METHODS}
+        for name, forecast in amounts.items():
+            figures[name] |= _amount_errors(observed(0, length, paid), forecast)
+        curves["amount"] = curve(model.amount_totals, paid)
+
+    in_sample = None if run.trained_until is None else bool(cutoff < run.trained_until - SLACK * log.window)
+    return Backtest(cutoff, in_sample, figures, curves)
 
 
-def _by_model(
-    states: States, horizon: Any, ends: tuple[float, float], samples: int, seed: int, edges: Points
-) -> tuple[CountForecast, Users, dict[str, Totals]]:
-    names = ("count", "amount")[: 1 + states.run.model.has_amounts]
-    totals, parts = {name: Totals(edges, samples) for name in names}, [np.zeros((4, 0))]
-    for block, events in futures(states, horizon, samples, seed):
+def _model_forecast(simulation: Simulation, edges: Edges, quantiles: Quantiles) -> _ModelForecast:
+    samples = simulation.samples
+    open_users = simulation.snapshot.open_users
+    mean, low, high, amounts = np.zeros((4, len(simulation.snapshot.user_ids)))
+    count_totals = Sums(len(edges) - 1, samples)
+    amount_totals = Sums(len(edges) - 1, samples)
+    for block, events in simulation.futures(open_users):
         events = events.one_for_each_basket()
         user, sample = np.divmod(events.path, samples)
-        for total, values in zip(totals.values(), (None, events.amount), strict=False):
-            total.add(events, values)
-        spent = np.bincount(user, events.amount, len(block.user)) / samples
-        parts.append(np.vstack([*summarise(user, sample, None, len(block.user), samples, ends)[:3], spent]))
-    *counts, spent = np.hstack(parts)
-    return CountForecast(*counts), spent, totals
+        period = period_of(events.wait, edges)
+        count_totals.add(period, sample)
+        counts = Sums(len(block.users), samples).add(user, sample).summary(quantiles)
+        mean[block.users] = counts.mean
+        low[block.users] = counts.low
+        high[block.users] = counts.high
+        if events.amount is not None:
+            amount_totals.add(period, sample, events.amount)
+            amounts[block.users] = np.bincount(user, events.amount, len(block.users)) / samples
+    forecast = CountForecast(mean[open_users], low[open_users], high[open_users])
+    return _ModelForecast(forecast, amounts[open_users], count_totals, amount_totals)
+
+
+def _fitted_forecasts(
+    past: EventLog, users: Users, length: float, quantiles: Quantiles
+) -> dict[str, CountForecast]:
+    """Fit each classical method to everyone's past, and forecast the given users."""
+    if not len(users):
+        return dict.fromkeys(FITTED_METHODS, CountForecast(*np.zeros((3, 0))))
+    everyone = pasts_in(past)
+    chosen = Pasts(*(column[users] for column in everyone))
+    return {
+        name: method.fit(everyone).forecast(chosen, length, quantiles)  # type: ignore[attr-defined]
+        for name, method in FITTED_METHODS.items()
+    }
 
 
 def pasts_in(log: EventLog) -> Pasts:
-    """A stamp stands for its whole tick, so a user could have repeated only until one tick before now."""
+    """Each user's frequency, recency and age."""
     last = np.full(len(log.user_ids), -np.inf)
     np.maximum.at(last, log.user, log.stamp)
+    # A stamp stands for its whole tick, so the last stamp that a repeat could have is one tick before now.
     end = np.maximum(np.minimum(log.now - log.tick, log.last_stamp), last)
     return Pasts(np.bincount(log.user) - 1.0, last - log.first_stamp, end - log.first_stamp)
 
 
-def _mean(values: Users) -> float:
-    return float(values.mean()) if len(values) else np.nan
+def _sums_between(log: EventLog, start: float, end: float, values: PerEvent | None = None) -> PerUser:
+    slack = SLACK * min(log.tick, log.window)
+    inside = (start - slack <= log.stamp) & (log.stamp < end - slack)
+    weights = None if values is None else values[inside]
+    return np.bincount(log.user[inside], weights, len(log.user_ids)).astype(np.float64)
 
 
-def _bias(actual: Users, forecast: Users) -> float:
-    return float(forecast.sum() / actual.sum() - 1) if actual.sum() else np.nan
+def _usual_amounts(log: EventLog, cutoff: float, paid: PerEvent) -> PerUser:
+    """Each user's mean amount before the cutoff, as if they had one more event with everyone's mean."""
+    events = _sums_between(log, -np.inf, cutoff)
+    totals = _sums_between(log, -np.inf, cutoff, paid)
+    return (totals + totals.sum() / events.sum()) / (events + 1)
 
 
-def _errors(actual: Users, forecast: CountForecast) -> dict[str, float]:
+def _curve_edges(length: float, tick: float) -> Edges:
+    edges = np.linspace(0, length, CURVE_POINTS + 1)
+    # Where ticks are coarse enough to show, a point within one would count all of its events too early.
+    if tick and length / tick < 50 * CURVE_POINTS:
+        return np.unique(np.append(np.floor(edges / tick) * tick, length).round(9))
+    return edges
+
+
+def _curve(edges: Edges, actual: Points, totals: Sums, factors: Factors, quantiles: Quantiles) -> Curve:
+    draws = np.cumsum(totals.draws(np.arange(len(actual)), factors), 0)
+    low, high = np.quantile(draws, quantiles, 1)
+    return Curve(edges[1:], actual, np.cumsum(totals.means()), low, high)
+
+
+def _count_errors(actual: PerUser, forecast: CountForecast) -> dict[str, float]:
     return {
         "users": len(actual),
         "actual": int(actual.sum()),
@@ -164,10 +225,18 @@ def _errors(actual: Users, forecast: CountForecast) -> dict[str, float]:
     }
 
 
-def _amount_errors(actual: Users, forecast: Users) -> dict[str, float]:
+def _amount_errors(actual: PerUser, forecast: PerUser) -> dict[str, float]:
     return {
         "actual_amount": float(actual.sum()),
         "forecast_amount": float(forecast.sum()),
         "amount_bias": _bias(actual, forecast),
         "amount_mae": _mean(np.abs(forecast - actual)),
     }
+
+
+def _mean(values: PerUser) -> float:
+    return float(values.mean()) if len(values) else np.nan
+
+
+def _bias(actual: PerUser, forecast: PerUser) -> float:
+    return float(forecast.sum() / actual.sum() - 1) if actual.sum() else np.nan

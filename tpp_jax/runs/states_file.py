@@ -1,6 +1,7 @@
 """The file that holds users' states: a ZIP of NumPy arrays and one JSON text. docs/states.md describes it."""
 
 import json
+import math
 import zipfile
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from scipy.sparse import csr_array
 
 from tpp_jax.errors import InputError
 from tpp_jax.events.clock import Clock
@@ -15,105 +17,143 @@ from tpp_jax.events.log import EventLog
 from tpp_jax.events.report import Report
 from tpp_jax.inference.trained import Trained
 from tpp_jax.io.files import replacing
+from tpp_jax.runs import migrations
 from tpp_jax.runs.reading import as_history
-from tpp_jax.runs.stored_states import StoredStates
+from tpp_jax.runs.stored_states import Matrix, StoredStates, state_shapes
 
-FORMAT = 1
-FACTS, DETAILS = "states.json", "details.arrow"
+FORMAT = 2
+HEADER = "states.json"  # the member that holds all but the arrays
+DETAILS = "details.arrow"  # the member that holds the events' features, amounts and baskets
 
-_ARRAYS = ("user", "stamp", "mark", "first_stamp", "oldest")
-_TIMES = ("start", "now", "window", "tick")
-_SPARSE_PARTS = ("data", "indices", "indptr")
+_LOG_ARRAYS = ("user", "stamp", "mark", "first_stamp", "oldest")  # fields of the log that are members
+_LOG_TIMES = ("start", "now", "window", "tick")  # fields of the log that are in the header
+_CSR_PARTS = ("data", "indices", "indptr")  # the members of one sparse matrix
+
+Archive = Any  # what `np.load` opens. It gives an array for a NumPy member, and bytes for any other.
 
 
 def is_states_file(path: Path) -> bool:
-    """By its name, so that a damaged one is refused as such, or by its content."""
-    if path.suffix == ".states" or not zipfile.is_zipfile(path):
-        return path.suffix == ".states"
+    """Judge by the name first, so that a damaged states file is reported as one, and then by the content."""
+    if path.suffix == ".states":
+        return True
+    if not zipfile.is_zipfile(path):
+        return False
     with zipfile.ZipFile(path) as archive:
-        return FACTS in archive.namelist()
+        return HEADER in archive.namelist()
 
 
-def write(path: Path, run: Trained, recent: EventLog, stored: StoredStates | None) -> None:
-    arrays = {name: getattr(recent, name) for name in _ARRAYS}
-    arrays["last_stamp"] = recent.last_stamp
+def write(path: Path, run: Trained, log: EventLog, stored: StoredStates | None) -> None:
+    header = {"format": FORMAT, "run": run.digest, "clock": asdict(log.clock), "ties": log.config.ties}
+    header |= {name: getattr(log, name) for name in (*_LOG_TIMES, "anchor", "user_ids", "labels")}
+    arrays = {name: getattr(log, name) for name in (*_LOG_ARRAYS, "last_stamp")}
     if stored is not None:
+        header["state"] = state_shapes(run)
         arrays["made"] = stored.made
-        for number, matrix in enumerate(stored.matrices):
-            parts = (
-                {"": matrix}
-                if isinstance(matrix, np.ndarray)
-                else {f"_{n}": getattr(matrix, n) for n in _SPARSE_PARTS}
-            )
-            arrays |= {f"state_{number}{suffix}": values for suffix, values in parts.items()}
-    facts = {"format": FORMAT, "run": run.digest, "clock": asdict(recent.clock), "ties": recent.config.ties}
-    facts |= {name: getattr(recent, name) for name in (*_TIMES, "anchor", "user_ids", "labels")}
+        for name, matrix in stored.matrices.items():
+            if isinstance(matrix, np.ndarray):
+                arrays[f"state.{name}"] = matrix
+            else:
+                arrays |= {f"state.{name}_{part}": getattr(matrix, part) for part in _CSR_PARTS}
+
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as scratch:
         with scratch.open("wb") as file:
             np.savez(file, allow_pickle=False, **arrays)
         with zipfile.ZipFile(scratch, "a") as archive:
-            archive.writestr(FACTS, json.dumps(facts))
-            if recent.details is not None:
-                with (
-                    archive.open(DETAILS, "w") as part,
-                    pa.ipc.new_stream(part, recent.details.schema) as stream,
-                ):
-                    stream.write_table(recent.details)
+            archive.writestr(HEADER, json.dumps(header))
+            if log.details is not None:
+                with archive.open(DETAILS, "w") as part, pa.ipc.new_stream(part, log.details.schema) as out:
+                    out.write_table(log.details)
 
 
 def read(path: Path, run: Trained) -> tuple[EventLog, StoredStates | None]:
+    """The events that the file holds, and for a stream its states."""
     if not path.is_file():
         raise InputError(f"{path}: no such file. Check the path, or make the states with `track`.")
     with path.open("rb") as file:
         try:
             with np.load(file) as archive:
-                if failed := archive.zip.testzip():
-                    raise ValueError(f"the checksum of {failed} does not match")
-                facts = json.loads(archive[FACTS])
-                version, digest = int(facts["format"]), facts.get("run")
-                if version <= FORMAT and digest == run.digest:
-                    return _recent(run, facts, archive), None if run.model.windowed else _stored(run, archive)
-        except Exception as error:  # a damaged archive can raise nearly anything
-            cause = "it is not a whole ZIP archive" if not zipfile.is_zipfile(path) else str(error)[:100]
+                return _read_archive(path, run, archive)
+        except InputError:
+            raise
+        except Exception as error:  # A damaged archive can raise nearly anything.
+            cause = str(error)[:100] if zipfile.is_zipfile(path) else "it is not a whole ZIP archive"
             raise InputError(
                 f"{path} is damaged, or is not a states file ({cause}). Restore it from a copy, "
                 "or track the log again."
             ) from error
-    if version > FORMAT:
-        raise InputError(f"{path} has format {version}, newer than {FORMAT}: upgrade tpp-jax.")
-    raise InputError(
-        f"{path} holds states from another run: load it with that run, or track the log again with this one."
-    )
 
 
-def _recent(run: Trained, facts: dict[str, Any], archive: Any) -> EventLog:
-    recent = EventLog(
-        user_ids=tuple(facts["user_ids"]),
-        labels=tuple(facts["labels"]),
-        clock=Clock(**facts["clock"]),
-        config=as_history(run, replace(run.config.data, ties=facts["ties"])),
+def _read_archive(path: Path, run: Trained, archive: Archive) -> tuple[EventLog, StoredStates | None]:
+    if failed := archive.zip.testzip():
+        raise ValueError(f"the checksum of {failed} does not match")
+    header = json.loads(archive[HEADER])
+    if header["format"] > FORMAT:
+        raise InputError(f"{path} has format {header['format']}, newer than {FORMAT}: upgrade tpp-jax.")
+    if header["run"] not in migrations.digests_of(run):
+        raise InputError(
+            f"{path} holds states from another run: load it with that run, or track the log again with this "
+            "one."
+        )
+    log = _read_log(run, header, archive)
+    if run.model.windowed:
+        return log, None
+
+    shapes = state_shapes(run)
+    if header["format"] == 1:
+        matrices = _read_matrices_of_format_1(path, run, archive, shapes)
+    else:
+        _require_same_arrays(path, header["state"], shapes)
+        matrices = {name: _read_matrix(archive, f"state.{name}", math.prod(shapes[name])) for name in shapes}
+    return log, StoredStates(archive["made"], matrices)
+
+
+def _read_log(run: Trained, header: dict[str, Any], archive: Archive) -> EventLog:
+    """The earliest files of format 1 have neither `last_stamp` nor `anchor`."""
+    log = EventLog(
+        user_ids=tuple(header["user_ids"]),
+        labels=tuple(header["labels"]),
+        clock=Clock(**header["clock"]),
+        config=as_history(run, replace(run.config.data, ties=header["ties"])),
         report=Report([]),
         details=pa.ipc.open_stream(archive[DETAILS]).read_all() if DETAILS in archive else None,
-        last_stamp=archive.get("last_stamp", np.full(len(facts["user_ids"]), np.inf)),
-        **{name: archive[name] for name in _ARRAYS},
-        **{name: facts[name] for name in _TIMES},
+        last_stamp=archive.get("last_stamp", np.full(len(header["user_ids"]), np.inf)),
+        **{name: archive[name] for name in _LOG_ARRAYS},
+        **{name: header[name] for name in _LOG_TIMES},
     )
-    return replace(recent, anchor=facts["anchor"]) if "anchor" in facts else recent.anchored()
+    return replace(log, anchor=header["anchor"]) if "anchor" in header else log.with_anchor()
 
 
-def _stored(run: Trained, archive: Any) -> StoredStates:
-    made = archive["made"]
+def _read_matrix(archive: Archive, member: str, width: int | None = None) -> Matrix:
+    """Without a `width`, a sparse matrix ends at the last column that holds a number."""
+    if member in archive:
+        return archive[member]
+    data, indices, indptr = (archive[f"{member}_{part}"] for part in _CSR_PARTS)
+    width = indices.max(initial=0) + 1 if width is None else width
+    return csr_array((data, indices, indptr), (len(indptr) - 1, width))
 
-    def matrix(name: str, like: Any) -> Any:
-        if name in archive:
-            return archive[name].reshape(len(made), like.shape[1])
-        from scipy.sparse import csr_array
 
-        return csr_array(
-            tuple(archive[f"{name}_{part}"] for part in _SPARSE_PARTS), (len(made), like.shape[1])
-        )
+def _read_matrices_of_format_1(
+    path: Path, run: Trained, archive: Archive, shapes: dict[str, list[int]]
+) -> dict[str, Matrix]:
+    """Format 1 numbered the arrays, and did not record the width of a sparse one."""
+    count = len({member.split("_")[1] for member in archive if member.startswith("state_")})
+    numbered = [_read_matrix(archive, f"state_{number}") for number in range(count)]
+    matrices = migrations.state_arrays_of_format_1(run, numbered)
+    widths = {name: math.prod(shape) for name, shape in shapes.items()}
+    for name, matrix in matrices.items():
+        if not isinstance(matrix, np.ndarray) and matrix.shape[1] < widths.get(name, 0):
+            matrix.resize(matrix.shape[0], widths[name])
+    _require_same_arrays(path, {name: matrix.shape[1] for name, matrix in matrices.items()}, widths)
+    return matrices
 
-    return StoredStates(
-        made, [matrix(f"state_{n}", like) for n, like in enumerate(StoredStates.fresh(run, 1).matrices)]
-    )
+
+def _require_same_arrays(path: Path, in_file: dict[str, Any], in_model: dict[str, Any]) -> None:
+    """Compare the sizes of the arrays by name. They differ if the code of a user's part has changed."""
+    for name in sorted(in_file.keys() | in_model.keys()):
+        if in_file.get(name) != in_model.get(name):
+            raise InputError(
+                f"{path} does not match this model's state: the array {name!r} is "
+                f"{in_file.get(name, 'missing')} in the file and {in_model.get(name, 'missing')} in the "
+                "model. Track the log again."
+            )

@@ -1,124 +1,158 @@
-"""The states of many streams between one batch of events and the next."""
+"""The decoder's states of many users, between one batch of events and the next."""
 
-import itertools
-from dataclasses import dataclass
-from typing import Any
+import math
+from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int
+from scipy.sparse import csr_array, vstack
 
-from tpp_jax.events.batching.streams import Streams
-from tpp_jax.events.dataset import EventData
-from tpp_jax.inference.batching import states_held
+from tpp_jax.events.details import rows_of
+from tpp_jax.events.sequences import Sequences, ranges
+from tpp_jax.inference.histories import Histories
+from tpp_jax.inference.policies import fresh_states
 from tpp_jax.inference.progress import progress
-from tpp_jax.inference.tracking import fresh_states
+from tpp_jax.inference.tracking import track
 from tpp_jax.inference.trained import Trained
-from tpp_jax.inference.walking import Walker
-from tpp_jax.process.base import State, take
+from tpp_jax.process.base import State
 
-Users = Int[np.ndarray, " users"]
+MAX_ALWAYS_DENSE = 2**16  # A matrix with no more numbers than this is never sparse.
+MAX_SPARSE_FILL = 1 / 3  # Nor is one in which a larger share of the numbers is not zero.
 
-MOST_DENSE = 2**16  # numbers in an array with a column for each mark
+Users = Int[np.ndarray, " chosen"]
+Matrix: TypeAlias = np.ndarray | csr_array  # one array of the state, flattened, with a row for each user
 
 
 @dataclass(frozen=True, eq=False)
 class StoredStates:
-    """A state for each user, as a matrix for each of its arrays.
+    """A state for each user, as one matrix for each array of the decoder's state.
 
-    Unless the users are few, an array with a column for each mark is sparse, so that a row holds only the
-    marks that its user has had. A few users would pay more for SciPy than for the zeros.
+    A large matrix that is mostly zeros is sparse. So a user's counts take room only for the marks that this
+    user has had.
     """
 
-    made: Float[np.ndarray, " users"]  # when, on the log's clock; NaN for a state that has read nothing
-    matrices: list[Any]
-
-    @classmethod
-    def of(cls, run: Trained, states: State, made: Float[np.ndarray, " users"]) -> "StoredStates":
-        return cls(made, [_matrix(run, leaf, len(made)) for leaf in jax.tree.leaves(states)])
+    made: Float[np.ndarray, " users"]  # the instant of each state, or NaN if it has not been started
+    matrices: dict[str, Matrix]  # by the array's path in the state
 
     @classmethod
     def fresh(cls, run: Trained, count: int) -> "StoredStates":
-        ones = (_matrix(run, leaf, count) for leaf in jax.tree.leaves(fresh_states(run, 1)))
-        matrices = [
-            np.broadcast_to(m, (count, m.shape[1])) if isinstance(m, np.ndarray) else m[np.zeros(count, int)]
-            for m in ones
-        ]
+        """The states of `count` users of whom nothing has been seen."""
+        matrices: dict[str, Matrix] = {}
+        for name, row in _flattened(fresh_states(run, 1)).items():
+            if _should_be_sparse(count * row.size, count * _nonzero(row)):
+                matrices[name] = csr_array(row)[np.zeros(count, int)]
+            else:
+                matrices[name] = np.broadcast_to(row, (count, row.size))
         return cls(np.full(count, np.nan), matrices)
 
     def take(self, users: Users) -> "StoredStates":
-        if self._are_all(users):
-            return self
-        return StoredStates(self.made[users], [matrix[users] for matrix in self.matrices])
+        return StoredStates(self.made[users], {name: matrix[users] for name, matrix in self.matrices.items()})
 
-    def _are_all(self, users: Users) -> bool:
-        return np.array_equal(users, np.arange(len(self.made)))
-
-    def replaced(self, users: Users, parts: "list[StoredStates]") -> "StoredStates":
-        """With the rows of the parts, in turn, in place of those of these users."""
-        if len(parts) == 1 and self._are_all(users):
-            return parts[0]
-        source, ends = np.arange(len(self.made)), np.cumsum([len(part.made) for part in parts])
-        source[users] = len(source) + np.arange(len(users))
-
-        def merged(old: Any, *blocks: Any) -> Any:
-            if not isinstance(old, np.ndarray):
-                from scipy.sparse import csr_array, vstack
-
-                return vstack([old, *map(csr_array, blocks)], "csr")[source]
-            new = np.array(old, order="C")  # the one copy, for a million users' states are large
-            for rows, block in zip(np.split(users, ends[:-1]), blocks, strict=True):
-                new[rows] = _dense(block)
-            return new
-
-        made, *matrices = map(merged, *([part.made, *part.matrices] for part in (self, *parts)))
+    def replaced(self, users: Users, parts: list["StoredStates"]) -> "StoredStates":
+        """With the rows of the parts, in order, in place of the rows of these users."""
+        made = self.made.copy()
+        made[users] = np.concatenate([part.made for part in parts])
+        matrices = {
+            name: _with_rows(matrix, users, [part.matrices[name] for part in parts])
+            for name, matrix in self.matrices.items()
+        }
         return StoredStates(made, matrices)
 
     def states(self, run: Trained, users: Users) -> State:
         """Some users' states, as the decoder takes them."""
-        like, structure = jax.tree.flatten(fresh_states(run, len(users)))
-        rows = map(_dense, self.take(users).matrices)
-        return jax.tree.unflatten(
-            structure, [row.reshape(leaf.shape) for row, leaf in zip(rows, like, strict=True)]
+        return jax.tree.map_with_path(
+            lambda path, like: _dense(self.matrices[_name(path)][users]).reshape(like.shape),
+            fresh_states(run, len(users)),
         )
 
-    def advanced(self, run: Trained, data: EventData, events: Users) -> "StoredStates":
-        """After so many `events` of each user in the data, which opens where the states were made."""
-        users = np.flatnonzero((events > 0) | np.isnan(self.made))
+    def histories(self, run: Trained, sequences: Sequences, users: Users) -> Histories:
+        """Some users' histories, where sequence n holds what follows the state of user n."""
+        return Histories.of_streams(sequences.take(users), lambda chosen: self.states(run, users[chosen]))
+
+    def advanced(
+        self, run: Trained, sequences: Sequences, counts: Int[np.ndarray, " users"], now: float
+    ) -> "StoredStates":
+        """The states after the first `counts` events of each user's sequence. All sequences end `now`."""
+        users = np.flatnonzero((counts > 0) | np.isnan(self.made))
         if not len(users):
             return self
-        streams = Streams(data, np.flatnonzero(np.isin(data.user, users)))
-        walker, parts = Walker(run, len(users), events[users]), []
-        columns, most = run.vocabulary.columns(data.sequences.labels), states_held(run.model)
-        blocks = (np.split(part, np.arange(most, len(part), most)) for part in streams.in_parts())
+        to_read = _first_events(sequences, counts)
+        parts = []
         with progress(len(users), "user") as bar:
-            for chosen in itertools.chain.from_iterable(blocks):
-                slots = streams.slots(columns, chosen, run.model.timed, run.model.codebook)
-                begin = np.flatnonzero(slots.first)
-                end, start = (
-                    begin + events[users[chosen]],
-                    take(self.states(run, users[chosen]), (slice(None), None)),
-                )
-                states, _ = walker(start, slots, begin, end)
-                since = np.bincount(
-                    slots.sequence, slots.gap * (np.arange(len(slots.gap)) >= end[slots.sequence])
-                )
-                parts.append(StoredStates.of(run, take(states, (slice(None), 0)), (data.end or 0.0) - since))
+            for chosen, belief in track(run, self.histories(run, to_read, users)):
+                # A stream has one draw of z, so flattening removes that axis too.
+                matrices = {name: _compressed(rows) for name, rows in _flattened(belief.states).items()}
+                parts.append(StoredStates(now - to_read.tail[users[chosen]], matrices))
                 bar.update(len(chosen))
         return self.replaced(users, parts)
 
 
-def _matrix(run: Trained, leaf: np.ndarray, users: int) -> Any:
-    """Some rows of an array, in the form that suits so many users."""
-    groups, flat = run.model.groups, leaf.reshape(len(leaf), int(np.prod(leaf.shape[1:])))
-    # Counts have an axis before that of the marks, and the holders of shared columns have none.
-    by_mark = leaf.shape[1:][-1:] == (groups.columns,) if groups else leaf.shape[2:] == (run.model.num_marks,)
-    if not by_mark or users * flat.shape[1] <= MOST_DENSE:
-        return flat
-    from scipy.sparse import csr_array
-
-    return csr_array(flat)
+def state_shapes(run: Trained) -> dict[str, list[int]]:
+    """The name and the shape of each array of one user's state."""
+    arrays = jax.tree.leaves_with_path(fresh_states(run, 1))
+    return {_name(path): list(array.shape[1:]) for path, array in arrays}
 
 
-def _dense(matrix: Any) -> np.ndarray:
+def _name(path: tuple) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+def _flattened(states: State) -> dict[str, np.ndarray]:
+    return {
+        _name(path): array.reshape(len(array), math.prod(array.shape[1:]))
+        for path, array in jax.tree.leaves_with_path(states)
+    }
+
+
+def _first_events(sequences: Sequences, counts: Int[np.ndarray, " sequences"]) -> Sequences:
+    """Each sequence with only its first `counts` events. The time of the others joins its tail."""
+    if counts.sum() == len(sequences.gaps):
+        return sequences
+    kept = ranges(sequences.offsets[:-1], counts)
+    owner = np.repeat(np.arange(len(sequences)), np.diff(sequences.offsets))
+    dropped_time = np.bincount(np.delete(owner, kept), np.delete(sequences.gaps, kept), len(sequences))
+    return replace(
+        sequences,
+        offsets=np.append(0, np.cumsum(counts)),
+        gaps=sequences.gaps[kept],
+        marks=sequences.marks[kept],
+        details=rows_of(sequences.details, kept),
+        given=np.minimum(sequences.given, counts),
+        tail=sequences.tail + dropped_time,
+    )
+
+
+def _with_rows(old: Matrix, rows: Users, parts: list[Matrix]) -> Matrix:
+    """A copy of a matrix in which the given rows are those of the parts, in order."""
+    count, width = old.shape
+    nonzero = sum(map(_nonzero, parts))
+    if len(rows) < count:  # The rows that stay are taken to be as full as the average old row.
+        nonzero += _nonzero(old) * (count - len(rows)) // count
+    if _should_be_sparse(count * width, nonzero):
+        source = np.arange(count)
+        source[rows] = count + np.arange(len(rows))
+        return vstack([csr_array(matrix) for matrix in (old, *parts)], "csr")[source]
+    # The parts are written in one by one, because a million users' states leave no room for a second copy.
+    new = old.copy() if isinstance(old, np.ndarray) else old.toarray()
+    ends = np.cumsum([part.shape[0] for part in parts])
+    for positions, part in zip(np.split(rows, ends[:-1]), parts, strict=True):
+        new[positions] = _dense(part)
+    return new
+
+
+def _should_be_sparse(size: int, nonzero: int) -> bool:
+    return size > MAX_ALWAYS_DENSE and nonzero <= MAX_SPARSE_FILL * size
+
+
+def _compressed(matrix: np.ndarray) -> Matrix:
+    return csr_array(matrix) if _should_be_sparse(matrix.size, _nonzero(matrix)) else matrix
+
+
+def _nonzero(matrix: Matrix) -> int:
+    return int(np.count_nonzero(matrix)) if isinstance(matrix, np.ndarray) else matrix.nnz
+
+
+def _dense(matrix: Matrix) -> np.ndarray:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()

@@ -1,9 +1,7 @@
 """Columns in the user's own terms, and checks on the arguments that several tables share."""
 
 import difflib
-import functools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
@@ -14,15 +12,15 @@ from jaxtyping import Int
 from tpp_jax.errors import InputError
 from tpp_jax.events.config import names_in
 from tpp_jax.events.vocabulary import Vocabulary
-from tpp_jax.runs.states import States
 
 
-def text(names: Sequence[str], codes: Int[np.ndarray, " rows"]) -> pa.Array:
+def text_column(names: Sequence[str], codes: Int[np.ndarray, " rows"]) -> pa.Array:
+    """The names at these positions. Only those in use are converted, since there may be millions."""
     used, position = np.unique(codes, return_inverse=True)
     return pa.array([names[code] for code in used], pa.string()).take(position)
 
 
-def interval_ends(interval: Any) -> tuple[float, float]:
+def interval_quantiles(interval: Any) -> tuple[float, float]:
     """The quantiles at the ends of a central interval."""
     if not (isinstance(interval, Real) and 0 < float(interval) < 1):
         raise InputError(f"`interval` is {interval!r}: give a share between 0 and 1, such as 0.9.")
@@ -30,7 +28,7 @@ def interval_ends(interval: Any) -> tuple[float, float]:
 
 
 def marks_named(vocabulary: Vocabulary, given: Any, argument: str) -> tuple[int, ...]:
-    """The columns of one label or several, which the run must know."""
+    """The model's numbers for one label or several, which the run must know."""
     if not (labels := names_in(given)):
         raise InputError(f"`{argument}` is empty: name at least one mark.")
     for label in labels:
@@ -40,17 +38,3 @@ def marks_named(vocabulary: Vocabulary, given: Any, argument: str) -> tuple[int,
                 f"`{argument}` names {label!r}, which the run does not know. Did you mean {nearest!r}?"
             )
     return vocabulary.known(labels)
-
-
-def even_without_rows(parts: Callable[..., Iterator[pa.Table]]) -> Callable[..., Iterator[pa.Table]]:
-    """Where every user's life has ended, a table still has its columns: those that one user would give."""
-
-    @functools.wraps(parts)
-    def with_columns(states: States, *arguments: Any, **options: Any) -> Iterator[pa.Table]:
-        if len(states.open):
-            return parts(states, *arguments, **options)
-        one = states.take(np.arange(1))
-        one = replace(one, recent=replace(one.log, last_stamp=np.full(1, np.inf)))
-        return (part.slice(0, 0) for part in parts(one, *arguments, **options))
-
-    return with_columns

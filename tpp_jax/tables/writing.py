@@ -10,25 +10,27 @@ import pyarrow.compute as pc
 from tpp_jax.errors import InputError
 from tpp_jax.io.files import replacing
 
-CSV, PARQUET = (".csv", ".csv.gz"), (".parquet", ".pq")
+CSV_SUFFIXES = (".csv", ".csv.gz")
+PARQUET_SUFFIXES = (".parquet", ".pq")
 
 
 def require_table_name(path: Path) -> None:
-    if not path.name.lower().endswith(CSV + PARQUET) or path.is_dir():
+    if not path.name.lower().endswith(CSV_SUFFIXES + PARQUET_SUFFIXES) or path.is_dir():
         raise InputError(f"--out is {path}: give a file whose name ends in .csv, .csv.gz or .parquet.")
 
 
 def write_table(path: Path, parts: Iterable[pa.Table]) -> int:
-    """The number of rows written. `path` changes only once all of them are."""
-    if path.name.lower().endswith(CSV):
+    """Write the parts, and return the number of rows. `path` changes only once all of them are written."""
+    if path.name.lower().endswith(CSV_SUFFIXES):
         from pyarrow.csv import CSVWriter as Writer
 
         parts = map(_without_formulas, parts)
     else:
         from pyarrow.parquet import ParquetWriter as Writer
 
-    parts, rows = iter(parts), 0
+    parts = iter(parts)
     first = next(parts)
+    rows = 0
     path.parent.mkdir(parents=True, exist_ok=True)
     compression = "gzip" if path.suffix.lower() == ".gz" else None
     with (
@@ -45,7 +47,7 @@ def write_table(path: Path, parts: Iterable[pa.Table]) -> int:
 def _without_formulas(table: pa.Table) -> pa.Table:
     """Put an apostrophe before any text that a spreadsheet would run. Negative numbers are harmless.
 
-    Text that looks as if it had been given one gains another, so that no two texts become one.
+    Text that already has apostrophes there gains another, so that `=1` and `'=1` stay apart.
     """
 
     def escaped(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -1,0 +1,116 @@
+"""The `chance` table."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from jaxtyping import Float, Int
+
+from tpp_jax.errors import InputError, require_whole
+from tpp_jax.events.batching.pieces import sum_before
+from tpp_jax.events.config import names_in
+from tpp_jax.events.ties import run_starts
+from tpp_jax.events.vocabulary import Vocabulary
+from tpp_jax.inference.sampling import Events
+from tpp_jax.inference.trained import Trained
+from tpp_jax.process.forbidding import Query
+from tpp_jax.runs.futures import MAX_SAMPLES, Simulation
+from tpp_jax.runs.snapshots import Users
+from tpp_jax.runs.states import snapshot_at
+from tpp_jax.tables.columns import marks_named, text_column
+from tpp_jax.tables.definition import Duration, LogOrStates, Marks, Rows, Time, table
+
+
+@table
+def chance(
+    run: Trained,
+    data: LogOrStates,
+    marks: Marks,
+    before: Marks = None,
+    horizon: Duration = None,
+    now: Time = None,
+    *,
+    samples: int = 100,
+    seed: int = 0,
+    **reading: Any,
+) -> Rows:
+    """Will one of some marks come within the horizon, and before any of some others?
+
+    With A for `marks` and B for `before`, the chance is the mean of `∫ λ_A(t) exp(−∫₀ᵗ λ_A∪B) dt` over
+    futures in which both are forbidden (Boyd, Chang, Mandt and Smyth, 2023).
+
+    Args:
+        run: From `fit` or `load`.
+        data: A path, a frame, the result of `load_events`, or states from `run.track`.
+        marks: One of these marks should come. The run must know them.
+        before: It should come before any of these, none of which may be in `marks`.
+        horizon: How far to look ahead, as a duration such as `"7d"`. By default one window.
+        now: Events from this time on are ignored. By default the end of the log.
+        samples: Simulated futures for each user.
+        seed: Seeds the random draws.
+        **reading: Settings such as `separator=";"`, where the file differs from the training one.
+
+    Returns:
+        DataFrame: A row for each user, with `prob` and its `standard_error`.
+
+    Examples:
+        >>> table = tables.chance(run, states, marks=["cake"], before=["tea"], horizon="3d")
+        >>> bool(table["prob"].between(0, 0.5).all())
+        True
+    """
+    require_whole("samples", samples, 2, MAX_SAMPLES)  # A standard error needs two.
+    snapshot = snapshot_at(run, data, now, reading)
+    simulation = Simulation(snapshot, horizon, samples, seed)
+    query = _query(run.vocabulary, marks, before)
+
+    def parts_of(users: Users) -> Iterator[pa.Table]:
+        for block, events in simulation.futures(users, query=query):
+            chances, draws = _by_path(events, len(block.users), samples)
+            columns = {
+                "user": text_column(snapshot.user_ids, block.users),
+                "prob": chances.mean(1).clip(max=1),  # Rounding may take it past 1.
+                "standard_error": _standard_error(chances, draws),
+            }
+            yield pa.table(columns)
+
+    return Rows.of_open_users(snapshot, parts_of)
+
+
+def _query(vocabulary: Vocabulary, marks: Any, before: Any) -> Query:
+    wanted = marks_named(vocabulary, marks, "marks")
+    competing = marks_named(vocabulary, before, "before") if names_in(before) else ()
+    if both := set(wanted) & set(competing):
+        raise InputError(
+            f"{vocabulary.labels[min(both)]!r} is in both `marks` and `before`, and cannot precede itself: "
+            "take it out of one."
+        )
+    return Query(wanted, competing)
+
+
+def _by_path(
+    events: Events, users: int, samples: int
+) -> tuple[Float[np.ndarray, "users samples"], Int[np.ndarray, "users samples"]]:
+    """Each path's estimate of the chance, and which of its user's draws of z it took."""
+    assert events.risk is not None and events.draw is not None
+    step_chance, exposure = events.risk.T
+    is_first = run_starts(events.path)
+    # A step counts only if no mark of either set has come before it.
+    survival = np.exp(-sum_before(exposure, is_first))
+    chances = np.bincount(events.path, step_chance * survival, users * samples)
+    draws = np.zeros(users * samples, int)
+    draws[events.path[is_first]] = events.draw[is_first]
+    return chances.reshape(users, samples), draws.reshape(users, samples)
+
+
+def _standard_error(
+    values: Float[np.ndarray, "users samples"], draws: Int[np.ndarray, "users samples"]
+) -> Float[np.ndarray, " users"]:
+    """The error of each user's mean. Paths that share a draw of z err together, so they form a cluster."""
+    users, samples = values.shape
+    residuals = values - values.mean(1, keepdims=True)
+    by_draw = np.zeros((users, draws.max() + 1))
+    np.add.at(by_draw, (np.arange(users)[:, None], draws), residuals)
+    # With a single draw the clustered sum is zero, so the sum for independent paths is a floor.
+    squares = np.maximum((residuals**2).sum(1), (by_draw**2).sum(1))
+    return np.sqrt(squares / (samples * (samples - 1)))

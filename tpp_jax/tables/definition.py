@@ -1,0 +1,62 @@
+"""How a table is defined.
+
+The file `NAME_table.py` holds a function `NAME`, which is marked with `@table` and returns `Rows`. In Python
+it gives one pandas frame. The command `tpp-jax NAME` writes the same rows a part at a time, and takes its
+flags from the function's signature and its help from the docstring.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, ParamSpec
+
+import numpy as np
+import pyarrow as pa
+
+from tpp_jax.runs.snapshots import Snapshot, Users
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+# Kinds of argument that take several types in Python. Each carries the options of its flag for argparse.
+Log = Annotated[Any, {"help": "A file or quoted glob, like the training one."}]
+LogOrStates = Annotated[Any, {"help": "A file or quoted glob, like the training one; or saved states."}]
+EarlierStates = Annotated[Any, {"metavar": "OLD"}]
+Duration = Annotated[Any, {"metavar": "DURATION"}]
+Time = Annotated[Any, {"metavar": "TIME"}]
+Times = Annotated[Any, {"metavar": "TIME", "nargs": "+"}]
+Marks = Annotated[Any, {"metavar": "MARK", "nargs": "+"}]
+
+_Arguments = ParamSpec("_Arguments")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A table's rows, and the snapshot that they describe.
+
+    There must be at least one part, even if it has no rows, and all parts have the same columns.
+    """
+
+    snapshot: Snapshot
+    parts: Iterable[pa.Table]
+
+    @classmethod
+    def of_open_users(cls, snapshot: Snapshot, parts_of: Callable[[Users], Iterable[pa.Table]]) -> "Rows":
+        """The rows of the users who have had no final mark."""
+        if len(snapshot.open_users):
+            return cls(snapshot, parts_of(snapshot.open_users))
+        # A table without rows still has columns, so compute the first user's rows and then drop them.
+        return cls(snapshot, (part.slice(0, 0) for part in parts_of(np.arange(1))))
+
+
+def table(definition: Callable[_Arguments, Rows]) -> Callable[_Arguments, "DataFrame"]:
+    """Make a table's public function. `inspect.unwrap` gives the definition back."""
+
+    @functools.wraps(definition)
+    def as_frame(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> "DataFrame":
+        return pa.concat_tables(definition(*args, **kwargs).parts).to_pandas()
+
+    signature = inspect.signature(definition).replace(return_annotation="DataFrame")
+    as_frame.__signature__ = signature  # type: ignore[attr-defined]
+    return as_frame
