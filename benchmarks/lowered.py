@@ -47,13 +47,13 @@ def count(program: Jaxpr) -> np.ndarray:
 def programs(model: dict, batch_size: int, marks: int) -> Iterator[tuple[str, Any]]:
     data = simulated(users=4 * batch_size, windows=9, length=16, marks=marks)
     trainer = trainer_for(data, model, {"batch_size": batch_size, "shards": 1})
-    stepper, batch, pack = trainer.stepper, next(trainer.batches(1)), next(trainer.validate._batches())
+    stepper, batch, pack = trainer.stepper, next(trainer.batches(1)), next(trainer.validate.batches())
 
     def slots(batch: Any) -> str:
         return " × ".join(f"{size:,}" for size in batch.slots.gap.shape[1:])
 
     yield f"training step, {slots(batch)} slots", stepper.on_devices.trace(trainer.state, batch)
-    yield f"scoring, {slots(pack)} slots", trainer.validate._totals.trace(trainer.state.params, pack)
+    yield f"scoring, {slots(pack)} slots", trainer.validate.program.trace(trainer.state.params, pack)
 
     params = unflatten(stepper.model, trainer.best)
     network = stepper.model.bind(params)

@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import ArrayLike, Int, PRNGKeyArray
 
-from tpp_jax.hardware.cores import map_on_cores
+from tpp_jax.hardware.cores import lean_compilation, map_on_cores
 from tpp_jax.hardware.devices import on_mesh
 from tpp_jax.hardware.sizes import sizes
 from tpp_jax.inference.trained import Trained
@@ -25,13 +25,19 @@ DEVICE_TYPES = {np.dtype(np.float64): np.float32, np.dtype(np.int64): np.int32}
 
 
 def map_rows(
-    run: Trained, function: Callable[..., Any], *columns: Any, rows: int, **options: Hashable
+    run: Trained,
+    function: Callable[..., Any],
+    *columns: Any,
+    rows: int,
+    lean: bool = True,
+    **options: Hashable,
 ) -> Any:
     """Stack `function(model, params, *row, **options)` over the rows of some columns, on all local devices.
 
     Args:
         columns: Pytrees of NumPy arrays with a leading axis over the rows. A scalar applies to every row.
         rows: How many rows a device gets in one call. The last call is padded, so all have one shape.
+        lean: Compile with `lean_compilation`, which does not suit a sampler.
         options: Static arguments. Each combination of them is compiled once.
     """
     count = next(len(leaf) for leaf in jax.tree.leaves(columns) if np.ndim(leaf))
@@ -53,13 +59,13 @@ def map_rows(
 
     columns = jax.tree.map(as_column, columns)
     calls = ((params, take(columns, block_at(start))) for start in range(0, count, rows))
-    results = map_on_cores(_compiled(function, run.model, tuple(options.items()), mesh), calls)
-    return take(concatenate(list(results)), slice(count))
+    compiled = _compiled(function, run.model, tuple(options.items()), mesh, lean)
+    return take(concatenate(list(map_on_cores(compiled, calls))), slice(count))
 
 
 @functools.cache
 def _compiled(
-    function: Callable[..., Any], model: Model, options: tuple, mesh: Mesh | None
+    function: Callable[..., Any], model: Model, options: tuple, mesh: Mesh | None, lean: bool
 ) -> Callable[..., Any]:
     @full_precision
     def on_device(params: Params, columns: tuple) -> Any:
@@ -69,7 +75,9 @@ def _compiled(
         # Under `vmap`, a `while_loop` copies its whole carry in every iteration, even for a single row.
         return take(on_row(*take(columns, 0)), None)
 
-    return jax.jit(on_device if mesh is None else on_mesh(on_device, mesh, PartitionSpec("rows")))
+    if mesh is not None:
+        return jax.jit(on_mesh(on_device, mesh, PartitionSpec("rows")))
+    return jax.jit(on_device, compiler_options=lean_compilation(model.num_marks) if lean else None)
 
 
 def rows_for(count: int) -> int:

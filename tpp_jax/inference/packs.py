@@ -17,6 +17,7 @@ from tpp_jax.events import hashing
 from tpp_jax.events.batching.batches import Batcher
 from tpp_jax.events.dataset import EventData
 from tpp_jax.events.slots import AnyArray, Batch, map_slots
+from tpp_jax.hardware.cores import lean_compilation
 from tpp_jax.hardware.devices import Devices
 from tpp_jax.inference.encoding import Draws
 from tpp_jax.inference.measures import Measured, MeasureJob
@@ -89,4 +90,4 @@ def _compiled(model: Model, measure: Measure, draws: Draws) -> Callable[..., Any
         key = key if by_identity else jax.random.fold_in(key, pack.number)
         return network.over_draws(measure_draw, references, key, draws.count, pack.identities)
 
-    return jax.jit(Devices().map_over_packs(measure_pack))
+    return jax.jit(Devices().map_over_packs(measure_pack), compiler_options=lean_compilation(model.num_marks))

@@ -269,6 +269,7 @@ class _Job:
             sampler.rng.integers(2**31, size=len(waiting)),
             sampler.stop_after or NO_LIMIT,
             rows=1,
+            lean=False,
             method=method,
             buffer=buffer,
             rounds=events // buffer,
