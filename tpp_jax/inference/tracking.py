@@ -14,7 +14,7 @@ from tpp_jax.inference.belief import Belief
 from tpp_jax.inference.encoding import MEAN, Draws, encode
 from tpp_jax.inference.filtering import ChunkShape, filter_to_stops, slots_of, summed_log_likelihoods
 from tpp_jax.inference.histories import Histories
-from tpp_jax.inference.policies import fresh_states, policy_of  # noqa: F401
+from tpp_jax.inference.policies import policy_of
 from tpp_jax.inference.trained import Trained
 from tpp_jax.models.model import Model, Params
 from tpp_jax.process.base import State, take
