@@ -297,7 +297,7 @@ def _fingerprint(data: EventData) -> str:
         digest.update(np.ascontiguousarray(array).data)
     if data.sequences.details is not None:
         # As text, since two tables that are equal need not have equal buffers.
-        for part in data.sequences.details.to_batches(limits.CHUNK):
+        for part in data.sequences.details.combine_chunks().to_batches(limits.CHUNK):
             digest.update(json.dumps(part.to_pydict()).encode())
     return digest.hexdigest()[:32]
 

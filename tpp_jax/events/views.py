@@ -95,16 +95,19 @@ def cut(
     last_time = np.zeros(len(user))
     last_time[occupied] = events.time[first + counts - 1]
     origin = grid.start_of(number) / grid.scale
+    # Where spreading reordered nothing, the windows share the log's arrays, which saves their memory.
+    in_order = (np.diff(events.source) == 1).all()
+    stamps = log.stamp[events.source]
     sequences = Sequences(
         offsets=np.append(0, np.cumsum(lengths)),
         gaps=gaps,
-        marks=_reordered(log.mark, events.source),
+        marks=log.mark if in_order else log.mark[events.source],
         tail=np.maximum(grid.length_of(number) - last_time, 0) / grid.scale,
         given=np.zeros(len(user), np.int32),
         wait=np.zeros(len(user)),
         labels=log.labels,
         origin=origin if log.clock.dated else None,
-        details=rows_of(log.details, events.source),
+        details=log.details if in_order else rows_of(log.details, events.source),
         final_marks=log.config.final_marks,
     )
     return EventData(
@@ -113,7 +116,7 @@ def cut(
         user_ids=log.user_ids,
         file=np.zeros(len(user), np.int8),
         origin=origin,
-        stamps=_reordered(log.stamp, events.source),
+        stamps=log.stamp if np.array_equal(stamps, log.stamp) else stamps,
         end=grid.end / grid.scale,
         kind="log",
         window=grid.window / grid.scale,
@@ -121,9 +124,3 @@ def cut(
         config=log.config,
         report=log.report,
     )
-
-
-def _reordered(values: np.ndarray, source: Int[np.ndarray, " events"]) -> np.ndarray:
-    """`values[source]`. If that changes nothing, the windows share the log's array and save its memory."""
-    reordered = values[source]
-    return values if np.array_equal(reordered, values) else reordered

@@ -29,6 +29,7 @@ from tpp_jax.events.sequences import Sequences
 from tpp_jax.io.files import evict, locked, user_cache
 
 Events = TypeVar("Events", bound=EventLog | EventData)
+Description = tuple[str, Any]  # the kind of a stored value, and its content or the name of its file
 
 VERSION = 4  # Raise it whenever the same file and settings would give other arrays.
 SMALLEST_CACHED = 8_000_000  # bytes of input
@@ -120,22 +121,22 @@ def _write(entry: Path, events: EventLog | EventData, inputs: list[Any]) -> None
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _save(value: Any, name: str, folder: Path, saved: dict[int, str]) -> tuple[str, Any]:
-    """Write a value's arrays and tables to files, and describe it in JSON as its kind and its content.
+def _save(value: Any, name: str, folder: Path, saved: dict[int, Description]) -> Description:
+    """Write a value's arrays and tables to files, and describe the value for `_load`.
 
-    `saved` holds the names of the arrays written so far, by identity, so that a shared one is written once.
+    `saved` holds the arrays and tables written so far, by identity, so that a shared one is written once.
     """
     import pyarrow as pa
 
+    if id(value) in saved:
+        return saved[id(value)]
     if isinstance(value, np.ndarray):
-        if id(value) not in saved:
-            saved[id(value)] = f"{name}.npy"
-            np.save(folder / f"{name}.npy", value)
-        return "array", saved[id(value)]
+        np.save(folder / f"{name}.npy", value)
+        return saved.setdefault(id(value), ("array", f"{name}.npy"))
     if isinstance(value, pa.Table):
         with pa.ipc.new_file(folder / f"{name}.arrow", value.schema) as file:
             file.write_table(value)
-        return "table", f"{name}.arrow"
+        return saved.setdefault(id(value), ("table", f"{name}.arrow"))
     if isinstance(value, DataConfig):
         return "config", {key: getattr(value, key) for key in _INFERRED}
     if type(value) in _CLASSES.values():
@@ -145,7 +146,7 @@ def _save(value: Any, name: str, folder: Path, saved: dict[int, str]) -> tuple[s
     return "tuple" if isinstance(value, tuple) else "plain", value
 
 
-def _load(description: tuple[str, Any], folder: Path, config: DataConfig) -> Any:
+def _load(description: Description, folder: Path, config: DataConfig) -> Any:
     """The inverse of `_save`. Arrays and tables are mapped into memory, not read."""
     import pyarrow as pa
 
