@@ -1,19 +1,14 @@
-"""The table of the previous mark, the baselines on baskets, and what the report says beside them."""
+"""The table of the previous mark, and the baselines on baskets."""
 
 import itertools
 from collections import Counter
 
 import numpy as np
 import pandas as pd
-import pytest
 
 import tpp_jax
 from tpp_jax.baselines.baskets import Baskets
 from tpp_jax.baselines.counting import CountBaseline, PreviousMarkBaseline
-from tpp_jax.evaluation.report.exhibits import Showcase, UserMap
-from tpp_jax.evaluation.report.plots import Palette, futures, styled
-from tpp_jax.evaluation.report.summary import tables_of
-from tpp_jax.evaluation.tasks.continuations import Future
 from tpp_jax.events.codebook import Codebook
 from tpp_jax.events.entry import watched
 from tpp_jax.events.statistics import TrainingStatistics
@@ -65,31 +60,3 @@ def test_on_baskets_a_baseline_scores_the_whole_set_from_the_baskets_before_it()
             wanted.append(np.log(by_level / (1 - np.exp(-levels[:, 0])) @ sizes.shares))
     [terms] = baskets.terms(baseline, data.indices("test"))
     np.testing.assert_allclose(terms.log_mark[terms.scored], wanted)
-
-
-@pytest.mark.parametrize(
-    ("events", "tied", "shown"), [(500, 0.95, "owes most to their spreading"), (7, 0.0, "too little")]
-)
-def test_a_table_warns_of_ties_and_hides_a_score_from_a_handful_of_cases(events, tied, shown):
-    figures = {"ll_per_event": -1.234, "split": "test", "events": events, "sequences": 3, "tied_share": tied}
-    [table] = tables_of({"run": {"likelihood": figures, "baselines": {"poisson": figures}}}, "days")[
-        "likelihood"
-    ]
-    assert shown in table.as_text() and ("-1.234" in table.as_text()) == (events == 500)
-
-
-def test_a_mark_has_one_colour_in_every_panel():
-    def showcase(marks):
-        events = Future(np.arange(3.0), np.array(marks))
-        return Showcase("u", events, 3.0, events.times, events.times, 1.0, [events])
-
-    showcases = [showcase([0, 0, 1]), showcase([2, 1, 1])]
-    palette = Palette(showcases, UserMap(np.zeros((2, 2)), np.array([2, 2]), np.ones(2)), list("abc"))
-    with styled():
-        legends = [axes.get_legend() for axes in futures(showcases, palette, "days").axes]
-    seen = {
-        (t.get_text(), h.get_color())
-        for box in legends
-        for t, h in zip(box.texts, box.legend_handles, strict=True)
-    }
-    assert len(seen) == len(dict(seen)) == len({colour for _, colour in seen}) == 3
