@@ -167,8 +167,9 @@ def test_inspect_prints_one_object_and_nothing_else_without_loading_jax(log):
     assert not done.stderr
 
 
-def test_train_shows_a_warning_before_it_goes_on(log, capsys):
+def test_train_shows_a_warning_once_and_before_it_goes_on(log, capsys):
     def warn_and_stop(*_):
+        warn("A setting is not used.")
         warn("A setting is not used.")
         assert capsys.readouterr().err == "A setting is not used.\n"
         sys.exit(3)

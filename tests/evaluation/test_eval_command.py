@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 from dataclasses import replace
+from unittest import mock
 from xml.etree import ElementTree
 
 import pytest
@@ -148,6 +149,13 @@ def test_the_bundled_flights_are_found_after_the_package_moves(data):
     moved = tpp_jax.Config(data=replace(flights.config, path="/elsewhere/tpp_jax/bundled/flights.csv.gz"))
     run = replace(known_run(data), config=moved, fingerprint=flights.fingerprint)
     assert data_of(run, {}, "test").fingerprint == flights.fingerprint
+
+
+def test_an_infinite_effort_and_other_eval_settings_are_taken(folder):
+    with mock.patch.object(stored, "bring_up_to_date", return_value=metrics_in(folder)) as update:
+        command(folder, "--effort", "inf", "--eval.points", "7", "--eval.warp", "false")
+    held_out = update.call_args.args[0]
+    assert (held_out.effort, held_out.config.points, held_out.config.warp) == (float("inf"), 7, False)
 
 
 def test_mistakes_are_refused_in_a_line(folder, data, tmp_path, capsys):

@@ -74,7 +74,7 @@ def test_a_decoder_that_copies_is_measured_against_its_closed_form(decoder):
 def test_the_command_writes_a_table_and_a_plot_and_names_a_rule(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(comparison, "BUDGETS", {"trapezoid": (2,)})
     main(["integrals", "--out", str(tmp_path / "new"), "--tolerance", "0.001"])
-    assert "within 0.001 nats a sequence is ClosedForm()" in capsys.readouterr().out
+    assert "within 0.001 nats per sequence is ClosedForm()" in capsys.readouterr().out
     table = pd.read_csv(tmp_path / "new" / "integrals.csv")
     assert table.rule.tolist() == ["closed_form", "trapezoid", "trapezoid"]
     assert table.warp.tolist() == [False, False, True] and (table.bias[1:] > 0).all()

@@ -101,7 +101,7 @@ def _open_all(flags: Any) -> dict[str, "HeldOut"]:
     names = [folder.resolve().name for folder in folders]
     paths = {key: flags.data[key] for key in PATHS if flags.data[key] is not None}
     overrides = {key: value for key, value in settings_in(flags).items() if key.startswith("eval.")}
-    runs = [load(folder) for folder in folders]
+    runs: list[Trained] = [load(folder) for folder in folders]
     entries_differ = len({run.config.data.entry for run in runs}) > 1
     if entries_differ:
         note = "These runs differ in data.entry, so all are scored from each user's first event."

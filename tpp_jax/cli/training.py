@@ -86,14 +86,16 @@ def _name_of(config: Config) -> str:
 
 @contextlib.contextmanager
 def _warnings_at_once() -> Iterator[None]:
-    """Print each `InputWarning` as it is raised. `main` holds them to the end, which may be hours away."""
+    """Print an `InputWarning` when it is first raised. `main` holds them to the end, maybe hours later."""
     show_other = warnings.showwarning
+    shown = set()
 
     def show(message: Warning | str, category: type[Warning], *place: Any) -> None:
-        if issubclass(category, InputWarning):
-            print(message, file=sys.stderr)
-        else:
+        if not issubclass(category, InputWarning):
             show_other(message, category, *place)
+        elif str(message) not in shown:  # every trial of a search may raise the same one
+            shown.add(str(message))
+            print(message, file=sys.stderr)
 
     with warnings.catch_warnings():
         warnings.showwarning = show  # type: ignore[assignment]

@@ -1,1 +1,1 @@
-"""Metrics, tasks, baselines, plots and the report."""
+"""Scoring a run on held-out data: the tasks, their metrics, and the report."""

@@ -1,4 +1,4 @@
-"""How far a forecast of many events is from what came."""
+"""How far a forecast of many events is from the events that happened."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -23,9 +23,10 @@ class Scored(NamedTuple):
 def transport_distance(true: Marked, forecast: Marked, cost: float) -> float:
     """The optimal transport distance of Mei, Qin and Eisner (2019).
 
-    It is the least that it costs to turn one sequence into the other, where moving an event costs the time
-    that it moves, adding or removing one has a `cost`, and no event changes its mark.
+    It is the least cost of turning one sequence into the other. Moving an event costs the time that it
+    moves, adding or removing one costs `cost`, and no event changes its mark.
     """
+    # Start from removing every forecast event and adding every true one. Pairing two saves some of that.
     moves = np.abs(true.times[:, None] - forecast.times)
     savings = np.where(true.marks[:, None] == forecast.marks, np.maximum(2 * cost - moves, 0), 0)
     saved = savings[linear_sum_assignment(savings, maximize=True)].sum()
@@ -35,9 +36,9 @@ def transport_distance(true: Marked, forecast: Marked, cost: float) -> float:
 def temporal_map(true: Sequence[Marked], forecasts: Sequence[Scored], tolerance: float) -> float:
     """The temporal mean average precision of Karpukhin, Shipilov and Savchenko (2024).
 
-    For each mark, forecast events are paired with true ones within the `tolerance`, the best scored first.
+    For each mark, forecast events are paired with true ones within the `tolerance`, preferring high scores.
     The mark's average precision ranks all forecast events by their score for it, and counts a true event
-    without a pair as never found. The mean is over the marks that came.
+    without a pair as never found. The mean is over the marks that occurred.
     """
     scores = np.concatenate([forecast.scores for forecast in forecasts])
     paired = np.concatenate([_paired(*pair, tolerance) for pair in zip(true, forecasts, strict=True)])
@@ -47,16 +48,21 @@ def temporal_map(true: Sequence[Marked], forecasts: Sequence[Scored], tolerance:
 
 
 def _paired(true: Marked, forecast: Scored, tolerance: float) -> Bool[np.ndarray, "events marks"]:
+    """For each mark, which forecast events are paired with a true event of that mark."""
     paired = np.zeros(forecast.scores.shape, bool)
     for mark in np.unique(true.marks):
         near = np.abs(forecast.times[:, None] - true.times[true.marks == mark]) <= tolerance
-        own = forecast.scores[:, mark]
-        rows, columns = linear_sum_assignment(near * (1 + own - own.min(initial=0))[:, None], maximize=True)
+        scores = forecast.scores[:, mark]
+        rewards = 1 + scores - scores.min(initial=0)  # positive, so that any pair is better than none
+        rows, columns = linear_sum_assignment(np.where(near, rewards[:, None], 0), maximize=True)
         paired[rows, mark] = near[rows, columns]
     return paired
 
 
 def _summed_precision(scores: Float[np.ndarray, " events"], paired: Bool[np.ndarray, " events"]) -> float:
-    """Over the paired events, the share that are paired of all that score as high."""
-    ranked, hits = np.sort(-scores), np.sort(-scores[paired])
-    return float((np.searchsorted(hits, hits, "right") / np.searchsorted(ranked, hits, "right")).sum())
+    """The sum of the precisions at the score of each paired event."""
+    ranked = np.sort(-scores)
+    hits = np.sort(-scores[paired])
+    hits_as_high = np.searchsorted(hits, hits, "right")
+    events_as_high = np.searchsorted(ranked, hits, "right")
+    return float((hits_as_high / events_as_high).sum())

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tpp_jax.config import Config, EvalConfig
+from tpp_jax.config import EvalConfig
 from tpp_jax.evaluation.held_out import HeldOut
 from tpp_jax.evaluation.names import PLAIN, chosen_tasks
 from tpp_jax.events.dataset import EventData
@@ -44,8 +44,7 @@ def evaluate(
         >>> metrics["likelihood"]["split"], list(metrics["baselines"])
         ('validation', ['poisson', 'counts', 'previous_mark'])
     """
-    settings = vars(run.config.eval) | config if isinstance(config, dict) else config or run.config.eval
-    held_out = HeldOut(run, data, split, Config.from_dict({"eval": settings}).eval, effort)
+    held_out = HeldOut(run, data, split, run.config.overridden(eval=config).eval, effort)
     return run_tasks(held_out, chosen_tasks(tasks))
 
 
@@ -53,20 +52,21 @@ def run_tasks(held_out: HeldOut, tasks: Iterable[str], progress: bool = False) -
     metrics = {}
     for task in tasks:
         began = time.monotonic()
-        # A task loads when it is asked for, so that `train` does not wait for SciPy.
-        home = "likelihood:measure_baselines" if task == "baselines" else f"{task}:measure"
-        metrics[task] = _plain(pkgutil.resolve_name(f"{__package__}.tasks.{home}")(held_out))
+        # A task is imported only when it is asked for, so that `train` does not wait for SciPy.
+        function = "likelihood:measure_baselines" if task == "baselines" else f"{task}:measure"
+        measure = pkgutil.resolve_name(f"{__package__}.tasks.{function}")
+        metrics[task] = _as_json(measure(held_out))
         if progress:
             print(f"{held_out.run.folder}: {task} took {time.monotonic() - began:.1f} s", file=sys.stderr)
     return metrics
 
 
-def _plain(value: Any) -> Any:
-    """As strict JSON holds it."""
+def _as_json(value: Any) -> Any:
+    """The value in types that strict JSON allows: lists for arrays, and `None` for NaN and infinity."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_as_json(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

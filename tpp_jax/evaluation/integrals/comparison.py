@@ -1,4 +1,4 @@
-"""Every rule at every budget, side by side."""
+"""Comparing integration rules, each with several numbers of points."""
 
 import os
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from tpp_jax.process.integrators import RULES, ClosedForm, Integrator
 
 Rule = Integrator | ClosedForm
 
-# Points a gap; for `uniform`, points a sequence. The paper trains on 150 and evaluates on 500.
+# Points per gap, or per sequence for `uniform`. The paper trains on 150 and evaluates on 500.
 BUDGETS = {
     "uniform": (25, 150, 500),
     "stratified": (2, 8, 24),
@@ -32,18 +32,18 @@ BUDGETS = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """Row i of `table`, a pandas frame, measures `rules[i]`. Errors are in nats a sequence."""
+    """Row i of `table`, a pandas frame, measures `rules[i]`. Errors are in nats per sequence."""
 
     title: str
     rules: tuple[Rule, ...]
     table: Any
-    uncertainty: float  # of the float64 values, in nats a sequence
+    uncertainty: float  # of the float64 reference, in nats per sequence
 
     def cheapest(self, tolerance: float) -> Rule | None:
         """The quickest rule that is accurate enough.
 
         Args:
-            tolerance: The largest RMS error, in nats a sequence.
+            tolerance: The largest RMS error, in nats per sequence.
 
         Returns:
             That rule, or `None` if there is none.
@@ -59,8 +59,8 @@ class Comparison:
         """Write the table and a plot of error against cost.
 
         Args:
-            folder: It is made if need be.
-            tolerance: Where the plot has a line.
+            folder: Where to write them. It is created if necessary.
+            tolerance: The plot has a line at this error, and marks the cheapest rule within it.
 
         Returns:
             The paths of the two files.
@@ -72,7 +72,8 @@ class Comparison:
         from tpp_jax.evaluation.integrals.plot import error_against_cost
 
         Path(folder).mkdir(parents=True, exist_ok=True)
-        table, plot = Path(folder, "integrals.csv"), Path(folder, "integrals.png")
+        table = Path(folder, "integrals.csv")
+        plot = Path(folder, "integrals.png")
         with replacing(table) as scratch:
             self.table.to_csv(scratch, index=False, float_format="%.6g")
         best = self.cheapest(tolerance)
@@ -96,7 +97,7 @@ class Comparison:
         text = shown.to_string(
             index=False, float_format=lambda x: f"{x:.0f}" if 100 <= x < 1e6 else f"{x:.3g}"
         )
-        return f"{self.title}. Errors are in nats a sequence.\n{text}"
+        return f"{self.title}. Errors are in nats per sequence.\n{text}"
 
 
 def _built_in_rules(closed_form: bool) -> list[Rule]:
@@ -107,7 +108,7 @@ def _built_in_rules(closed_form: bool) -> list[Rule]:
 
 
 def _describe(rule: Rule) -> dict[str, Any]:
-    """A built-in rule goes by its name in a config, and a user's by that of its class."""
+    """The columns that name a rule. A built-in one has its name in a config, and a user's its class name."""
     names: dict[Any, str] = {ClosedForm: "closed_form"} | {kind: name for name, kind in RULES.items()}
     return {
         "rule": names.get(type(rule), type(rule).__name__),
@@ -136,9 +137,9 @@ def compare(
         extra: Your own integrators, which join the others.
         rules: Rules to measure in place of the built-in ones.
         sequences: The most sequences to measure on.
-        repeats: Draws of each random rule.
-        seed: Seeds the choice of sequences, and those draws.
-        progress: Show a bar.
+        repeats: How often to repeat each random rule.
+        seed: Seeds the choice of sequences, and the random rules.
+        progress: Show a progress bar.
 
     Returns:
         The error and the cost of each rule.
@@ -151,8 +152,9 @@ def compare(
     """
     import pandas as pd
 
-    for name, value, least in ("sequences", sequences, 1), ("repeats", repeats, 2), ("seed", seed, 0):
-        require_whole(name, value, least)
+    require_whole("sequences", sequences, 1)
+    require_whole("repeats", repeats, 2)
+    require_whole("seed", seed, 0)
     for rule in (*(rules or ()), *extra):
         if isinstance(rule, type) or not isinstance(rule, Integrator | ClosedForm):
             raise InputError(f"{rule!r} is not an integrator: give an object with `nodes(gaps, key)`.")
@@ -167,9 +169,10 @@ def compare(
 
     if rules is None:
         rules = _built_in_rules(isinstance(problem.process(problem.params), HasIntegral))
-    everyone, bench = (*rules, *extra), Bench(problem, repeats, seed)
-    bar = tqdm(everyone, "Rules", leave=False, disable=None if progress else True)
+    all_rules = (*rules, *extra)
+    bench = Bench(problem, repeats, seed)
+    bar = tqdm(all_rules, "Rules", leave=False, disable=None if progress else True)
     table = pd.DataFrame([_describe(rule) | bench.measure(rule) for rule in bar]).astype({"points": "Int64"})
     events = np.count_nonzero(problem.slots.event)
     title = f"Integrals of {problem.title}: {problem.num_sequences:,} sequences, {events:,} events"
-    return Comparison(title, everyone, table, bench.uncertainty)
+    return Comparison(title, all_rules, table, bench.uncertainty)

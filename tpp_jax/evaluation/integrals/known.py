@@ -11,7 +11,10 @@ from tpp_jax.process.base import Mark, PointProcess, Scalar
 
 @dataclass(frozen=True)
 class BurstyHawkes(PointProcess):
-    """λ(t) = μ + Σᵢ Σⱼ αⱼ βⱼ exp(−βⱼ (t − tᵢ)), with rates βⱼ that span four orders of magnitude."""
+    """λ(t) = μ + Σᵢ Σⱼ αⱼ βⱼ exp(−βⱼ (t − tᵢ)), with rates βⱼ that span four orders of magnitude.
+
+    The state is each kernel's contribution to λ just after the last event.
+    """
 
     params: dict[str, Array]
     num_marks = 1
@@ -30,7 +33,8 @@ class BurstyHawkes(PointProcess):
         return 1 / self._decay().max()
 
     def integral(self, state: Array, lower: Scalar, upper: Scalar) -> Scalar:
-        decay, length = self._decay(), upper - lower
+        decay = self._decay()
+        length = upper - lower
         excitation = -(state * jnp.exp(-decay * lower) * jnp.expm1(-decay * length) / decay).sum()
         return jnp.exp(self.params["log_background"]) * length + excitation
 
@@ -62,8 +66,8 @@ class SelfCorrecting(PointProcess):
         return jax.vmap(self.total_intensity, (None, 0))(state, edges[1:])
 
 
-WINDOW = 12.0
-# Each class with its parameters and its initial state. Both give about one event in a unit of time.
+WINDOW = 12.0  # the length of a simulated sequence
+# Each process's class, parameters and initial state. Both have about one event per unit of time.
 KNOWN: dict[str, tuple[type, dict[str, object], list[float]]] = {
     "hawkes": (
         BurstyHawkes,

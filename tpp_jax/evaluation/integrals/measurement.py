@@ -14,13 +14,14 @@ from tpp_jax.evaluation.integrals.problem import Problem
 from tpp_jax.process.base import HasIntegral
 from tpp_jax.process.integrators import ClosedForm, Gaps, GaussLegendre, Integrator
 
-SETTLED = 1e-7  # nats a sequence
+CONVERGED = 1e-7  # the reference is good enough once doubling its nodes moves it less, in nats per sequence
 REFERENCE_POINTS = (48, 96, 192, 384, 768, 1536)
-TIMING_SECONDS, FEWEST_TIMINGS = 0.1, 3
+TIMING_SECONDS = 0.1  # each rule is timed for at least this long
+FEWEST_TIMINGS = 3  # and at least this often
 
 
 def converged(problem: Problem) -> tuple[Float[np.ndarray, " sequences"], float]:
-    """Each sequence's integral in float64, and the most that the last doubling of the nodes moved one."""
+    """Each sequence's integral in float64, and the largest change when the nodes were last doubled."""
     # Not every accelerator has float64.
     with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
         exact = problem.astype(np.float64)
@@ -38,8 +39,9 @@ def converged(problem: Problem) -> tuple[Float[np.ndarray, " sequences"], float]
             return values(ClosedForm()), 0.0
         latest = values(GaussLegendre(REFERENCE_POINTS[0]))
         for points in REFERENCE_POINTS[1:]:
-            earlier, latest = latest, values(GaussLegendre(points))
-            if (change := float(np.abs(latest - earlier).max())) < SETTLED:
+            earlier = latest
+            latest = values(GaussLegendre(points))
+            if (change := float(np.abs(latest - earlier).max())) < CONVERGED:
                 break
         return latest, change
 
@@ -49,14 +51,22 @@ class Bench:
 
     def __init__(self, problem: Problem, repeats: int, seed: int) -> None:
         self.truth, self.uncertainty = converged(problem)
-        self.problem = problem = problem.astype(np.float32)
+        problem = problem.astype(np.float32)
+        self.problem = problem
         self.keys = list(jax.random.split(jax.random.key(seed), repeats))
-        params, slots = jax.device_put((problem.params, problem.slots))
-        self.arguments = params, jax.jit(problem.states)(params), slots
-        self.through_states = jax.jit(lambda params, pull: jax.vjp(problem.states, params)[1](pull)[0])
+        self.params, self.slots = jax.device_put((problem.params, problem.slots))
+        self.arguments = self.params, jax.jit(problem.states)(self.params), self.slots
+
+        def through_states(params: Any, state_gradient: Any) -> Any:
+            """Carry a gradient with respect to the states back to the parameters."""
+            _, pull_back = jax.vjp(problem.states, params)
+            return pull_back(state_gradient)[0]
+
+        self.through_states = jax.jit(through_states)
 
     def measure(self, rule: Integrator | ClosedForm) -> dict[str, Any]:
-        problem, count = self.problem, self.problem.num_sequences
+        problem = self.problem
+        count = problem.num_sequences
         integrals = functools.partial(problem.integrals, rule)
         compiled = jax.jit(integrals).lower(*self.arguments, self.keys[0]).compile()
 
@@ -64,7 +74,8 @@ class Bench:
             return problem.by_sequence(compiled(*self.arguments, key)) - self.truth
 
         errors = np.array([error(key) for key in self.keys[:2]])
-        if random := not np.array_equal(*errors):
+        is_random = not np.array_equal(*errors)  # a rule that ignores its key needs no more repeats
+        if is_random:
             errors = np.array([*errors, *map(error, self.keys[2:])])
         memory = compiled.memory_analysis()
         return {
@@ -73,7 +84,7 @@ class Bench:
             "bias_standard_error": np.sqrt(errors.var(0, ddof=1).mean() / errors.size),
             "rms_error": np.sqrt(np.mean(errors**2)),
             "max_error": np.abs(errors).max(),
-            "gradient_variance": self._gradient_variance(integrals) if random else 0.0,
+            "gradient_variance": self._gradient_variance(integrals) if is_random else 0.0,
             "microseconds_per_sequence": 1e6 * self._seconds(compiled) / count,
             "megabytes": np.nan if memory is None else memory.temp_size_in_bytes / 1e6,
         }
@@ -81,12 +92,12 @@ class Bench:
     def _points(self, rule: Integrator | ClosedForm) -> int:
         if isinstance(rule, ClosedForm):
             return 0
-        slots = self.arguments[2]
+        slots = self.slots
         gaps = Gaps(slots.skip, slots.gap, slots.gap, slots.sequence, self.problem.num_sequences)
         return jax.eval_shape(lambda key: rule.nodes(gaps, key), self.keys[0]).times.size
 
     def _seconds(self, compiled: Callable[..., Any]) -> float:
-        """The quickest of several calls, which other work on the machine disturbs the least."""
+        """The time of the quickest of several calls, which is the one least disturbed by other work."""
         timings: list[float] = []
         while len(timings) < FEWEST_TIMINGS or sum(timings) < TIMING_SECONDS:
             began = time.perf_counter()
@@ -96,13 +107,15 @@ class Bench:
 
     def _gradient_variance(self, integrals: Callable[..., Any]) -> float:
         """The variance of one sequence's gradient, summed over parameters, with initial states held fixed."""
-        partial_gradients = jax.jit(
-            jax.grad(lambda *arguments: integrals(*arguments).sum(), (0, 1), allow_int=True)
-        )
+
+        def total(params: Any, states: Any, slots: Any, key: Any) -> Any:
+            return integrals(params, states, slots, key).sum()
+
+        partial_gradients = jax.jit(jax.grad(total, argnums=(0, 1), allow_int=True))
         gradients = []
         for key in self.keys:
             direct, of_states = partial_gradients(*self.arguments, key)
-            parts = jax.tree.map(np.add, direct, self.through_states(self.arguments[0], of_states))
+            parts = jax.tree.map(np.add, direct, self.through_states(self.params, of_states))
             gradients.append(np.concatenate([np.ravel(part) for part in jax.tree.leaves(parts)]))
         # Sequences draw their points independently, so their variances add.
-        return float(np.var(gradients, 0, np.float64, ddof=1).sum() / self.problem.num_sequences)
+        return float(np.var(gradients, axis=0, dtype=np.float64, ddof=1).sum() / self.problem.num_sequences)

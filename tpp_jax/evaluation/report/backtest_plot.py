@@ -1,52 +1,59 @@
 """The plot of a backtest: each total as it grew, against the model's forecast of it."""
 
+import math
 from pathlib import Path
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tpp_jax.evaluation.report.plots import COLOURS, WIDTH, styled, with_legend
-from tpp_jax.evaluation.report.summary import METHODS, Figures
+from tpp_jax.evaluation.report.style import COLOURS, WIDTH, LineStyle, styled, with_legend
+from tpp_jax.evaluation.report.summary import METHODS
+from tpp_jax.evaluation.report.table import Figures
 from tpp_jax.io.files import replacing
 
-MOST_ACROSS = 4
-TITLES = {"count": ("events", "forecast"), "amount": ("amount", "forecast_amount")}
-MARKERS = dict(zip(METHODS, "s^D", strict=True))
+MOST_ACROSS = 4  # panels in a row
+# For each kind of total, its name on the axis, and the key of a classical method's forecast of it.
+TOTALS = {"count": ("events", "forecast"), "amount": ("amount", "forecast_amount")}
+ACTUAL: LineStyle = {"color": "#222222", "lw": 1.6}
+MODEL: LineStyle = {"color": COLOURS[0], "lw": 1.6}
+INTERVAL: LineStyle = {"color": COLOURS[0], "alpha": 0.15}
+METHOD_STYLES: dict[str, LineStyle] = {
+    method: {"color": colour, "marker": marker, "ms": 5, "ls": ""}
+    for method, colour, marker in zip(METHODS, COLOURS[1:], "s^D", strict=False)
+}
 
 
 def backtests(cutoffs: list[Figures], unit: str) -> Figure:
-    """A panel for each cutoff and total. The classical methods forecast only the end of the horizon."""
-    kinds, across = list(cutoffs[0]["curves"]), min(len(cutoffs), MOST_ACROSS)
-    down = len(kinds) * -(-len(cutoffs) // across)
+    """A panel for each cutoff and kind of total. The panels of one cutoff are above one another."""
+    kinds = list(cutoffs[0]["curves"])
+    across = min(len(cutoffs), MOST_ACROSS)
+    down = len(kinds) * math.ceil(len(cutoffs) / across)
     figure = Figure((min(WIDTH, 4 + 3.5 * across), 0.6 + 2.8 * down))
-    for number, found in enumerate(cutoffs):
-        for row, kind in enumerate(kinds):
-            place = (number // across * len(kinds) + row) * across + number % across
-            axes, curve, (noun, key) = (
-                figure.add_subplot(down, across, place + 1),
-                found["curves"][kind],
-                TITLES[kind],
-            )
-            waits, actual, mean, low, high = (
-                [0, *curve[name]] for name in ("waits", "actual", "mean", "low", "high")
-            )
-            axes.fill_between(waits, low, high, color=COLOURS[0], alpha=0.15, lw=0)
-            axes.plot(waits, mean, color=COLOURS[0], lw=1.6)
-            axes.plot(waits, actual, color="#222222", lw=1.6)
-            for colour, (method, marker) in zip(COLOURS[1:], MARKERS.items(), strict=False):
-                axes.plot(waits[-1], found["baselines"][method][key], marker, color=colour, ms=5)
-            cutoff = str(found["cutoff"]).removesuffix("T00:00:00Z")
-            axes.set(title=f"From {cutoff}" + ", in sample" * bool(found["in_sample"]))
-            axes.set(xlabel=f"{unit} ahead", ylabel=f"{noun} so far")
-            axes.yaxis.set_major_formatter("{x:,.10g}")
-    looks: list[Figures] = [
-        {"color": "#222222"},
-        {"color": COLOURS[0]},
-        {"color": COLOURS[0], "alpha": 0.15, "lw": 8},
-    ]
-    looks += [
-        {"color": c, "marker": m, "ls": ""} for c, m in zip(COLOURS[1:], MARKERS.values(), strict=False)
-    ]
-    return with_legend(figure, ["actual", "model", "its interval", *METHODS.values()], looks)
+    grid = figure.add_gridspec(down, across)
+    for number, figures in enumerate(cutoffs):
+        band, column = divmod(number, across)
+        for row, kind in enumerate(kinds, start=band * len(kinds)):
+            _draw_total(figure.add_subplot(grid[row, column]), figures, kind, unit)
+    legend = {"actual": ACTUAL, "model": MODEL, "its interval": INTERVAL | {"lw": 8}}
+    legend |= {METHODS[method]: style for method, style in METHOD_STYLES.items()}
+    return with_legend(figure, legend)
+
+
+def _draw_total(axes: Axes, figures: Figures, kind: str, unit: str) -> None:
+    noun, forecast_key = TOTALS[kind]
+    curve = {name: [0, *values] for name, values in figures["curves"][kind].items()}
+    waits = curve["waits"]
+    axes.fill_between(waits, curve["low"], curve["high"], lw=0, **INTERVAL)
+    axes.plot(waits, curve["mean"], **MODEL)
+    axes.plot(waits, curve["actual"], **ACTUAL)
+    # The classical methods forecast only the total at the end of the horizon.
+    for method, style in METHOD_STYLES.items():
+        axes.plot(waits[-1], figures["baselines"][method][forecast_key], **style)
+    title = f"From {figures['cutoff']}".removesuffix("T00:00:00Z")
+    if figures["in_sample"]:
+        title += ", in sample"
+    axes.set(title=title, xlabel=f"{unit} ahead", ylabel=f"{noun} so far")
+    axes.yaxis.set_major_formatter("{x:,.10g}")
 
 
 def save_backtests(cutoffs: list[Figures], path: Path, unit: str) -> None:

@@ -1,10 +1,16 @@
-"""The tables that the terminal and the report show: a row for each run and each baseline."""
+"""The tables of each task, with a row for each run and each baseline.
 
-from typing import Any, NamedTuple
+In each builder, `first` is the first run's results for the task. They give the sizes of the samples.
+"""
 
-Figures = dict[str, Any]
-Results = dict[str, Figures]  # the content of metrics.json, by the run's name
+import functools
+from typing import Any
 
+from tpp_jax.evaluation.report.table import FEWEST_CASES, Column, Figures, Rows, Table, printable
+
+Results = dict[str, Figures]  # the content of each run's metrics.json, by the run's name
+
+# What the baselines and the classical forecasts are called in a row or a legend.
 BASELINES = {
     "counts": "counts baseline",
     "previous_mark": "previous-mark baseline",
@@ -12,256 +18,186 @@ BASELINES = {
     "usual": "usual gap and marks",
 }
 METHODS = {"last_period": "last period", "gamma_poisson": "Gamma-Poisson", "bg_nbd": "BG/NBD"}
-FEWEST_CASES = 20  # a score from fewer is not shown
-MARKS_SHOWN, MOSTLY_TIES = 6, 0.5
 
-
-class Cell(NamedTuple):
-    value: str
-    error: str = ""
-    best: bool = False
-
-    def __str__(self) -> str:
-        return f"{self.value} ± {self.error}" if self.error else self.value
-
-
-class Column(NamedTuple):
-    heading: str
-    key: str
-    better: int = -1  # 1 if higher is better, -1 if lower is, 0 if neither
-    cases: float = FEWEST_CASES
-
-
-class Table(NamedTuple):
-    title: str
-    headings: list[str]
-    rows: list[tuple[str, list[Cell]]]  # none if there was too little to measure
-    note: str = ""
-
-    def as_text(self) -> str:
-        if not self.rows:
-            return f"{self.title}: too little to measure."
-        grid = [["", *self.headings], *([name, *map(str, cells)] for name, cells in self.rows)]
-        widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-        lines = ("   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in grid)
-        return "\n".join([self.title, *lines, *[self.note] * bool(self.note)])
-
-
-def sources(results: Results, *path: Any) -> list[tuple[str, Figures]]:
-    """The figures at `path` of each run, and then of the first run's baselines."""
-    found = []
-    for name, figures in results.items():
-        for key in path:
-            figures = figures[key]
-        found.append((name, figures))
-    baselines = next(iter(results.values()))["baselines"] if path == ("likelihood",) else None
-    baselines = baselines or found[0][1]["baselines"]
-    return found + [
-        (label, baselines[name]) for name, label in (BASELINES | METHODS).items() if name in baselines
-    ]
-
-
-def shared_tasks(results: Results) -> list[str]:
-    return [task for task in next(iter(results.values())) if all(task in other for other in results.values())]
+MARKS_SHOWN = 6  # columns in the table of accuracy by mark
+LONGEST_MARK = 22  # characters of a mark in a heading
+MOSTLY_TIES = 0.5  # above this share of tied events, the likelihood gets a note
 
 
 def tables_of(results: Results, unit: str) -> dict[str, list[Table]]:
-    """The tables of each task that all the runs have."""
-    builders = {
+    """The tables of each task that all the runs have. `unit` is that of time."""
+    builders: dict[str, Any] = {
         "likelihood": _likelihood,
-        "next_event": _next_event,
-        "sampling": _sampling,
+        "next_event": functools.partial(_next_event, unit=unit),
+        "sampling": functools.partial(_sampling, unit=unit),
         "horizon": _horizon,
         "identification": _identification,
         "fit": _fit,
         "backtest": _backtest,
     }
-    first = next(iter(results.values()))
-    return {
-        task: builders[task](results, first[task], unit) for task in shared_tasks(results) if task in builders
-    }
+    tasks = [task for task in shared_tasks(results) if task in builders]
+    return {task: builders[task](results, first_run(results)[task]) for task in tasks}
 
 
-def _cells(rows: list[tuple[str, Figures]], column: Column) -> list[Cell]:
-    values = [figures.get(column.key) if column.cases >= FEWEST_CASES else None for _, figures in rows]
-    known = [value for value in values if value is not None]
-    largest = max(map(abs, known), default=0)
-    form = ".3g" if 0 < largest < 0.01 else ".3f" if largest < 100 else ".1f" if largest < 1e5 else ".3g"
-    best = (max if column.better > 0 else min)(known) if column.better and len(set(known)) > 1 else None
-    errors = [figures.get(f"{column.key}_se") for _, figures in rows]
-    return [
-        Cell("–") if value is None else Cell(f"{value:{form}}", f"{se:{form}}" if se else "", value == best)
-        for value, se in zip(values, errors, strict=True)
-    ]
+def first_run(results: Results) -> Figures:
+    return next(iter(results.values()))
 
 
-def _table(title: str, *columns: tuple[list[tuple[str, Figures]], Column]) -> Table:
-    names = [name for name, _ in columns[0][0]]
-    cells = [_cells(rows, column) for rows, column in columns]
-    measured = any(cell.value != "–" for column in cells for cell in column)
-    rows = list(zip(names, map(list, zip(*cells, strict=True)), strict=True))
-    return Table(title, [column.heading for _, column in columns], rows if measured else [])
+def shared_tasks(results: Results) -> list[str]:
+    return [task for task in first_run(results) if all(task in metrics for metrics in results.values())]
 
 
-def _of(used: int, available: int, things: str) -> str:
+def rows_at(results: Results, *path: str | int) -> Rows:
+    """The figures at a path into metrics.json: those of each run, then those of the first run's baselines."""
+    rows: dict[str, Any] = results
+    for key in path:
+        rows = {name: figures[key] for name, figures in rows.items()}
+    # The likelihood's baselines are a task of their own. Every other task holds its baselines.
+    baselines = first_run(results if path == ("likelihood",) else rows)["baselines"]
+    for name, label in (BASELINES | METHODS).items():
+        if name in baselines:
+            rows[f"{label} (not a run)" if label in results else label] = baselines[name]
+    return rows
+
+
+def _sample_size(figures: Figures, things: str) -> str:
+    used = figures[things]
+    available = figures["available"]
     return f"{used:,} {things}" if used == available else f"a sample of {used:,} of {available:,} {things}"
 
 
-def _likelihood(results: Results, first: Figures, unit: str) -> list[Table]:
-    rows = sources(results, "likelihood")
+def _likelihood(results: Results, first: Figures) -> list[Table]:
+    rows = rows_at(results, "likelihood")
+    events = first["events"]
     columns = [
-        Column("log-likelihood an event", "ll_per_event", 1),
-        Column("SCE", "sce"),
-        Column("PP+", "pp_plus"),
-        Column("PP-", "pp_minus"),
+        Column("log-likelihood per event", rows, "ll_per_event", events, best=max),
+        Column("SCE", rows, "sce", events),
+        Column("PP+", rows, "pp_plus", events),
+        Column("PP-", rows, "pp_minus", events),
     ]
-    title = f"The {first['split']} split: {first['events']:,} events in {first['sequences']:,} sequences"
-    columns += [Column("amounts", "amount_ll_per_event", 1)] * ("amount_ll_per_event" in first)
-    table = _table(title, *((rows, column._replace(cases=first["events"])) for column in columns))
+    if "amount_ll_per_event" in first:
+        columns.append(Column("amounts", rows, "amount_ll_per_event", events, best=max))
+    note = ""
     if (tied := first.get("tied_share") or 0) > MOSTLY_TIES:
         note = (
-            f"{tied:.0%} of the events are ties, which share a time with the one before, so the likelihood "
-            "owes most to their spreading. Judge by SCE, or set data.baskets."
+            f"{tied:.0%} of the events have the same time as the one before, so the likelihood mostly "
+            "measures how such ties were spread out. Judge by SCE, or set data.baskets."
         )
-        return [table._replace(note=note)]
-    return [table]
+    title = f"The {first['split']} split: {events:,} events in {first['sequences']:,} sequences"
+    return [Table.of(title, columns, note)]
 
 
 def _next_event(results: Results, first: Figures, unit: str) -> list[Table]:
-    columns = [
-        Column("L1", "l1"),
-        Column("L1 of median", "l1_median"),
-        Column("RMSE", "rmse"),
-        Column("accuracy", "accuracy", 1),
-        Column("top 5", "top_5", 1),
-        Column("mean rank", "mean_rank"),
-    ]
-    tables = [
-        _table(
-            f"Next event after {when}, in {unit}: "
-            + _of(first[key]["predictions"], first[key]["available"], "predictions"),
-            *(
-                (sources(results, "next_event", key), column._replace(cases=first[key]["predictions"]))
-                for column in columns
-            ),
-        )
-        for key, when in (("after_10", "10 events"), ("after_every", "every event"))
-    ]
+    tables = []
+    for key, when in {"after_10": "10 events", "after_every": "every event"}.items():
+        rows = rows_at(results, "next_event", key)
+        cases = first[key]["predictions"]
+        columns = [
+            Column("L1", rows, "l1", cases),
+            Column("L1 of median", rows, "l1_median", cases),
+            Column("RMSE", rows, "rmse", cases),
+            Column("accuracy", rows, "accuracy", cases, best=max),
+            Column("top 5", rows, "top_5", cases, best=max),
+            Column("mean rank", rows, "mean_rank", cases),
+        ]
+        title = f"Next event after {when}, in {unit}: {_sample_size(first[key], 'predictions')}"
+        tables.append(Table.of(title, columns))
+
     # Runs with other seeds may have sampled other marks.
-    shared = [set(metrics["next_event"]["after_every"].get("by_mark", ())) for metrics in results.values()]
-    by_mark = [
-        (
-            sources(results, "next_event", "after_every", "by_mark", mark),
-            Column(f"{_short(mark)} ({found['predictions']:,})", "accuracy", 1),
-        )
-        for mark, found in first["after_every"].get("by_mark", {}).items()
-        if mark in set.intersection(*shared) and found["predictions"] >= FEWEST_CASES
-    ]
-    if len(by_mark) > 1:
-        tables.append(_table("Accuracy by the mark that came, for the commonest", *by_mark[:MARKS_SHOWN]))
+    sampled = [metrics["next_event"]["after_every"].get("by_mark", {}) for metrics in results.values()]
+    columns = []
+    for mark, figures in sampled[0].items():
+        cases = figures["predictions"]
+        if cases >= FEWEST_CASES and all(mark in marks for marks in sampled):
+            rows = rows_at(results, "next_event", "after_every", "by_mark", mark)
+            heading = f"{printable(mark, LONGEST_MARK)} ({cases:,})"
+            columns.append(Column(heading, rows, "accuracy", cases, best=max))
+    if len(columns) > 1:
+        tables.append(Table.of("Accuracy by true mark, for the commonest marks", columns[:MARKS_SHOWN]))
     return tables
 
 
-def _short(label: str) -> str:
-    return "".join(character if character.isprintable() else "�" for character in label[:21]) + "…" * (
-        len(label) > 21
-    )
-
-
 def _sampling(results: Results, first: Figures, unit: str) -> list[Table]:
-    shares = [key for key in first if key.startswith("rho_")]
-    size = _of(first["sequences"], first["available"], "sequences")
-    titles = {
-        "jaccard": "Jaccard distance of sampled marks",
-        "wasserstein": f"Wasserstein distance in {unit}",
-        "empty_share": "Share of samples that are empty",
+    rows_by_heading = {
+        f"{key.removeprefix('rho_')}% seen": rows_at(results, "sampling", key)
+        for key in first
+        if key.startswith("rho_")
     }
+
+    def table(title: str, key: str, best: Any) -> Table:
+        cases = first["sequences"]
+        columns = [Column(heading, rows, key, cases, best) for heading, rows in rows_by_heading.items()]
+        return Table.of(f"{title}: {_sample_size(first, 'sequences')}", columns)
+
     return [
-        _table(
-            f"{title}: {size}",
-            *(
-                (
-                    sources(results, "sampling", share),
-                    Column(f"{share[4:]}% seen", key, -(key != "empty_share"), first["sequences"]),
-                )
-                for share in shares
-            ),
-        )
-        for key, title in titles.items()
+        table("Jaccard distance of sampled marks", "jaccard", best=min),
+        table(f"Wasserstein distance in {unit}", "wasserstein", best=min),
+        table("Share of samples that are empty", "empty_share", best=None),
     ]
 
 
-def _horizon(results: Results, first: Figures, unit: str) -> list[Table]:
-    rows, size = sources(results, "horizon"), _of(first["sequences"], first["available"], "sequences")
-    columns = Column("OTD", "otd", -1, first["sequences"]), Column("T-mAP", "t_map", 1, first["sequences"])
-    return [
-        _table(f"The last {first['events']:.3g} events, on average: {size}", *((rows, c) for c in columns))
-    ]
+def _horizon(results: Results, first: Figures) -> list[Table]:
+    rows = rows_at(results, "horizon")
+    cases = first["sequences"]
+    columns = [Column("OTD", rows, "otd", cases), Column("T-mAP", rows, "t_map", cases, best=max)]
+    title = f"Forecasts of the last {first['events']:.3g} events, on average"
+    return [Table.of(f"{title}: {_sample_size(first, 'sequences')}", columns)]
 
 
-def _identification(results: Results, first: Figures, unit: str) -> list[Table]:
-    parts = [key for key in first if key.startswith("first_") or key == "whole"]
-    size = _of(first["sequences"], first["available"], "sequences")
-    return [
-        _table(
-            f"Share likelier under another user's references: {size}",
-            *(
-                (
-                    sources(results, "identification", part),
-                    Column(part.replace("_", " "), "error_rate", -1, first[part]["sequences"]),
-                )
-                for part in parts
-            ),
-        )
-    ]
+def identification_parts(first: Figures) -> list[str]:
+    """The keys for the parts of a sequence that were scored: `first_1`, `first_2`, ..., `whole`."""
+    return [key for key in first if key.startswith("first_") or key == "whole"]
 
 
-def _fit(results: Results, first: Figures, unit: str) -> list[Table]:
-    rescaling, marks, intervals = (
-        sources(results, "fit", key) for key in ("rescaling", "marks", "intervals")
-    )
-    gaps, predictions = first["rescaling"]["gaps"], first["marks"]["predictions"]
-    size = _of(predictions, first["marks"]["available"], "predictions")
-    return [
-        _table(
-            f"Goodness of fit: {gaps:,} rescaled gaps, and {size}",
-            (rescaling, Column("KS", "ks", -1, gaps)),
-            (rescaling, Column("p-value", "p_value", 0, gaps)),
-            (marks, Column("mark calibration", "calibration_error", -1, predictions)),
-            *(
-                (intervals, Column(f"in {level}% interval", f"coverage_{level}", 0, predictions))
-                for level in (50, 90)
-            ),
-        )
-    ]
+def _identification(results: Results, first: Figures) -> list[Table]:
+    columns = []
+    for part in identification_parts(first):
+        rows = rows_at(results, "identification", part)
+        columns.append(Column(part.replace("_", " "), rows, "error_rate", first[part]["sequences"]))
+    title = f"Share of sequences attributed to the wrong user: {_sample_size(first, 'sequences')}"
+    return [Table.of(title, columns)]
 
 
-def _backtest(results: Results, first: Figures, unit: str) -> list[Table]:
+def _fit(results: Results, first: Figures) -> list[Table]:
+    rescaling = rows_at(results, "fit", "rescaling")
+    intervals = rows_at(results, "fit", "intervals")
+    gaps = first["rescaling"]["gaps"]
+    predictions = first["marks"]["predictions"]
     columns = [
-        Column("forecast", "forecast", 0),
-        Column("bias", "bias", 0),
-        Column("MAE", "mae"),
-        Column("RMSE", "rmse"),
+        Column("KS", rescaling, "ks", gaps),
+        Column("p-value", rescaling, "p_value", gaps, best=None),
+        Column("mark calibration", rows_at(results, "fit", "marks"), "calibration_error", predictions),
+        Column("in 50% interval", intervals, "coverage_50", predictions, best=None),
+        Column("in 90% interval", intervals, "coverage_90", predictions, best=None),
     ]
-    columns.append(Column("in 90% interval", "coverage", 0))
+    title = f"Goodness of fit: {gaps:,} rescaled gaps, and {_sample_size(first['marks'], 'predictions')}"
+    return [Table.of(title, columns)]
+
+
+def _backtest(results: Results, first: Figures) -> list[Table]:
+    if any(len(metrics["backtest"]["cutoffs"]) != len(first["cutoffs"]) for metrics in results.values()):
+        return []
     tables = []
-    for number, found in enumerate(first["cutoffs"]):
-        if any(len(metrics["backtest"]["cutoffs"]) != len(first["cutoffs"]) for metrics in results.values()):
-            break
-        rows = sources(results, "backtest", "cutoffs", number)
-        amounts = [Column("bias of amount", "amount_bias", 0), Column("MAE of amount", "amount_mae")]
-        table = _table(
-            f"Backtest of {first['horizon']} from {found['cutoff']}: "
-            f"{found['actual']:,} events of {found['users']:,} users",
-            *(
-                (rows, column._replace(cases=found["actual"]))
-                for column in columns + amounts * ("amount_mae" in found)
-            ),
-        )
-        seen = "though these users do not" if first["unseen_users"] else "so the model's figures are too kind"
-        tables.append(
-            table._replace(
-                note=f"The cutoff lies inside the training data, {seen}." * bool(found["in_sample"])
-            )
-        )
+    for number, figures in enumerate(first["cutoffs"]):
+        rows = rows_at(results, "backtest", "cutoffs", number)
+        events = figures["actual"]
+        columns = [
+            Column("forecast", rows, "forecast", events, best=None),
+            Column("bias", rows, "bias", events, best=None),
+            Column("MAE", rows, "mae", events),
+            Column("RMSE", rows, "rmse", events),
+            Column("in 90% interval", rows, "coverage", events, best=None),
+        ]
+        if "amount_mae" in figures:
+            columns.append(Column("bias of amount", rows, "amount_bias", events, best=None))
+            columns.append(Column("MAE of amount", rows, "amount_mae", events))
+        if not figures["in_sample"]:
+            note = ""
+        elif first["unseen_users"]:
+            note = "The model was trained on this period, but not on these users."
+        else:
+            note = "The model was trained on this period, so its figures are optimistic."
+        size = f"{events:,} events of {figures['users']:,} users"
+        title = f"Backtest of {first['horizon']} from {figures['cutoff']}: {size}"
+        tables.append(Table.of(title, columns, note))
     return tables
