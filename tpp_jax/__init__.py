@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tpp_jax.runs.states import States
     from tpp_jax.tuning import tune
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Config",
     "DataConfig",

@@ -1,24 +1,50 @@
-"""The parts from which to write a decoder, and every type that their methods name."""
+"""The contracts of a decoder and of its parts, and every type that their methods name."""
 
 from tpp_jax.config import ModelConfig
 from tpp_jax.events.codebook import Codebook
 from tpp_jax.events.slots import Details, Event, Example, Instant, Slots
+from tpp_jax.models.amount_laws.base import AmountLaw
+from tpp_jax.models.blueprint import Blueprint
 from tpp_jax.models.calendar import Calendar
-from tpp_jax.models.decoders.base import Blueprint, Decoder, FromLatent, References
-from tpp_jax.models.decoders.factored import FactoredDecoder, FactoredState
-from tpp_jax.models.decoders.hazard import Hazard
-from tpp_jax.models.decoders.lognormal import LogNormalMixture
+from tpp_jax.models.decoders.base import Decoder
 from tpp_jax.models.encoders.posterior import Posterior
-from tpp_jax.models.layers.recurrence import History, Vector
+from tpp_jax.models.fades import Fades
+from tpp_jax.models.histories.base import History
+from tpp_jax.models.layers.dense import Vector
+from tpp_jax.models.layers.embeddings import FromLatent
 from tpp_jax.models.mark_groups import MarkGroups
+from tpp_jax.models.mark_laws.base import MarkInputs, MarkLaw
 from tpp_jax.models.model import Params
+from tpp_jax.models.references import References
 from tpp_jax.models.scales import Scales
-from tpp_jax.process.base import Complete, Mark, PointProcess, Scalar, State
+from tpp_jax.models.summary import Summary
+from tpp_jax.models.time_laws.base import TimeLaw
+from tpp_jax.process.base import (
+    AmountDistribution,
+    Complete,
+    HasBound,
+    HasBreakpoints,
+    HasClock,
+    HasGapSampler,
+    HasIntegral,
+    HasInverse,
+    HasNextEvent,
+    HasSharedScan,
+    Mark,
+    PointProcess,
+    Scalar,
+    State,
+)
+from tpp_jax.process.baskets import BasketDistribution
 from tpp_jax.process.next_event import NextEvent
+from tpp_jax.process.rates import Rate
 from tpp_jax.process.sampling import Path
 from tpp_jax.process.thinning import Status
 
 __all__ = [
+    "AmountDistribution",
+    "AmountLaw",
+    "BasketDistribution",
     "Blueprint",
     "Calendar",
     "Codebook",
@@ -27,26 +53,36 @@ __all__ = [
     "Details",
     "Event",
     "Example",
-    "FactoredDecoder",
-    "FactoredState",
+    "Fades",
     "FromLatent",
-    "Hazard",
+    "HasBound",
+    "HasBreakpoints",
+    "HasClock",
+    "HasGapSampler",
+    "HasIntegral",
+    "HasInverse",
+    "HasNextEvent",
+    "HasSharedScan",
     "History",
     "Instant",
-    "LogNormalMixture",
     "Mark",
     "MarkGroups",
+    "MarkInputs",
+    "MarkLaw",
     "ModelConfig",
     "NextEvent",
     "Params",
     "Path",
     "PointProcess",
     "Posterior",
+    "Rate",
     "References",
     "Scalar",
     "Scales",
     "Slots",
     "State",
     "Status",
+    "Summary",
+    "TimeLaw",
     "Vector",
 ]

@@ -12,12 +12,13 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from tpp_jax.errors import InputError
 from tpp_jax.events.slots import Details, Event, Example, Instant
 from tpp_jax.inference.belief import Belief, Duration, predict_from
-from tpp_jax.models.decoders.base import References
 from tpp_jax.models.encoders.posterior import Posterior
 from tpp_jax.models.model import Model, Params, full_precision
-from tpp_jax.process import likelihood, sampling
-from tpp_jax.process.base import Scalar, State, take
-from tpp_jax.process.likelihood import AnyIntegrator
+from tpp_jax.models.references import References
+from tpp_jax.process import sampling
+from tpp_jax.process.base import HasClock, Scalar, State, select, take
+from tpp_jax.process.filtering import filter_slots
+from tpp_jax.process.likelihood import AnyIntegrator, Likelihood, integrate
 from tpp_jax.process.next_event import NextEvent
 from tpp_jax.process.sampling import Path
 
@@ -42,7 +43,9 @@ def init(model: Model, params: Params, *, clock: Instant | None = None) -> State
     """
     network = model.bind(params)
     state = network.fresh_state()
-    return state if clock is None else network.decoder.at_instant(state, jax.tree.map(jnp.asarray, clock))
+    if clock is None or not isinstance(network.decoder, HasClock):
+        return state
+    return network.decoder.at_instant(state, jax.tree.map(jnp.asarray, clock))
 
 
 @full_precision
@@ -81,9 +84,11 @@ def update(
         >>> state = jax.jit(functional.init, static_argnums=0)(run.model, run.params)
         >>> state = functional.update(run.model, run.params, state, 0.5, run.marks.index("tea"))
     """
-    count = len(model.codebook.features) if model.codebook else 0
-    places = (None, None) if features is None else jnp.split(jnp.asarray(features), [count])
-    details = Details(*places, None if amount is None else jnp.asarray(amount, float), basket)  # type: ignore[call-arg]
+    of_event = of_user = None
+    if features is not None:
+        event_features = len(model.codebook.features) if model.codebook else 0
+        of_event, of_user = jnp.split(jnp.asarray(features), [event_features])
+    details = Details(of_event, of_user, None if amount is None else jnp.asarray(amount, float), basket)
     event = Event(jnp.asarray(gap, float) / model.scales.unit, mark, clock, details)
     return model.bind(params).decoder.observe(state, jax.tree.map(jnp.asarray, event))
 
@@ -107,35 +112,35 @@ def intensity(model: Model, params: Params, state: State, elapsed: Duration) -> 
         (3,)
     """
     unit = model.scales.unit
-    return (
-        jnp.exp(model.bind(params).decoder.log_intensities(state, jnp.asarray(elapsed, float) / unit)) / unit
-    )
+    log_intensities = model.bind(params).decoder.log_intensities(state, jnp.asarray(elapsed, float) / unit)
+    return jnp.exp(log_intensities) / unit
 
 
-def references_in(model: Model, example: Example) -> References:
+def _references_in(model: Model, example: Example) -> References:
     if example.references.ndim != 1:
         raise InputError("This function takes one example: index the batch, or wrap it in jax.vmap.")
     slots = take(model.rescale(example.reference_slots), (slice(None), None))
     return References(slots, jnp.asarray(example.references)[None], len(example.references))
 
 
-@full_precision
-def believe(
-    model: Model,
-    params: Params,
-    example: Example,
-    key: PRNGKeyArray,
-    *,
-    draws: int,
-    integrator: AnyIntegrator = None,
-) -> Belief:
-    network, slots = model.bind(params), model.rescale(example.slots)
+def _belief_after(model: Model, params: Params, example: Example, key: PRNGKeyArray, draws: int) -> Belief:
+    """The state after the sequence's last event under each draw of z, and the likelihood of each draw."""
+    network = model.bind(params)
+    decoder = network.decoder
+    slots = model.rescale(example.slots)
+    events = take(slots, (slice(-1), None))
+    tail = take(slots, slice(-1, None))  # the silence from the last event to the end
 
-    def follow(initial: State, key: PRNGKeyArray) -> tuple[State, Scalar]:
-        return likelihood.follow(network.decoder, take(initial, 0), slots, key, integrator)
+    def given_z(initial: State, key: PRNGKeyArray) -> tuple[State, Scalar]:
+        states, scores = filter_slots(decoder, initial, events, key, Likelihood())
+        states = select(tail.first, initial, states)  # a sequence without events
+        if tail.clock is not None and isinstance(decoder, HasClock):
+            states = decoder.at_instant(states, tail.clock)
+        [in_tail] = integrate(decoder, states, tail.skip, tail.gap, jax.random.fold_in(key, 2))
+        return take(states, 0), scores.log_likelihood.sum() - in_tail
 
-    states, log_weights = network.over_draws(follow, references_in(model, example), key, draws)
-    # A lone draw needs no weight, and the compiler then drops the integral.
+    states, log_weights = network.over_draws(given_z, _references_in(model, example), key, draws)
+    # A single draw needs no weight, and the compiler then drops the integral.
     return Belief(states, log_weights if len(log_weights) > 1 else jnp.zeros(1), slots.gap[-1])
 
 
@@ -167,13 +172,17 @@ def log_likelihood(
         >>> bool(score(run.params, example, key) < 0)
         True
     """
-    network, slots = model.bind(params), take(model.rescale(example.slots), (slice(None), None))
+    network = model.bind(params)
+    slots = take(model.rescale(example.slots), (slice(None), None))
 
     def given_z(initial: State, key: PRNGKeyArray) -> Scalar:
-        return likelihood.score(network.decoder, initial, slots, key, integrator)[1].log_likelihood.sum()
+        return filter_slots(
+            network.decoder, initial, slots, key, Likelihood(integrator)
+        ).outputs.log_likelihood.sum()
 
-    values = network.over_draws(given_z, references_in(model, example), key, draws)
-    return jax.nn.logsumexp(values) - np.log(len(values)) - slots.scored.sum() * np.log(model.scales.unit)
+    values = network.over_draws(given_z, _references_in(model, example), key, draws)
+    in_network_unit = jax.nn.logsumexp(values) - np.log(len(values))
+    return in_network_unit - slots.scored.sum() * np.log(model.scales.unit)
 
 
 @full_precision
@@ -194,7 +203,7 @@ def encode(model: Model, params: Params, example: Example, key: PRNGKeyArray | N
         >>> jax.jit(functional.encode, static_argnums=0)(run.model, run.params, example).mean.shape
         (4,)
     """
-    network, references = model.bind(params), references_in(model, example)
+    network, references = model.bind(params), _references_in(model, example)
     posterior = network.posterior(references)
     if model.windowed:
         return take(posterior, 0)
@@ -236,7 +245,7 @@ def next_event(
         (3,)
     """
     belief_key, sample_key = jax.random.split(key)
-    belief = believe(model, params, example, belief_key, draws=draws)
+    belief = _belief_after(model, params, example, belief_key, draws)
     horizon = model.window if horizon is None else horizon
     predicted = predict_from(model, model.bind(params).decoder, belief, horizon, sample_key, samples)
     end = jnp.where(example.slots.sequence >= 0, example.slots.gap, 0).sum()
@@ -279,7 +288,8 @@ def sample(
         'DONE'
     """
     belief_key, choice_key, path_key = jax.random.split(key, 3)
-    belief, unit = believe(model, params, example, belief_key, draws=draws), model.scales.unit
+    belief = _belief_after(model, params, example, belief_key, draws)
+    unit = model.scales.unit
     path = sampling.sample(
         model.bind(params).decoder,
         take(belief.states, jax.random.categorical(choice_key, belief.log_weights)),

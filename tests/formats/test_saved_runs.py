@@ -7,7 +7,7 @@ from saved_runs import HERE, MODELS, SIZES, TRAINING, WITH_CHECKPOINT, answers, 
 
 import tpp_jax
 from tpp_jax.cli import main
-from tpp_jax.models.model import DECODERS
+from tpp_jax.models.registry import DECODERS
 
 
 def assert_as_saved(found, path):
@@ -40,7 +40,7 @@ def test_a_run_and_its_states_give_the_tables_that_they_did(version, decoder):
 
 
 @pytest.mark.parametrize("version", MODELS)
-def test_a_checkpoint_rebuilds_its_parameters_in_its_own_format(version, tmp_path):
+def test_a_checkpoint_rebuilds_its_parameters(version, tmp_path):
     saved = HERE / str(version) / WITH_CHECKPOINT[version]
     copy = shutil.copytree(saved, tmp_path / "run", ignore=shutil.ignore_patterns("params.npz"))
     stored = tpp_jax.load(saved)

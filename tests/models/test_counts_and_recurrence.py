@@ -6,8 +6,8 @@ import numpy as np
 from jax.test_util import check_grads
 
 from tpp_jax.events.slots import Slots
-from tpp_jax.models.layers.copying import scan_counts
-from tpp_jax.models.layers.linear_recurrence import accumulate
+from tpp_jax.models.layers.linear_scan import accumulate
+from tpp_jax.models.mark_laws.counts import scan_counts
 
 LENGTH, ROWS, MARKS, FADES = 300, 4, 5, 3
 
@@ -21,7 +21,7 @@ def test_sorted_counts_equal_a_loop_with_resets_silences_and_carried_counts():
     decay = np.float32(rng.lognormal(0, 3, (*shape, FADES)) * [0, 0.01, 1])
     carry, initial = np.float32(rng.random((ROWS, FADES, MARKS))), np.float32(rng.random((2, FADES, MARKS)))
     slots = Slots(0 * decay[..., 0], 0 * decay[..., 0], mark, counted, counted, first, owner)
-    last, own = jax.jit(scan_counts)(carry, initial, slots, decay, counted)
+    last, own = jax.jit(scan_counts)(carry, initial, slots, mark, decay)
 
     counts, wanted = carry.astype(float), []
     for step in range(LENGTH):

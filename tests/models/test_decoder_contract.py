@@ -26,11 +26,12 @@ from tpp_jax.extend import Status
 from tpp_jax.hardware import sizes
 from tpp_jax.inference.histories import Histories
 from tpp_jax.inference.tracking import MEAN, opening_states
-from tpp_jax.models.decoders.base import References
+from tpp_jax.models.references import References
 from tpp_jax.process import blocks, sampling
 from tpp_jax.process.base import HasBound, take, unroll
+from tpp_jax.process.filtering import filter_slots
 from tpp_jax.process.integrators import GaussLegendre
-from tpp_jax.process.likelihood import integrate, score
+from tpp_jax.process.likelihood import Likelihood, integrate
 
 KEY = jax.random.key(0)
 LENGTH, ROWS, STARTS = blocks.CHUNK_LENGTH + 61, 6, 3
@@ -93,7 +94,7 @@ def on_random_slots(decoder):
 @every_decoder
 def test_packed_rows_scanned_in_chunks_equal_one_update_at_a_time(decoder):
     run, slots, wanted = perturbed(decoder), random_slots(), on_random_slots(decoder)
-    scanned = jax.jit(lambda params, *rest: score(run.model.bind(params).decoder, *rest))
+    scanned = jax.jit(lambda params, *rest: filter_slots(run.model.bind(params).decoder, *rest, Likelihood()))
     last, scores = jax.device_get(scanned(run.params, initial_states(run), slots, KEY))
     event, mark, logs = slots.event.T.ravel(), slots.mark.T.ravel(), wanted["log_intensities"]
     close = functools.partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-3)
@@ -135,7 +136,7 @@ def test_a_packed_batch_with_shared_references_equals_padded_examples(decoder):
         network, slots = run.model.bind(params), run.model.rescale(batch.slots)
         references = References(slots, batch.references, len(batch.references))
         initial = network.initial_states(network.posterior(references).mean, references)
-        scores = score(network.decoder, initial, slots, KEY)[1]
+        scores = filter_slots(network.decoder, initial, slots, KEY, Likelihood()).outputs
         return scores.log_likelihood - slots.scored * np.log(run.model.scales.unit)
 
     places, found = np.flatnonzero(targets >= 0), np.asarray(terms(run.params, batch))
@@ -218,7 +219,9 @@ def test_with_an_accelerator_s_sizes_a_row_is_scored_alike_and_without_a_loop(de
     run, slots, wanted = perturbed(decoder), take(random_slots(), slice(40)), on_random_slots(decoder)
     given = run.params, initial_states(run), slots, KEY
     monkeypatch.setattr(sizes, "CPU", sizes.ACCELERATOR)
-    traced = jax.jit(lambda params, *rest: score(run.model.bind(params).decoder, *rest)[1]).trace(*given)
+    traced = jax.jit(
+        lambda params, *rest: filter_slots(run.model.bind(params).decoder, *rest, Likelihood())[1]
+    ).trace(*given)
     assert not re.search(r"\b(scan|while)\[", str(traced.jaxpr))
     found = traced.lower().compile()(*given).integral
     np.testing.assert_allclose(found, wanted["integral"].reshape(ROWS, -1).T[:40], rtol=1e-3, atol=1e-3)

@@ -10,12 +10,13 @@ from zoo import REFERENCES, THREE
 import tpp_jax
 from tpp_jax import functional
 from tpp_jax.events.vocabulary import Vocabulary
-from tpp_jax.models.model import DECODERS, ENCODERS
+from tpp_jax.models.network import ENCODERS, decoder_class
+from tpp_jax.models.registry import DECODERS
 from tpp_jax.process.base import take
 
 TINY = {"hidden_size": 3, "mark_size": 2, "time_size": 2, "encoder_size": 2, "latent_size": 2}
 TINY |= {"knots": 4, "components": 2, "state_size": 2, "layers": 1, "context": 2}
-WINDOWED = [name for name, decoder in DECODERS.items() if decoder.WINDOWED]
+WINDOWED = [name for name in DECODERS if decoder_class(name).WINDOWED]
 
 
 @pytest.mark.parametrize(("decoder", "encoder"), list(itertools.product(WINDOWED, ["none", *ENCODERS])))

@@ -4,15 +4,14 @@ import sys
 import types
 import typing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import tpp_jax
-from tpp_jax import InputError, extend, functional
+from tpp_jax import InputError, extend, tables
 from tpp_jax.extend import Status
 from tpp_jax.integrators import GaussLegendre
 
@@ -88,16 +87,36 @@ def test_settings_that_do_not_fit_are_refused(page, settings, words):
         tpp_jax.Run.untrained(replace(page.echo.config.model, **settings), ["a"])
 
 
-def test_three_parts_of_ones_own_score_a_sequence_as_stepping_through_it_does(page):
-    model, params = page.parts.model, page.parts.params
-    update, rates = (jax.jit(partial(f, model, params)) for f in (functional.update, functional.intensity))
-    state, wanted = jax.jit(partial(functional.init, model))(params), 0.0
-    for gap, mark in (0.4, 0), (0.7, 1):
-        wanted += np.log(rates(state, gap)[mark]) - gap * rates(state, 0.0).sum()
-        state = update(state, gap, mark)
-    wanted -= 0.9 * rates(state, 0.0).sum()
-    assert page.parts.log_likelihood(page.sequences)[0] == pytest.approx(float(wanted), rel=1e-5)
-    assert not model.built_in and not any("gates" in name or "recurrent" in name for name in params)
+def test_three_parts_of_ones_own_are_trained_in_the_default_model(page):
+    run = page.custom
+    assert (run.config.model.decoder, run.model.timed) == ("stream", True)
+    own = {"backbone.history.project.kernel", "time_law.layer.kernel", "mark_law.follows"}
+    assert all(np.abs(run.params[f"decoder.{name}"]).max() > 0.1 for name in own)
+    assert not any("gates" in name or "prior" in name for name in run.params)
+    # Each user had 20 events in 8 weeks.
+    assert page.forecast["expected_count"].mean() == pytest.approx(2.5, rel=0.4)
+
+
+def test_parts_of_ones_own_serve_saved_states_and_every_table(page, tmp_path):
+    page.custom.save(tmp_path / "run")
+    run, log = tpp_jax.load(tmp_path / "run"), page.log
+    early = log["time"] < "2024-02-01"
+    run.track(log[early], now="2024-02-01").save(tmp_path / "users.states")
+    states = run.load_states(tmp_path / "users.states").update(log[~early])
+
+    predicted = tables.predict(run, states, "1d")
+    pd.testing.assert_frame_equal(
+        predicted.select_dtypes("number"), tables.predict(run, log, "1d").select_dtypes("number"), rtol=1e-3
+    )
+    simulated = tables.sample(run, states, "1d", samples=100).groupby(["user", "sample"]).ngroups
+    assert simulated / 100 == pytest.approx(predicted["event_prob"].sum(), rel=0.1)
+    either = tables.chance(run, states, marks=run.marks[:-1], horizon="1d")
+    np.testing.assert_allclose(either["prob"], predicted["event_prob"], rtol=0.05)
+    by_event = tables.score(run, log, by="event")
+    assert by_event.loc[by_event["mark"] == "b", "mark_surprise"].median() < 0.2
+    assert tables.embed(run, states).shape == (40, 33)
+    with pytest.warns(tpp_jax.InputWarning, match="inside the training data"):
+        assert np.isfinite(tables.backtest(run, log, "7d", cutoffs="2024-02-12", samples=100)["rmse"]).all()
 
 
 def test_extend_has_every_type_that_its_contract_names():
@@ -106,7 +125,16 @@ def test_extend_has_every_type_that_its_contract_names():
         for part in typing.get_args(kind):
             yield from named(part)
 
-    owners = extend.FactoredDecoder, extend.History, extend.Blueprint, extend.Event, extend.References
+    owners = (
+        extend.Decoder,
+        extend.History,
+        extend.TimeLaw,
+        extend.MarkLaw,
+        extend.AmountLaw,
+        extend.Blueprint,
+        extend.Event,
+        extend.References,
+    )
     members = [getattr(m, "fget", m) for owner in owners for n, m in inspect.getmembers(owner) if n[0] != "_"]
     kinds = {
         found

@@ -21,7 +21,8 @@ from tpp_jax.inference.trained import Trained
 from tpp_jax.models import mark_groups
 from tpp_jax.models.mark_groups import MarkGroups
 from tpp_jax.process.base import take, unroll
-from tpp_jax.process.likelihood import score
+from tpp_jax.process.filtering import filter_slots
+from tpp_jax.process.likelihood import Likelihood
 from tpp_jax.runs import continuing
 
 pytestmark = pytest.mark.xdist_group("rare marks")
@@ -70,7 +71,7 @@ def stepped():
         initial = take(carry, np.array([1, 2, 0]))
         last, states = unroll(decoder, carry, initial, slots, lambda states, _: states)
         every = jax.vmap(jax.vmap(decoder.log_intensities))(states, slots.gap)
-        return last, every, score(decoder, initial, slots, KEY, carry=carry)
+        return last, every, filter_slots(decoder, initial, slots, KEY, Likelihood(), carry)
 
     return slots, *jax.device_get(run(random_params(MODEL), slots))
 
@@ -81,7 +82,7 @@ def test_a_scan_gives_each_event_its_share_of_chances_that_add_up_to_one():
     close(scores.log_intensity, np.take_along_axis(every, slots.mark[..., None], 2)[..., 0] * slots.event)
     close(scores.log_total, np.logaddexp.reduce(every, 2) * slots.event)
     jax.tree.map(close, scanned, last)
-    assert last.holders.any()
+    assert last.marks.owners.any()
 
 
 def test_marks_are_drawn_by_their_chances():
@@ -91,7 +92,7 @@ def test_marks_are_drawn_by_their_chances():
         marks = jax.vmap(decoder.draw_mark, (None, None, 0))(take(states, 0), gap, keys)
         return marks, jax.nn.softmax(jax.vmap(decoder.log_intensities, (0, None))(states, gap))
 
-    params = random_params(MODEL) | {"decoder.gates.bias": np.full(9, -5, np.float32)}
+    params = random_params(MODEL) | {"decoder.mark_law.mixture.gates.bias": np.full(9, -5, np.float32)}
     marks, chances = jax.device_get(drawn(params, stepped()[1]))
     seen = np.bincount(marks, minlength=MARKS)
     own, other = (stats.chisquare(seen, len(marks) * p / p.sum()).pvalue for p in np.float64(chances[:2]))
@@ -113,7 +114,9 @@ def test_a_run_learns_which_rare_mark_follows_which_and_keeps_states(tmp_path):
     training = data.mark_counts(data.split == 0)[
         [data.sequences.labels.index(mark) for mark in run.marks[:-1]]
     ]
-    assert (np.diff(training) <= 0).all() and run.params["decoder.logits.bias"].shape == (COMMON + 6 + 1,)
+    assert (np.diff(training) <= 0).all() and run.params["decoder.mark_law.logits.bias"].shape == (
+        COMMON + 6 + 1,
+    )
 
     run.track(data).save(tmp_path / "users.states")
     found = tables.predict(run, run.load_states(tmp_path / "users.states"), top=1)
@@ -133,8 +136,12 @@ def test_a_run_whose_new_marks_outgrow_the_common_ones_keeps_what_it_had():
         params = random_params(model)
         parent = Trained(tpp_jax.Config(), model, params, Vocabulary.of(map(str, range(before - 1))))
         found = continuing.inherited(parent, MODEL, jax.tree.map(np.zeros_like, random_params(MODEL)))
-        np.testing.assert_array_equal(found["decoder.logits.bias"][kept], params["decoder.logits.bias"])
-    np.testing.assert_array_equal(found["decoder.rare.places.bias"][:2], params["decoder.rare.places.bias"])
+        np.testing.assert_array_equal(
+            found["decoder.mark_law.logits.bias"][kept], params["decoder.mark_law.logits.bias"]
+        )
+    np.testing.assert_array_equal(
+        found["decoder.mark_law.places.bias"][:2], params["decoder.mark_law.places.bias"]
+    )
 
 
 def test_other_decoders_refuse_very_many_marks(monkeypatch):

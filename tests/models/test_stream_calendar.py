@@ -174,7 +174,7 @@ def test_a_table_scores_a_user_from_their_first_event_as_a_sequence_does():
 
 
 def test_the_next_event_has_a_gradient_through_the_calendar():
-    run, name = shaken_run(), "decoder.steps.baseline"
+    run, name = shaken_run(), "decoder.time_law.baseline"
     example = take(run.to_arrays([SEQUENCE]), 0)
 
     @jax.jit

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tpp_jax.models.layers.amounts import AmountLaw
-from tpp_jax.process.baskets import BasketLaw
+from tpp_jax.models.amount_laws.mixture import AmountMixture
+from tpp_jax.process.baskets import BasketDistribution
 
 RNG = np.random.default_rng(0)
 CHANCES, LEVELS = np.array([0.6, 0.25, 0.1, 0.05]), 2.0 ** np.arange(-5, 5)
@@ -19,7 +19,7 @@ DRAWS = 20_000
 
 
 def basket_law(chances=CHANCES):
-    return BasketLaw(jnp.log(chances), LEVELS, jnp.log(WEIGHTS))
+    return BasketDistribution(jnp.log(chances), LEVELS, jnp.log(WEIGHTS))
 
 
 def enumerated():
@@ -56,15 +56,14 @@ def test_sampled_baskets_follow_the_law():
 
 
 def test_amounts_have_a_density_a_mean_and_samples_that_agree():
-    law = AmountLaw(
+    law = AmountMixture(
         *map(jnp.array, (np.log(RNG.dirichlet(np.ones(9))), RNG.normal(2, 1, 8), RNG.uniform(0.2, 1, 8)))
     )
     logs = np.linspace(-8, 12, 4001)
     amounts = np.concatenate([-np.exp(logs[::-1]), [0], np.exp(logs)])
-    masses = np.exp(jax.jit(jax.vmap(law.log_density))(amounts), dtype=float)
+    masses = np.exp(jax.jit(jax.vmap(law.log_prob))(amounts), dtype=float)
     masses *= np.where(amounts == 0, 1, np.abs(amounts) * (logs[1] - logs[0]))
-    assert (masses.sum(), masses @ amounts) == pytest.approx((1, float(law.mean)), rel=1e-4)
-    assert law.log_density(jnp.array(np.nan)) == 0
+    assert (masses.sum(), masses @ amounts) == pytest.approx((1, float(law.mean())), rel=1e-4)
 
     drawn = np.asarray(jax.jit(jax.vmap(law.sample))(jax.random.split(jax.random.key(0), DRAWS)))
     assert (drawn == 0).mean() == pytest.approx(masses[4001], abs=0.01)

@@ -9,7 +9,8 @@ from textbook import Hawkes, Poisson, hawkes_log_likelihood, hawkes_terms, simul
 from tpp_jax import InputError
 from tpp_jax.events.slots import Slots
 from tpp_jax.integrators import ClosedForm, Gaps, GaussLegendre, Stratified, Trapezoid, UniformMonteCarlo
-from tpp_jax.process.likelihood import integrate, score
+from tpp_jax.process.filtering import filter_slots
+from tpp_jax.process.likelihood import Likelihood, integrate
 
 pytestmark = pytest.mark.xdist_group("integrators")
 
@@ -131,7 +132,9 @@ def test_the_likelihood_of_a_hawkes_path_matches_numpy():
     gaps, event = np.diff(times, prepend=0, append=end), position < 20
     fields = gaps, 0 * gaps, np.append(marks, 0), event, event, position == 0, 0 * position
     slots = Slots(*(field[:, None] for field in fields))
-    _, scores = jax.jit(functools.partial(score, Hawkes()))(jnp.zeros((1, 2)), slots, KEY)
+    _, scores = jax.jit(functools.partial(filter_slots, Hawkes(), measure=Likelihood()))(
+        jnp.zeros((1, 2)), slots, KEY
+    )
     assert scores.log_likelihood.sum() == pytest.approx(hawkes_log_likelihood(times, marks, end), abs=1e-4)
 
 

@@ -80,7 +80,7 @@ def test_a_stream_that_gains_marks_keeps_its_weights_on_the_old_ones():
         parent, grown, {name: np.zeros(shape) for name, shape in grown.shapes.items()}
     )
     np.testing.assert_array_equal(
-        found["decoder.logits.kernel"][:, [0, 1, 4]], params["decoder.logits.kernel"]
+        found["decoder.mark_law.logits.kernel"][:, [0, 1, 4]], params["decoder.mark_law.logits.kernel"]
     )
     assert not found["decoder.embedding.embedding"][2:4].any()
     np.testing.assert_array_equal(found["decoder.mark_hidden.kernel"], params["decoder.mark_hidden.kernel"])

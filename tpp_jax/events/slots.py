@@ -1,7 +1,8 @@
 """The arrays that the host hands to the device.
 
-A sequence of n events fills n + 1 consecutive slots: one for the gap that leads to each event, and one
-for the quiet time after the last. Several sequences may share a row.
+A slot is one gap, with the event that ends it if there is one. A sequence of n events fills n + 1 consecutive
+slots: one for the gap that leads to each event, and one for the silence after the last. Slots lie in rows,
+which the device computes side by side, and several sequences may share a row.
 """
 
 from collections.abc import Callable
@@ -67,7 +68,7 @@ class Slots(NamedTuple):
     skip: Float[AnyArray, "..."]  # the leading part of the gap that is not scored
     mark: Int[AnyArray, "..."]
     event: Bool[AnyArray, "..."]  # the gap ends in an event
-    scored: Bool[AnyArray, "..."]  # ... and that event is scored
+    scored: Bool[AnyArray, "..."]  # the gap ends in an event that is scored
     first: Bool[AnyArray, "..."]  # a sequence starts here
     sequence: Int[AnyArray, "..."]  # the sequence that owns the slot, or -1 for padding
     clock: Instant | None = None  # when the gap opens; only for a model with a calendar

@@ -16,11 +16,13 @@ from tpp_jax.events.vocabulary import Vocabulary
 from tpp_jax.inference.shocks import Shocks
 from tpp_jax.models.model import Model, Params
 
-FORMAT = 2
+FORMAT = 3  # of the run folders that this version writes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trained:
+    """The data of a `Run`, without its methods."""
+
     config: Config
     model: Model
     params: Params
@@ -30,7 +32,7 @@ class Trained:
     history: list[dict[str, Any]] = field(default_factory=list)  # a record for each epoch
     folder: Path | None = None
     origin: float | None = None  # where the training log's grid of windows began
-    format: int = FORMAT  # of the folder that it came from
+    format: int = FORMAT  # in which its folder was first written
     trained_until: float | None = None  # where the training and validation splits of a flat log end
     shocks: Shocks | None = None
     side_tables: dict[str, pa.Table] = field(default_factory=dict)  # by the setting that names each
@@ -43,11 +45,15 @@ class Trained:
     @cached_property
     def digest(self) -> str:
         """Tells this run from any other, wherever its folder lies."""
-        digest = hashlib.sha256(json.dumps([self.marks, self.model.window, self.origin]).encode())
-        for name in sorted(self.params):
-            digest.update(np.asarray(self.params[name]).tobytes())
-        return digest.hexdigest()[:32]
+        return digest_of(self, sorted(self.params))
 
     def __repr__(self) -> str:
         model = self.model.config
         return f"Run(decoder={model.decoder}, encoder={model.encoder}, {len(self.marks)} marks)"
+
+
+def digest_of(run: Trained, parameter_order: list[str]) -> str:
+    digest = hashlib.sha256(json.dumps([run.marks, run.model.window, run.origin]).encode())
+    for name in parameter_order:
+        digest.update(np.asarray(run.params[name]).tobytes())
+    return digest.hexdigest()[:32]

@@ -1,1 +1,1 @@
-"""Flax networks: embeddings, encoders, and one file for each decoder."""
+"""The networks: decoders, the parts of which a factored decoder is made, and encoders."""

@@ -17,10 +17,8 @@ from tpp_jax.models.scales import STRENGTHS, shrunk_ratios
 
 FEWEST_DAYS = 14  # in fewer, a weekday cannot be told from a trend
 HALF_HOURS = 48
-FINE_MINUTES, WORTH_FINE = (
-    5,
-    0.05,
-)  # finer bins for the marks cost time, and must gain this many nats an event
+FINE_MINUTES = 5  # the marks may see the clock in bins as narrow as this
+WORTH_FINE = 0.05  # such bins cost time, so they must gain this many nats per event
 
 Events = Int[np.ndarray, " events"]
 
@@ -91,10 +89,11 @@ class Calendar:
     def design(self, days: Int[np.ndarray, " days"]) -> Float[np.ndarray, "days columns"]:
         """The weekday and the features of some local days, as the columns of a regression."""
         columns = [np.eye(7)[days % 7]]
-        for feature, places in zip(self.dates.features, self.dates.places, strict=True) if self.dates else ():
-            row = (days - self.dates.first + 1).clip(0, len(places) + 1)  # type: ignore[union-attr]
-            place = np.pad(places, 1, constant_values=MISSING)[row, None]
-            columns.append(np.maximum(1 - np.abs(place - np.arange(feature.size)), 0))
+        if (dates := self.dates) is not None:
+            for feature, places in zip(dates.features, dates.places, strict=True):
+                row = (days - dates.first + 1).clip(0, len(places) + 1)
+                place = np.pad(places, 1, constant_values=MISSING)[row, None]
+                columns.append(np.maximum(1 - np.abs(place - np.arange(feature.size)), 0))
         return np.hstack(columns)
 
     def require_until(self, time: float) -> None:
@@ -118,13 +117,16 @@ class Calendar:
         """None if the log has no clock, spans only a few days, or has times coarser than a day."""
         if data.kind != "log" or not data.clock.dated:
             return None
-        days, tick = (gaps.opens + gaps.length)[gaps.ended], data.clock.duration(data.config.tick)
+        days = (gaps.opens + gaps.length)[gaps.ended]
+        tick = data.clock.duration(data.config.tick)
         if np.ptp(data.stamps) < FEWEST_DAYS - 1 or tick > 1:
             return None
         bins = 1 if tick == 1 else HALF_HOURS
         local = local_minutes(days, data.clock.timezone)
-        minute, fold = minute_of_week(local), local // (7 * MINUTES_A_DAY) % 2
-        profile, width = _profile(minute * bins // MINUTES_A_DAY, fold, bins), MINUTES_A_DAY // bins
+        minute = minute_of_week(local)
+        fold = local // (7 * MINUTES_A_DAY) % 2  # odd and even weeks check each other
+        profile = _profile(minute * bins // MINUTES_A_DAY, fold, bins)
+        width = MINUTES_A_DAY // bins
         if (
             bins > 1
             and _gain_from_fine_bins(minute % MINUTES_A_DAY, gaps.mark[gaps.ended], fold) > WORTH_FINE
@@ -139,27 +141,34 @@ class Calendar:
 
 
 def _gain_from_fine_bins(minute: Events, mark: Events, fold: Events) -> float:
-    """How much better even weeks foretell the marks of odd ones by fine bins than by half hours."""
+    """The nats per event that fine bins gain over half hours, when even weeks predict odd weeks' marks."""
 
-    def seen(key: Events) -> Int[np.ndarray, " odd"]:
+    def times_seen(key: Events) -> Int[np.ndarray, " odd"]:
+        """For each event of the odd weeks, how many of the even weeks have its key."""
         known = np.sort(key[fold == 0])
         return np.searchsorted(known, key[fold == 1], "right") - np.searchsorted(known, key[fold == 1])
 
-    marks, scores = int(mark.max()) + 1, []
+    marks = int(mark.max()) + 1
     chances = np.full(np.count_nonzero(fold), 1 / marks)
-    for width in (MINUTES_A_DAY, 30, FINE_MINUTES):
-        own, every = seen(minute // width * marks + mark), seen(minute // width)
-        chances = max(((own + s * chances) / (every + s) for s in STRENGTHS), key=lambda p: np.log(p).sum())
+    scores = []
+    for width in (MINUTES_A_DAY, 30, FINE_MINUTES):  # each is smoothed towards the one before
+        same_mark = times_seen(minute // width * marks + mark)
+        any_mark = times_seen(minute // width)
+        candidates = ((same_mark + strength * chances) / (any_mark + strength) for strength in STRENGTHS)
+        chances = max(candidates, key=lambda candidate: np.log(candidate).sum())
         scores.append(np.log(chances).sum())
     return (scores[2] - scores[1]) / max(len(chances), 1)
 
 
-def _profile(number: Events, fold: Events, bins: int) -> Float[np.ndarray, " week"]:
-    """Ever finer patterns in turn, each trusted as far as odd and even weeks agree on it."""
-    counts = np.stack([np.bincount(number[fold == half], minlength=7 * bins) for half in (0, 1)])
-    profile, week = np.ones(7 * bins), np.arange(7 * bins)
-    within, day = week % bins, week // bins
-    for group in (within // 6, day, within // 2, day // 5 * bins + within // 6, week // 6, within, week):
+def _profile(bin_of_week: Events, fold: Events, bins: int) -> Float[np.ndarray, " week"]:
+    """Fit ever finer patterns in turn, and trust each as far as odd and even weeks agree on it."""
+    counts = np.stack([np.bincount(bin_of_week[fold == half], minlength=7 * bins) for half in (0, 1)])
+    week = np.arange(7 * bins)
+    day, half_hour = np.divmod(week, bins)
+    three_hours = half_hour // 6
+    weekend_and_three_hours = day // 5 * bins + three_hours
+    profile = np.ones(7 * bins)
+    for group in (three_hours, day, half_hour // 2, weekend_and_three_hours, week // 6, half_hour, week):
         expected = counts.sum(1, keepdims=True) * profile / profile.sum()
         profile *= shrunk_ratios(counts, expected, group)
     return profile

@@ -9,47 +9,36 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, UInt32
+from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from tpp_jax.config import ModelConfig
 from tpp_jax.errors import InputError
 from tpp_jax.events.codebook import Codebook
 from tpp_jax.events.slots import Instant, Slots
+from tpp_jax.models.amount_laws.base import AmountLaw
+from tpp_jax.models.blueprint import Blueprint
 from tpp_jax.models.calendar import Calendar
-from tpp_jax.models.decoders.attnhp import AttNHP
-from tpp_jax.models.decoders.base import Blueprint, Decoder, References, mark_embedding
-from tpp_jax.models.decoders.hawkes import Hawkes
-from tpp_jax.models.decoders.hazard import Hazard
-from tpp_jax.models.decoders.lognormal import LogNormalMixture
-from tpp_jax.models.decoders.nhp import NHP
-from tpp_jax.models.decoders.rmtpp import RMTPP
-from tpp_jax.models.decoders.ssm import StateSpace
-from tpp_jax.models.decoders.stream import Stream
-from tpp_jax.models.decoders.thp import THP
-from tpp_jax.models.encoders.mixture import MixtureEncoder
-from tpp_jax.models.encoders.pooled import PooledEncoder
-from tpp_jax.models.encoders.posterior import Posterior
-from tpp_jax.models.importing import imported
-from tpp_jax.models.layers.recurrence import CELLS
+from tpp_jax.models.decoders.base import Decoder
+from tpp_jax.models.histories.base import History
 from tpp_jax.models.mark_groups import MarkGroups
+from tpp_jax.models.mark_laws.base import MarkLaw
+from tpp_jax.models.mark_laws.choosing import mark_law_class
+from tpp_jax.models.network import Network, decoder_class
+from tpp_jax.models.registry import DECODERS, find_class  # noqa: F401
 from tpp_jax.models.scales import Scales
-from tpp_jax.process.base import State, select, take
+from tpp_jax.models.time_laws.base import TimeLaw
+from tpp_jax.process.base import select
 
 Params = dict[str, Any]
 
-DECODERS: dict[str, type[Decoder]] = {
-    "stream": Stream,
-    "hazard": Hazard,
-    "nhp": NHP,
-    "rmtpp": RMTPP,
-    "lognormal": LogNormalMixture,
-    "ssm": StateSpace,
-    "thp": THP,
-    "attnhp": AttNHP,
-    "hawkes": Hawkes,
+# The settings that name a class, and the contract that each must fulfil.
+CONTRACTS = {
+    "decoder": Decoder,
+    "cell": History,
+    "time_law": TimeLaw,
+    "mark_law": MarkLaw,
+    "amount_law": AmountLaw,
 }
-ENCODERS: dict[str, Any] = {"mixture": MixtureEncoder, "pooled": PooledEncoder}
-
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -66,91 +55,35 @@ def full_precision(function: Callable[_Arguments, _Result]) -> Callable[_Argumen
     return exact
 
 
-def decoder_class(name: str) -> type[Decoder]:
-    if name in DECODERS:
-        return DECODERS[name]
-    if ":" not in name:
-        raise InputError(
-            f"model.decoder is {name!r}: choose one of auto, {', '.join(DECODERS)}, or module:Class."
-        )
-    return imported(name, "model.decoder", Decoder)
-
-
 def resolved(config: ModelConfig, flat_log: bool = False) -> ModelConfig:
-    """The settings with `auto` filled in."""
-    decoder, encoder = config.decoder, config.encoder
-    if decoder == "auto":
-        decoder = "stream" if flat_log and encoder == "auto" else "hazard"
-    windowed = decoder_class(decoder).WINDOWED
-    if encoder == "auto":
-        encoder = "pooled" if windowed else "none"
-    if encoder != "none" and not windowed:
+    """The settings with `auto` filled in, but for the mark law and the amount law, which depend on the data.
+
+    The decoder `auto` is stream for a flat log, unless an encoder is named. Otherwise it is hazard.
+    """
+    name = config.decoder
+    if name == "auto":
+        name = "stream" if flat_log and config.encoder == "auto" else "hazard"
+    decoder = decoder_class(name)
+    if not decoder.WINDOWED and config.encoder not in ("auto", "none"):
         raise InputError(
-            f"model.encoder is {encoder}, but the {decoder} decoder reads a user's whole past itself: "
+            f"model.encoder is {config.encoder}, but the {name} decoder reads a user's whole past itself: "
             "leave the encoder out, or choose another decoder."
         )
-    return replace(
-        config, decoder=decoder, encoder=encoder, cell="gru" if config.cell == "auto" else config.cell
-    )
+    defaults = {
+        "encoder": "pooled" if decoder.WINDOWED else "none",
+        "cell": decoder.CELL,
+        "time_law": decoder.TIME_LAW,
+    }
+    filled = {setting: value for setting, value in defaults.items() if getattr(config, setting) == "auto"}
+    return replace(config, decoder=name, **filled)  # type: ignore[arg-type]
 
 
-class Network(nnx.Module):
-    def __init__(self, blueprint: Blueprint, rngs: nnx.Rngs) -> None:
-        config = blueprint.config
-        self.decoder = decoder_class(config.decoder)(blueprint, rngs)
-        self.encoder = ENCODERS[config.encoder](blueprint, rngs) if blueprint.latent_size else None
-        if self.encoder is not None and not hasattr(self.decoder, "embedding"):
-            self.embedding = mark_embedding(blueprint, rngs)
-
-    def posterior(self, references: References) -> Posterior:
-        if self.encoder is None:
-            nothing = jnp.zeros((len(references.chosen), 1, 0))
-            return Posterior(nothing, nothing, jnp.ones(nothing.shape[:2], bool))
-        owner: Any = self.decoder if hasattr(self.decoder, "embedding") else self
-        return self.encoder(owner.embedding, references)
-
-    def initial_states(self, z: Float[Array, "targets latent"], references: References) -> State:
-        states = jax.vmap(self.decoder.initial_state)(z)
-        reads = self.encoder is not None or not self.decoder.WINDOWED
-        return self.decoder.recall(states, references) if reads else states
-
-    def fresh_state(self) -> State:
-        """The state of a user of whom nothing has been seen, with z at its mean."""
-        no, zero = jnp.zeros((1, 1), bool), jnp.zeros((1, 1), jnp.int32)
-        padding = Slots(0.0 * zero, 0.0 * zero, zero, no, no, ~no, zero - 1)
-        references = References(padding, zero - 1, 1)
-        z = self.posterior(references).mean
-        return (
-            take(self.initial_states(z, references), 0) if self.encoder else self.decoder.initial_state(z[0])
-        )
-
-    def over_draws(
-        self,
-        function: Callable[[State, PRNGKeyArray], Any],
-        references: References,
-        key: PRNGKeyArray,
-        draws: int,
-        identities: UInt32[Array, " targets"] | None = None,
-    ) -> Any:
-        """Stack `function(initial states, key)` over draws of z. With `draws=0`, z is its posterior mean.
-
-        With `identities`, a target's draws depend on its identity and not on its place among the others.
-        """
-        posterior = self.posterior(references)
-
-        def one(key: PRNGKeyArray) -> Any:
-            z_key, rest = jax.random.split(key)
-            if draws and identities is not None:
-                z = jax.vmap(lambda q, identity: q.sample(jax.random.fold_in(z_key, identity)))(
-                    posterior, identities
-                )
-            else:
-                z = posterior.sample(z_key) if draws else posterior.mean
-            return function(self.initial_states(z, references), rest)
-
-        if draws <= 1 or self.encoder is None:
-            return take(one(key), None)
-        return jax.lax.map(one, jax.random.split(key, draws))
+def mark_groups(config: ModelConfig, num_marks: int, baskets: bool) -> MarkGroups | None:
+    """How the rare marks share parameters. None if every mark has its own."""
+    if decoder_class(config.decoder).WINDOWED:
+        return None
+    law = mark_law_class(config, num_marks, windowed=False, baskets=baskets)
+    return MarkGroups(num_marks, config.common_marks) if law.GROUPS_MARKS else None
 
 
 @dataclass(frozen=True)
@@ -178,14 +111,18 @@ class Model:
     calendar: Calendar | None = None
     codebook: Codebook | None = None
     final_marks: tuple[int, ...] = ()
+    # The classes that the config names. If a user redefines one, as in a notebook, the model then differs
+    # from the old one, and nothing that was compiled for that is used again.
+    classes: tuple[type, ...] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "config", resolved(self.config))
-
-    @property
-    def built_in(self) -> bool:
-        """Whether all its code is this package's."""
-        return self.config.decoder in DECODERS and self.config.cell in CELLS
+        config = resolved(self.config)
+        named = {setting: getattr(config, setting) for setting in CONTRACTS}
+        classes = [
+            find_class(setting, name, CONTRACTS[setting]) for setting, name in named.items() if name != "auto"
+        ]
+        object.__setattr__(self, "config", config)
+        object.__setattr__(self, "classes", tuple(classes))
 
     @property
     def personalised(self) -> bool:
@@ -194,6 +131,7 @@ class Model:
 
     @property
     def windowed(self) -> bool:
+        """Whether its state resets at each window."""
         return decoder_class(self.config.decoder).WINDOWED
 
     @property
@@ -203,6 +141,7 @@ class Model:
 
     @property
     def timed(self) -> bool:
+        """Whether it has a calendar, and so needs the instant of each event."""
         return self.calendar is not None
 
     @property
@@ -215,7 +154,7 @@ class Model:
 
     @property
     def groups(self) -> MarkGroups | None:
-        return MarkGroups.of(self.config, self.num_marks, self.has_baskets)
+        return mark_groups(self.config, self.num_marks, self.has_baskets)
 
     @property
     def mark_entries(self) -> int:
@@ -263,6 +202,7 @@ class Model:
         return _init(self, key, mark_shares)
 
     def bind(self, params: Params) -> Network:
+        """The network with these parameters. Call it inside the function that `jax.jit` compiles."""
         structure, paths = _structure(self)
         values = {path: jnp.asarray(params[_name(path)]) for path in paths}
         return nnx.merge(structure, nnx.traversals.unflatten_mapping(values))
@@ -295,22 +235,32 @@ def _name(path: tuple) -> str:
     return ".".join(map(str, path))
 
 
-def _build(model: Model, key: PRNGKeyArray, mark_shares: Any = None) -> Network:
+def build_network(
+    model: Model, key: PRNGKeyArray, mark_shares: Any = None, config: ModelConfig | None = None
+) -> Network:
+    """A network with fresh parameters. A `config` stands in for the model's own, which it must equal."""
     shares = jnp.full(model.num_marks, 1 / model.num_marks) if mark_shares is None else mark_shares
-    return Network(
-        Blueprint(model.config, model.scales, shares, model.calendar, model.codebook), nnx.Rngs(params=key)
+    blueprint = Blueprint(
+        config or model.config,
+        model.scales,
+        shares,
+        model.calendar,
+        model.codebook,
+        model.groups,
+        model.windowed,
     )
+    return Network(blueprint, nnx.Rngs(params=key))
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _init(model: Model, key: PRNGKeyArray, mark_shares: Any) -> Params:
-    flat = nnx.to_flat_state(nnx.state(_build(model, key, mark_shares)))
+    flat = nnx.to_flat_state(nnx.state(build_network(model, key, mark_shares)))
     return {_name(path): variable[...].astype(jnp.float32) for path, variable in flat}
 
 
 @functools.cache
 def _abstract(model: Model) -> Network:
-    return nnx.eval_shape(lambda: _build(model, jax.random.key(0)))
+    return nnx.eval_shape(lambda: build_network(model, jax.random.key(0)))
 
 
 @functools.cache

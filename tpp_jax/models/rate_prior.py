@@ -17,9 +17,10 @@ from tpp_jax.events.slots import AnyArray
 from tpp_jax.events.statistics import Gaps
 from tpp_jax.process.base import take
 
-FITTED_GAPS = 50_000
-# Of the logarithms of the shape, of the mean gap over everyone's, of a and of b.
-START, BOUNDS = (0, 0, -1, 1.5), ((-2.3, 9), (-5, 5), (-12, 5), (0, 9))
+FITTED_GAPS = 50_000  # a larger log is sampled evenly
+# The search runs over the logarithms of: the shape, the mean gap over everyone's, a and b.
+START = (0, 0, -1, 1.5)
+BOUNDS = ((-2.3, 9), (-5, 5), (-12, 5), (0, 9))
 
 Values = Float[AnyArray, "..."]
 
@@ -49,13 +50,14 @@ class RatePrior(NamedTuple):
         log_left, sums = np.zeros(len(length)), []
         for knot, first in zip(knots, np.append(0, np.searchsorted(length, knots[:-1])), strict=True):
             odds = self.log_odds_of_having_left(repeats[first:], age[first:], length[first:].clip(max=knot))
-            sums.append(((reached := -_softplus(-odds)) - log_left[first:]).sum())
+            reached = -_softplus(-odds)
+            sums.append((reached - log_left[first:]).sum())
             log_left[first:] = reached
         return np.array(sums[1:])
 
     @classmethod
     def fit(cls, gaps: Gaps, mean_gap: float) -> "RatePrior":
-        """The likeliest, for an even sample of many gaps."""
+        """The maximum-likelihood prior."""
         from scipy.optimize import minimize
 
         sample = take(gaps, slice(None, None, len(gaps.length) // FITTED_GAPS + 1))
@@ -68,11 +70,14 @@ class RatePrior(NamedTuple):
     def loss(self, gaps: Gaps) -> tuple[float, Float[np.ndarray, " 4"]]:
         """Minus the mean log-likelihood of some gaps, and its gradient in the logarithms of the fields."""
         repeats, age, wait, ended = gaps.repeats, gaps.age, gaps.length, gaps.ended
-        count, time = self.shape + repeats, self.shape * self.mean_gap + age
-        before, after = (self.log_odds_of_having_left(repeats, age, until) for until in (0 * wait, wait))
+        count = self.shape + repeats
+        time = self.shape * self.mean_gap + age
+        before = self.log_odds_of_having_left(repeats, age, np.zeros_like(wait))
+        after = self.log_odds_of_having_left(repeats, age, wait)
         opening, closing = _softplus(-before), _softplus(-after)  # minus the log of the chance of having left
         log_rates = self.log_rate_if_there(repeats, age, wait) - after - closing
 
+        # Each `by_x` is the derivative of the loss with respect to the logarithm of x.
         there = -np.expm1(-closing)
         by_after = there + ended * (1 - there)
         by_odds = by_after + np.expm1(-opening)

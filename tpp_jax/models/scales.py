@@ -10,28 +10,32 @@ from tpp_jax.events.statistics import Gaps
 from tpp_jax.models.rate_prior import RatePrior
 from tpp_jax.process.base import take
 
-STRENGTHS = np.geomspace(0.5, 1e6, 22)
+STRENGTHS = np.geomspace(0.5, 1e6, 22)  # the pseudo-counts among which smoothing chooses
 
 
 @dataclass(frozen=True)
 class Scales:
-    """Networks measure time in `unit`s, so the user's own unit does not matter. So do the other fields."""
+    """Networks and the other fields measure time in `unit`s, so the user's own unit does not matter."""
 
     unit: float = 1.0  # the median gap, in the user's unit
     smallest: float = 1e-3  # shorter gaps, ties included, are not told apart
     mean: float = 1.0  # time observed for each event
     largest: float = 100.0
-    knots: tuple[float, ...] = ()  # of the hazard decoder
+    knots: tuple[float, ...] = ()  # where the time laws set their rates
     knot_rates: tuple[float, ...] = ()  # the pooled hazard at each knot
     smoothing: float = 10.0  # the pseudo-count with which copying starts
     events: int = 10**9  # in the training split
-    gamma_shape: float = 1.0  # of the stream decoder's prior over users' rates
-    step_factors: tuple[float, ...] = ()  # by which the pooled hazard between knots departs from that prior's
-    leaving: tuple[float, ...] = ()  # the rest of that `RatePrior`
+    gamma_shape: float = 1.0  # the `shape` of the `RatePrior`
+    step_factors: tuple[float, ...] = ()  # the pooled hazard between knots, over that prior's
+    leaving: tuple[float, ...] = ()  # that prior's `mean_gap`, `a` and `b`
 
     def log_gap(self, gap: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
         """The logarithm of a gap, scaled to run from -1 to 1 over the training gaps."""
         return 2 * jnp.log1p(gap / self.smallest) / np.log1p(self.largest / self.smallest) - 1
+
+    def log_relative_rate(self, events: Float[Array, ""], time: Float[Array, ""]) -> Float[Array, ""]:
+        """The log of a user's rate over everyone's, as if they had also had one event in one mean gap."""
+        return jnp.log1p(events) - jnp.log1p(time / self.mean)
 
     def spread_rates(self, count: int) -> Float[np.ndarray, " count"]:
         """Decay rates that cover every time scale of the training gaps."""
@@ -46,14 +50,17 @@ class Scales:
     def with_prior(self, gaps: Gaps) -> "Scales":
         """Add the closed-form process from which a stream's time law starts."""
         gaps = gaps._replace(length=gaps.length / self.unit, age=gaps.age / self.unit)
-        prior, knots = RatePrior.fit(gaps, self.mean), np.array(self.knots)
+        prior = RatePrior.fit(gaps, self.mean)
+        knots = np.array(self.knots)
+        # Two halves of the gaps check each other. Each takes eight long runs, so that few users are in both.
         fold = np.arange(len(gaps.length)) * 16 // len(gaps.length) % 2
         events = np.stack(
             [np.histogram(gaps.length[gaps.ended & (fold == half)], knots)[0] for half in (0, 1)]
         )
         expected = np.stack([prior.expected(take(gaps, fold == half), knots) for half in (0, 1)])
-        factors, piece = np.ones(len(knots) - 1), np.arange(len(knots) - 1)
-        for width in (len(knots), 16, 8, 4, 2, 1):
+        piece = np.arange(len(knots) - 1)
+        factors = np.ones(len(piece))
+        for width in (len(knots), 16, 8, 4, 2, 1):  # from one factor for all pieces to one for each
             factors *= shrunk_ratios(events, expected * factors, piece // width)
         return replace(self, gamma_shape=prior.shape, leaving=prior[1:], step_factors=tuple(factors.tolist()))
 
@@ -63,12 +70,14 @@ class Scales:
         complete = gaps[ended & (gaps > 0)]
         unit = float(np.median(complete))
         gaps, complete = gaps / unit, complete / unit
-        smallest, largest = min(np.quantile(complete, 0.01), 0.1), max(gaps.max(), 2.0)
+        smallest = min(np.quantile(complete, 0.01), 0.1)
+        largest = max(gaps.max(), 2.0)
         places = _place_knots(complete, smallest, largest, knots)
         rates = _pooled_hazard(gaps, ended, places)
         mean = gaps.sum() / ended.sum()
-        sizes = float(smallest), float(mean), float(largest)
-        return cls(unit, *sizes, tuple(places.tolist()), tuple(rates.tolist()))
+        return cls(
+            unit, float(smallest), float(mean), float(largest), tuple(places.tolist()), tuple(rates.tolist())
+        )
 
 
 def shrunk_ratios(
@@ -76,7 +85,7 @@ def shrunk_ratios(
     expected: Float[np.ndarray, "2 cells"],
     group: Int[np.ndarray, " cells"],
 ) -> Float[np.ndarray, " cells"]:
-    """Events over expected events in each cell's group, drawn towards 1 as far as two halves disagree."""
+    """Events over expected events in each cell's group, shrunk towards 1 as far as two halves disagree."""
     seen, wanted = (np.stack([np.bincount(group, half) for half in both]) for both in (events, expected))
 
     def on_the_other_half(strength: float) -> float:
@@ -90,7 +99,10 @@ def shrunk_ratios(
 def _place_knots(
     gaps: Float[np.ndarray, " gaps"], smallest: float, largest: float, count: int
 ) -> Float[np.ndarray, " count"]:
-    """Half by the density of log gaps, blurred so that none pile on a lattice, and half evenly."""
+    """Half the knots follow the density of the log gaps, and half are evenly spaced in log time.
+
+    The density is blurred, or knots would pile up on the few gaps that a coarse clock allows.
+    """
     step, blur = 0.01, 5
     grid = np.arange(0, np.log1p(largest / smallest) + step, step)
     density, _ = np.histogram(np.log1p(gaps / smallest), grid)

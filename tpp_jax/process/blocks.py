@@ -34,14 +34,14 @@ def map_in_blocks(function: Callable[..., Any], *arguments: Any, width: int) -> 
     """`vmap(function)`, a block at a time, where one call holds about `width` numbers."""
     size = len(jax.tree.leaves(arguments)[0])
     block = max(SMALLEST_BLOCK, sizes().block // width)
-    if size <= 2 * block:  # a gradient computes each block twice, which so few would not repay
+    if size <= 2 * block:  # the gradient computes each block twice, which is not worth it for so few
         return jax.vmap(function)(*arguments)
     body = jax.checkpoint(lambda part: jax.vmap(function)(*part), prevent_cse=False)
     return _join(jax.lax.map(body, _cut(arguments, block, mode="edge")), size)
 
 
 def scan_in_chunks(function: Callable[[Any, Slots], tuple[Any, Any]], carry: Any, slots: Slots) -> Any:
-    """`function(carry, slots)`, a chunk of slots at a time. Padding goes in front, to spare the carry."""
+    """`function(carry, slots)`, a chunk of slots at a time. Padding goes in front of the first chunk."""
     length = len(slots.gap)
     if length <= CHUNK_LENGTH:
         return function(carry, slots)

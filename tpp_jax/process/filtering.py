@@ -14,6 +14,7 @@ from tpp_jax.events.slots import Slots
 from tpp_jax.process.base import HasSharedScan, PointProcess, State, take, unroll
 from tpp_jax.process.blocks import scan_in_chunks
 from tpp_jax.process.likelihood import Likelihood, Measure
+from tpp_jax.process.marks import marks_at
 from tpp_jax.process.sharing import row_by_row
 
 
@@ -79,7 +80,7 @@ def _filter_chunk(
 
     if isinstance(measure, Likelihood) and measure.ranks:
         # Ranking needs the chance of every mark, which the states of `scan` need not give.
-        rank = jax.vmap(lambda state, slot: process.mark_rank(state, slot.events))
+        rank = jax.vmap(lambda state, slot: marks_at(process, state, slot.gap).rank(slot.events))
         _, ranks = unroll(process, carry, initial, slots, rank)
         outputs = outputs._replace(mark_rank=ranks)
     return Filtered(last, outputs)

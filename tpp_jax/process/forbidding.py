@@ -18,11 +18,13 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from tpp_jax.process.base import HasIntegral, HasInverse, PointProcess, Scalar, State, select
 from tpp_jax.process.integrators import Gaps, GaussLegendre
+from tpp_jax.process.marks import marks_at
 from tpp_jax.process.sampling import Marks, Path
 from tpp_jax.process.thinning import Status
 
 NO_EVENT = -1  # the mark of a step that leaves the state as it was
-RANDOM_NODES, FIXED_NODES = 8, 24
+RANDOM_NODES = 8  # in each step, for a process whose integral can be inverted
+FIXED_NODES = 24  # for any other
 
 Sample = Callable[[State, Scalar, Scalar, PRNGKeyArray], Path]
 
@@ -43,7 +45,8 @@ def forbidding(process: PointProcess, query: Query, sample: Sample) -> Sample:
     def step(state: State, elapsed: Scalar, left: Scalar, key: PRNGKeyArray) -> Path:
         path_key, node_key = jax.random.split(key)
         path = sample(state, elapsed, left, path_key)
-        found, basket = path.count > 0, path.details and path.details.basket
+        found = path.count > 0
+        basket = path.details and path.details.basket
         forbidden = jnp.asarray(wanted | barring)
         thinned = found & (forbidden[path.marks[0]] if basket is None else (basket[0] & forbidden).any())
         wait = jnp.where(found, path.waits[0], left)
@@ -74,9 +77,8 @@ def _risk(
 ) -> Float[Array, " 2"]:
     """The rates count as constant around each node, so a Poisson process gets its closed form."""
     times, masses = _nodes(process, state, lower, upper, key)
-    of_wanted, of_either = jax.vmap(process.chances_of, (None, 0, None, None))(
-        state, times, wanted, barring
-    ).T
+    chances = jax.vmap(lambda time: marks_at(process, state, time).chances_of(wanted, barring))(times)
+    of_wanted, of_either = chances.T
     exposures = masses * of_either
     answered = jnp.exp(exposures - jnp.cumsum(exposures)) * -jnp.expm1(-exposures)
     return jnp.stack([answered @ (of_wanted / jnp.maximum(of_either, 1e-37)), exposures.sum()])

@@ -30,7 +30,7 @@ class GapScores(NamedTuple):
     integral: Values
     mean_over_draws: Values  # the paper's measure: the mean over z of the gap's log-likelihood
     log_amount: Values | None = None  # apart from the rest, which baselines score too
-    mark_rank: Float[np.ndarray, "slots 2"] | None = None  # as `PointProcess.mark_rank` gives it
+    mark_rank: Float[np.ndarray, "slots 2"] | None = None  # as `OneMark.rank` gives it
 
     @property
     def log_likelihood(self) -> Values:

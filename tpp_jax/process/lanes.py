@@ -1,4 +1,8 @@
-"""Sampling many paths on a fixed number of lanes. A lane whose path ends takes the next from a queue."""
+"""Sampling many paths of unequal lengths side by side.
+
+A lane is one entry of a `vmap`, and draws one path at a time. When its path ends it takes the next from a
+queue, so that no lane idles while a long path finishes.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -33,7 +37,7 @@ class Queue(NamedTuple):
     path: Int[AnyArray, "... places"]  # padded behind with IDLE
     start: Int[AnyArray, "... places"]  # among the starts, which many paths may share
     starts: Starts
-    is_last: Bool[AnyArray, "..."]
+    is_last: Bool[AnyArray, "..."]  # whether no more paths will follow these
 
 
 class Drawn(NamedTuple):
@@ -55,14 +59,15 @@ def run_lanes(
 
     It stops early once the queue is empty, or after the last queue once every path has ended.
     """
-    keys, waiting = jax.random.split(key, (rounds, len(lanes.path))), (queue.path != IDLE).sum()
+    keys = jax.random.split(key, (rounds, len(lanes.path)))
+    waiting = (queue.path != IDLE).sum()
 
     def draw(lanes: Lanes, keys: Key[Array, " lanes"]) -> tuple[Lanes, Drawn]:
         state, elapsed, left = lanes.at
         found = jax.vmap(sample)(state, elapsed, jnp.where(lanes.path == IDLE, 0, left), keys)
         events = lanes.events + found.count
         path = jnp.where((found.status == Status.FULL) & (events < most_events), lanes.path, IDLE)
-        elapsed = 0 * elapsed if found.elapsed is None else found.elapsed
+        elapsed = jnp.zeros_like(elapsed) if found.elapsed is None else found.elapsed
         at = Starts(found.state, elapsed, jnp.maximum(left - found.waits.sum(1), 0))
         return Lanes(path, events, at), Drawn(lanes.path, found._replace(state=None))
 
@@ -74,7 +79,7 @@ def run_lanes(
         number, lanes, taken, drawn = carry
         place = taken + jnp.cumsum(lanes.path == IDLE) - 1
         refilled = (lanes.path == IDLE) & (place < waiting)
-        fresh = Lanes(queue.path[place], 0 * lanes.events, take(queue.starts, queue.start[place]))
+        fresh = Lanes(queue.path[place], jnp.zeros_like(lanes.events), take(queue.starts, queue.start[place]))
         lanes, new = draw(select(refilled, fresh, lanes), keys[number])
         drawn = jax.tree.map(lambda every, one: every.at[number].set(one), drawn, new)
         return number + 1, lanes, taken + refilled.sum(), drawn
@@ -83,4 +88,6 @@ def run_lanes(
     nothing = jax.tree.map(
         lambda like: jnp.full((rounds, *like.shape), IDLE, like.dtype), draw.eval_shape(lanes, keys[0])[1]
     )
-    return jax.lax.while_loop(unfinished, one_round, (jnp.int32(0), lanes, 0 * waiting, nothing))[1:]
+    return jax.lax.while_loop(unfinished, one_round, (jnp.int32(0), lanes, jnp.zeros_like(waiting), nothing))[
+        1:
+    ]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,12 +10,13 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from tpp_jax.errors import InputError
 from tpp_jax.events.slots import AnyArray, Event, Slots
-from tpp_jax.process.base import HasIntegral, HasSharedScan, PointProcess, Scalar, State, select, take, unroll
-from tpp_jax.process.blocks import map_in_blocks, scan_in_chunks
+from tpp_jax.process.base import HasIntegral, PointProcess, Scalar, State, take
+from tpp_jax.process.blocks import map_in_blocks
 from tpp_jax.process.integrators import RULES, ClosedForm, Gaps, GaussLegendre, Integrator
-from tpp_jax.process.sharing import row_by_row
+from tpp_jax.process.marks import log_amount, marks_at
 
-FEW_POINTS = 2  # in a gap; they are written out, as the gradient sums slowly over so short an axis
+# With so few points in a gap, a Python loop replaces `vmap`: the gradient sums slowly over a short axis.
+FEW_POINTS = 2
 
 AnyIntegrator = Integrator | ClosedForm | None  # None: the closed form if there is one, else quadrature
 
@@ -28,7 +28,7 @@ class Scores(NamedTuple):
     log_total: Float[AnyArray, "..."]  # of all marks together, at the event
     integral: Float[AnyArray, "..."]
     log_amount: Float[AnyArray, "..."] | None = None  # which `log_likelihood` leaves out
-    mark_rank: Float[AnyArray, "... 2"] | None = None
+    mark_rank: Float[AnyArray, "... 2"] | None = None  # see `OneMark.rank`
 
     @property
     def log_likelihood(self) -> Float[AnyArray, "..."]:
@@ -36,7 +36,7 @@ class Scores(NamedTuple):
 
 
 def named_integrator(
-    process: PointProcess | type[PointProcess], name: str, points: int, warp: bool, otherwise: str
+    process: PointProcess, name: str, points: int, warp: bool, otherwise: str
 ) -> Integrator | ClosedForm:
     """The rule that a config names. `auto` is the closed form if there is one, and `otherwise` if not."""
     if name == "auto" and isinstance(process, HasIntegral):
@@ -80,7 +80,11 @@ def integrate(
     width = nodes.times.shape[1] * max(process.marks_a_pass(), 64)
     if nodes.gap is None:
         return map_in_blocks(weighted_sum, states, nodes.times, nodes.weights, width=width)
-    sums = map_in_blocks(lambda *node: weighted_sum(take(states, node[2]), *node[:2]), *nodes, width=width)
+
+    def of_own_gap(times: Array, weights: Array, gap: Array) -> Scalar:
+        return weighted_sum(take(states, gap), times, weights)
+
+    sums = map_in_blocks(of_own_gap, nodes.times, nodes.weights, nodes.gap, width=width)
     return jax.ops.segment_sum(sums, nodes.gap, len(lower))
 
 
@@ -90,7 +94,7 @@ Measure = Callable[[PointProcess, State, Slots, PRNGKeyArray, int], Any]
 
 @dataclass(frozen=True)
 class Likelihood:
-    """The `Measure` that gives `Scores`. Ranking the marks takes a second pass, a slot at a time."""
+    """The `Measure` that gives `Scores`. With `ranks`, the filter adds their `mark_rank` in a second pass."""
 
     integrator: AnyIntegrator = None
     ranks: bool = False
@@ -99,79 +103,21 @@ class Likelihood:
         self, process: PointProcess, states: State, slots: Slots, key: PRNGKeyArray, num_sequences: int
     ) -> Scores:
         def at_event(state: State, event: Event) -> tuple[Scalar, Scalar, Scalar | None]:
-            own = process.log_density(state, event)
+            own = marks_at(process, state, event.gap).log_intensity(event)
             # The total cannot be below its part, though its exponential may underflow.
             total = jnp.maximum(jnp.log(process.total_intensity(state, event.gap) + 1e-37), own)
-            return own, total, process.log_amount(state, event)
+            return own, total, log_amount(process, state, event)
 
         terms = map_in_blocks(at_event, states, slots.events, width=process.marks_a_pass())
         own, total, amount = jax.tree.map(lambda term: jnp.where(slots.scored, term, 0), terms)
-        owners: dict[str, Any] = {"sequence": slots.sequence, "num_sequences": num_sequences}
         integral = integrate(
-            process, states, slots.skip, slots.gap, key, integrator=self.integrator, **owners
+            process,
+            states,
+            slots.skip,
+            slots.gap,
+            key,
+            integrator=self.integrator,
+            sequence=slots.sequence,
+            num_sequences=num_sequences,
         )
         return Scores(own, total, integral, amount)
-
-
-def along(
-    process: PointProcess,
-    initial: State,
-    slots: Slots,
-    key: PRNGKeyArray,
-    measure: Measure | None,
-    carry: State | None = None,
-) -> tuple[State, Any]:
-    """Each row's last state and the measure of each slot, given the initial state of each sequence.
-
-    Rows that open within a sequence go on from their `carry`.
-    """
-    num_sequences = len(jax.tree.leaves(initial)[0])
-
-    def on_chunk(carry: tuple[State, PRNGKeyArray], chunk: Slots) -> tuple[tuple, Any]:
-        before, key = carry
-        if isinstance(measure, Likelihood) and isinstance(process, HasSharedScan):
-            rows, states, complete = process.scan_sharing(before, initial, chunk)
-            found = row_by_row(
-                partial(measure, num_sequences=num_sequences), process, complete, states, chunk, key
-            )
-        else:
-            rows, states = process.scan(before, initial, chunk)
-            states, flat = jax.tree.map(
-                lambda leaf: leaf.reshape(chunk.gap.size, *leaf.shape[2:]), (states, chunk)
-            )
-            found = measure and measure(process, states, flat, key, num_sequences)
-            found = jax.tree.map(lambda leaf: leaf.reshape(*chunk.gap.shape, *leaf.shape[1:]), found)
-        if isinstance(measure, Likelihood) and measure.ranks:
-            # The states of a scan need not answer for every mark.
-            rank = jax.vmap(lambda state, slot: process.mark_rank(state, slot.events))
-            found = found._replace(mark_rank=unroll(process, before, initial, chunk, rank)[1])
-        return (rows, jax.random.fold_in(key, 1)), found
-
-    carry = take(initial, slots.sequence[0]) if carry is None else carry
-    (rows, _), found = scan_in_chunks(on_chunk, (carry, key), slots)
-    return rows, found
-
-
-def score(
-    process: PointProcess,
-    initial: State,
-    slots: Slots,
-    key: PRNGKeyArray,
-    integrator: AnyIntegrator = None,
-    carry: State | None = None,
-) -> tuple[State, Scores]:
-    """Each row's last state, and the terms of each slot."""
-    return along(process, initial, slots, key, Likelihood(integrator), carry)
-
-
-def follow(
-    process: PointProcess, initial: State, slots: Slots, key: PRNGKeyArray, integrator: AnyIntegrator = None
-) -> tuple[State, Scalar]:
-    """The state after the last event of one sequence, padded in front, and its log-likelihood."""
-    initial = take(initial, None)
-    events, tail = take(slots, (slice(-1), None)), take(slots, slice(-1, None))
-    state, scores = score(process, initial, events, key, integrator)
-    state = select(tail.first, initial, state)
-    state = state if tail.clock is None else process.at_instant(state, tail.clock)
-    quiet = integrate(process, state, tail.skip, tail.gap, jax.random.fold_in(key, 2), integrator=integrator)
-    return take(state, 0), scores.log_likelihood.sum() - quiet[0]

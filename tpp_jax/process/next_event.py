@@ -14,9 +14,10 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from tpp_jax.process.base import HasBreakpoints, HasIntegral, PointProcess, Scalar, State
 
-ORDER = 8
+ORDER = 8  # nodes in a panel
 PANELS = 6
-SURVEY_POINTS, MANY_PANELS = 12, 256
+SURVEY_POINTS = 12  # in each rough look at how far the panels must reach
+MANY_PANELS = 256  # from so many on, a binary search finds a panel sooner than comparing with them all
 CERTAIN = 20.0  # the integrated intensity by which an event has come, but for a chance of 2e-9
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(ORDER)
@@ -89,7 +90,7 @@ def _quantile(weights: Float[Array, " draws"], survival: Survival, q: Scalar) ->
         below = _cdf(weights, survival, scale * jnp.expm1(middle)) < q
         return jnp.where(below, middle, low), jnp.where(below, high, middle)
 
-    low, high = jax.lax.fori_loop(0, 26, halve, (0 * scale, jnp.log1p(longest / scale)))
+    low, high = jax.lax.fori_loop(0, 26, halve, (jnp.zeros_like(scale), jnp.log1p(longest / scale)))
     return scale * jnp.expm1((low + high) / 2)
 
 
@@ -99,6 +100,7 @@ def next_event(process: PointProcess, state: State, elapsed: Scalar, horizon: Sc
     scale = jax.lax.stop_gradient(jnp.minimum(process.time_scale(state) + elapsed, 0.5 / (now + 1e-30)))
 
     def rates(u: Array) -> Array:
+        """The total intensity for each unit of warped time."""
         times = elapsed + scale * jnp.expm1(u)
         intensities = jax.vmap(process.total_intensity, (None, 0))(state, times.ravel())
         return intensities.reshape(u.shape) * scale * jnp.exp(u)
@@ -113,10 +115,12 @@ def next_event(process: PointProcess, state: State, elapsed: Scalar, horizon: Sc
     # Two rough surveys find the time by which an event is certain, so that no panel is spent beyond it.
     whole = jnp.log1p(horizon / scale)
     step = whole / SURVEY_POINTS
-    surveyed = survey(0 * step, step, 0 * step)
-    cut, safe = surveyed[-1] > CERTAIN, (surveyed[:-1] <= CERTAIN).sum()
-    closer = survey(safe * step, step / SURVEY_POINTS, jnp.append(0, surveyed)[safe])
-    span = jnp.where(cut, step * (safe + (1 + (closer[:-1] <= CERTAIN).sum()) / SURVEY_POINTS), whole)
+    surveyed = survey(jnp.zeros_like(step), step, jnp.zeros_like(step))
+    is_certain = surveyed[-1] > CERTAIN
+    uncertain_steps = (surveyed[:-1] <= CERTAIN).sum()
+    closer = survey(uncertain_steps * step, step / SURVEY_POINTS, jnp.append(0, surveyed)[uncertain_steps])
+    share_of_last_step = (1 + (closer[:-1] <= CERTAIN).sum()) / SURVEY_POINTS
+    span = jnp.where(is_certain, step * (uncertain_steps + share_of_last_step), whole)
 
     edges = coarse = span * jnp.arange(PANELS + 1) / PANELS
     if isinstance(process, HasBreakpoints):
@@ -146,7 +150,7 @@ def next_event(process: PointProcess, state: State, elapsed: Scalar, horizon: Sc
     else:
         mark_probs = mass / (by_mark.sum(1) + 1e-18) @ by_mark
 
-    total = jnp.where(cut, jnp.maximum(surveyed[-1], panel_integrals.sum()), panel_integrals.sum())
+    total = jnp.where(is_certain, jnp.maximum(surveyed[-1], panel_integrals.sum()), panel_integrals.sum())
     survival = Survival(scale, edges, (heights @ _INTEGRATE.T).at[:, 0].add(before))
     return of_one_state(mean_wait, mark_probs, total, survival)
 
@@ -203,4 +207,4 @@ def of_one_state(
 ) -> NextEvent:
     mark_probs /= jnp.maximum(mark_probs.sum(), 1e-37)
     one_draw = jax.tree.map(lambda leaf: leaf[None], survival)
-    return NextEvent(mean_wait, mark_probs, jnp.exp(-total), 0 * mean_wait, jnp.ones(1), one_draw)
+    return NextEvent(mean_wait, mark_probs, jnp.exp(-total), jnp.zeros_like(mean_wait), jnp.ones(1), one_draw)

@@ -9,15 +9,18 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from tpp_jax.errors import InputError
-from tpp_jax.events.slots import Details, Event, Slots
+from tpp_jax.events.slots import Details, Slots
 from tpp_jax.process.base import HasBound, HasGapSampler, PointProcess, Scalar, State, select, take
 from tpp_jax.process.blocks import map_in_blocks
+from tpp_jax.process.marks import draw_event
 from tpp_jax.process.thinning import Draw, Status, thin_under_bound, thin_under_rate
 
-CHECK_TIMES = 1000
+# These all belong to the `checked` sampler.
+CHECK_TIMES = 1000  # at which a path's intensity is compared with the dominating rate
 MAX_REDRAWS = 30
-RATE_MARGIN = 3.0
-LOOK_AHEAD, UNLIKELY = 32, 20.0  # times within a wait; the integral that next to no wait outlasts
+RATE_MARGIN = 3.0  # the dominating rate is this many times the highest intensity that was seen
+LOOK_AHEAD = 32  # times within a wait at which to look for that intensity
+UNLIKELY = 20.0  # almost no wait lasts until the integrated intensity is this large
 
 Marks = tuple[int, ...]
 
@@ -68,7 +71,7 @@ def sample(
     return _simulate(process, partial(draw, process), state, elapsed, horizon, key, max_events, final)
 
 
-def sampler_named(process: PointProcess | type[PointProcess], method: str) -> str:
+def sampler_named(process: PointProcess, method: str) -> str:
     """`auto` is the best that the process allows."""
     usable = {
         "bound": isinstance(process, HasBound),
@@ -77,7 +80,7 @@ def sampler_named(process: PointProcess | type[PointProcess], method: str) -> st
     }
     methods = [name for name in process.SAMPLERS if usable[name]]
     if method not in ("auto", *methods):
-        name = (process if isinstance(process, type) else type(process)).__name__
+        name = type(process).__name__
         raise InputError(f"{name} has no sampler {method!r}: use auto, {', '.join(methods)}.")
     return methods[0] if method == "auto" else method
 
@@ -88,11 +91,6 @@ def _draw_directly(
     wait = jnp.maximum(process.sample_gap(state, lower, key) - lower, 0)
     status = jnp.where(jnp.isnan(wait), jnp.int32(Status.STUCK), jnp.int32(Status.DONE))
     return Draw(wait, wait < reach, jnp.int32(1), status)
-
-
-def _draw_event(process: PointProcess, state: State, gap: Scalar, key: PRNGKeyArray) -> Event:
-    event = Event(gap, process.draw_mark(state, gap, key))
-    return event._replace(details=process.draw_details(state, event, jax.random.fold_in(key, 1)))
 
 
 def _simulate(
@@ -114,9 +112,10 @@ def _simulate(
         draw = draw_wait(path.state, elapsed, left, time_key)
         found = draw.found & (draw.status == Status.DONE)
         wait = jnp.where(found, draw.wait, 0)
-        event = _draw_event(process, path.state, elapsed + wait, mark_key)
+        event = draw_event(process, path.state, elapsed + wait, mark_key)
         # An array of the final marks could be empty, which `on_mesh` forbids.
-        basket, is_last = event.details and event.details.basket, jnp.array(False)
+        basket = event.details and event.details.basket
+        is_last = jnp.array(False)
         for mark in final:
             is_last |= event.mark == mark if basket is None else basket[mark]
         here = found & (jnp.arange(max_events) == path.count)
@@ -137,8 +136,7 @@ def _simulate(
 
 def _empty_path(process: PointProcess, state: State, size: int) -> Path:
     zero, full = jnp.int32(0), jnp.int32(Status.FULL)
-    event = Event(jnp.zeros(()), zero)
-    one = jax.eval_shape(lambda: process.draw_details(state, event, jax.random.key(0)))
+    one = jax.eval_shape(lambda: draw_event(process, state, jnp.zeros(()), jax.random.key(0)).details)
     details = jax.tree.map(lambda like: jnp.zeros((size, *like.shape), like.dtype), one)
     return Path(jnp.zeros(size), jnp.zeros(size, jnp.int32), zero, full, zero, zero, state, details=details)
 
@@ -150,8 +148,11 @@ def _peak(
     position = jnp.arange(len(path.waits) + 1)
     waits = jnp.append(path.waits, 0)
     lower = jnp.where(position == 0, elapsed, 0)
-    event, never = position < path.count, jnp.zeros(len(position), bool)
-    slots = Slots(lower + waits, lower, jnp.append(path.marks, 0), event, never, never, 0 * position)
+    event = position < path.count
+    never = jnp.zeros_like(event)
+    slots = Slots(
+        lower + waits, lower, jnp.append(path.marks, 0), event, never, never, jnp.zeros_like(position)
+    )
     slots = slots._replace(details=jax.tree.map(lambda leaf: jnp.concatenate([leaf, leaf[:1]]), path.details))
     _, states = process.scan(take(state, None), take(state, None), take(slots, (slice(None), None)))
 
@@ -191,13 +192,13 @@ def _checked(
     final: Marks,
 ) -> Path:
     """The sampler of the paper's supplement A.3: one rate, a check, and a redraw if the check fails."""
-    pilots = int(rate is None)
+    pilots = int(rate is None)  # without a given rate, the first path only serves to find one
     if rate is None:
         # Redraws favour quiet paths, so the first rate already allows for a burst, and for a long wait.
         def burst(state: State, key: PRNGKeyArray) -> tuple[State, Scalar]:
             gap = process.time_scale(state)
-            state = process.observe(state, _draw_event(process, state, gap, key))
-            return state, _likely_peak(process, state, 0 * gap, horizon)
+            state = process.observe(state, draw_event(process, state, gap, key))
+            return state, _likely_peak(process, state, jnp.zeros_like(gap), horizon)
 
         _, bursts = jax.lax.scan(burst, state, jax.random.split(jax.random.fold_in(key, MAX_REDRAWS + 2), 4))
         rate = RATE_MARGIN * jnp.maximum(bursts.max(), _likely_peak(process, state, elapsed, horizon))

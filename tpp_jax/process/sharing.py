@@ -1,4 +1,4 @@
-"""Measuring the slots of rows whose states share large arrays, which a copy for each slot would make slow."""
+"""Measuring slots whose states share large arrays with their row, without a copy for each slot."""
 
 from collections.abc import Callable
 from functools import partial

@@ -5,6 +5,7 @@ inversion. In float32 a difference of C would lose a short gap, so C supplies on
 two ends of an interval come from its own width. c may also have a factor for each date.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -13,12 +14,15 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from tpp_jax.process.base import Scalar, running_sums, take
+from tpp_jax.process.rates import Rate
 
 WEEK = 10_080  # minutes
 NEVER = 1e18
 BIN_BITS = 26  # a search looks this many doublings ahead: 3,800 years of half hours
-# An event on the stroke of a bin falls in the bin that opens then, however its gap was rounded.
-AHEAD_MINUTES, AHEAD_SHARE = 5e-4, 1e-6
+# The clock runs this far ahead, so that an event at the very start of a bin falls in that bin, however its
+# gap was rounded.
+AHEAD_MINUTES = 5e-4
+AHEAD_SHARE = 1e-6
 
 Times = Float[Array, "*shape"]
 
@@ -74,6 +78,12 @@ class Weekly(NamedTuple):
     def total(self) -> Scalar:
         return self.before[-1] + self.values[-1]
 
+    def minute_at(
+        self, piece: Int[Array, "..."] | int | slice, time: Times
+    ) -> tuple[Int[Array, "*shape"], Times]:
+        """`Phase.after`, under the phase that holds in a piece of h."""
+        return self.phase._replace(minute=self.phase.minute[piece]).after(time)
+
     def at_bin(self, number: Int[Array, "*shape"]) -> tuple[Times, Times]:
         """c in a bin, counted on through the weeks; and its sum before that, less `total` for each week."""
         bins = len(self.values)
@@ -81,12 +91,15 @@ class Weekly(NamedTuple):
         value, before = self.values[in_week], self.before[in_week]
         if self.daily is None:
             return value, before
-        row, midnight = self.daily.row(_quotient(number, bins // 7)), in_week - in_week % (bins // 7)
-        factor, excess = self.daily.factors[row], self.daily.excess
-        earlier = (excess[row] - excess[self.daily.row(0 * self.daily.first)]) @ self.values.reshape(
-            7, -1
-        ).sum(1)
-        return value * factor, before + earlier + (factor - 1) * (before - self.before[midnight])
+        daily, bins_a_day = self.daily, bins // 7
+        row = daily.row(_quotient(number, bins_a_day))
+        first_row = daily.row(jnp.zeros_like(daily.first))
+        # What the factors add to the sum: on the earlier days, and on this day so far.
+        by_weekday = self.values.reshape(7, -1).sum(1)
+        earlier_days = (daily.excess[row] - daily.excess[first_row]) @ by_weekday
+        since_midnight = before - self.before[in_week - in_week % bins_a_day]
+        factor = daily.factors[row]
+        return value * factor, before + earlier_days + (factor - 1) * since_midnight
 
 
 class _Place(NamedTuple):
@@ -100,12 +113,12 @@ class _Place(NamedTuple):
 
 
 def _quotient(count: Int[Array, "*shape"], size: int) -> Int[Array, "*shape"]:
-    """For counts that are not negative, which `//` would pay to allow for."""
+    """`count // size` for counts that are not negative. `//` is slower, since it allows for negative ones."""
     return jax.lax.div(count, jnp.asarray(size, count.dtype))
 
 
 def _place(weekly: Weekly, piece: Int[Array, "*shape"] | slice, time: Times) -> _Place:
-    minute, fraction = weekly.phase._replace(minute=weekly.phase.minute[piece]).after(time)
+    minute, fraction = weekly.minute_at(piece, time)
     number = _quotient(minute, weekly.bin_minutes)
     left = ((number + 1) * weekly.bin_minutes - minute - fraction) / weekly.phase.pace
     return _Place(time, number, left, *weekly.at_bin(number))
@@ -113,19 +126,21 @@ def _place(weekly: Weekly, piece: Int[Array, "*shape"] | slice, time: Times) -> 
 
 def _exposure(weekly: Weekly, low: _Place, high: _Place) -> Float[Array, "..."]:
     """The integral of c from `low` to `high`."""
-    width, bins = high.time - low.time, len(weekly.values)
+    width = high.time - low.time
+    bins = len(weekly.values)
     bin_width = weekly.bin_minutes / weekly.phase.pace
-    whole = jnp.where(width > 0, jnp.maximum(high.bin - low.bin - 1, 0), 0)
+    # The interval is the rest of its first bin, some whole bins, and the start of its last bin.
     head = jnp.minimum(low.left, width)
+    whole_bins = jnp.where(width > 0, jnp.maximum(high.bin - low.bin - 1, 0), 0)
+    tail = jnp.maximum(width - head - whole_bins * bin_width, 0)
     weeks = _quotient(high.bin, bins) - _quotient(low.bin, bins)
-    tail = jnp.maximum(width - head - whole * bin_width, 0)
-    middle = jnp.maximum(weeks * weekly.total + high.before - low.before - low.value, 0) * (
-        (whole > 0) * bin_width
-    )
-    return low.value * head + middle + high.value * tail
+    sum_of_whole_bins = jnp.maximum(weeks * weekly.total + high.before - low.before - low.value, 0)
+    return low.value * head + sum_of_whole_bins * jnp.where(whole_bins > 0, bin_width, 0) + high.value * tail
 
 
-class StepRate(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class StepRate(Rate):
     """Piece j runs from `edges[j]` to the next edge, or for ever. The first edge is 0."""
 
     edges: Float[Array, " pieces"]
@@ -145,9 +160,8 @@ class StepRate(NamedTuple):
         ends = (_place(self.weekly, piece, time) for time in (low, high))
         return self.levels[piece] * _exposure(self.weekly, *ends)
 
-    def by_piece(self, lower: Scalar, upper: Scalar) -> Float[Array, " pieces"]:
-        """Each piece's part of the integral from `lower` to `upper`."""
-        return self._between(self._at_edges(lower, upper))
+    def integral(self, lower: Scalar, upper: Scalar) -> Scalar:
+        return self._between(self._at_edges(lower, upper)).sum()
 
     def _at_edges(self, lower: Scalar, upper: Scalar) -> _Place:
         edges = jnp.append(jnp.clip(self.edges, lower, upper), upper)
@@ -158,64 +172,70 @@ class StepRate(NamedTuple):
     def _between(self, edges: _Place) -> Float[Array, " pieces"]:
         return self.levels * _exposure(self.weekly, take(edges, slice(-1)), take(edges, slice(1, None)))
 
-    def invert(self, integral: Scalar) -> Scalar:
-        """The time at which the integral from 0 reaches this value."""
-        edges = self._at_edges(jnp.zeros(()), jnp.asarray(NEVER))
+    def invert(self, lower: Scalar, integral: Scalar) -> Scalar:
+        edges = self._at_edges(lower, jnp.asarray(NEVER))
         reached = running_sums(self._between(edges)[:-1])
         piece = (reached <= integral).sum()
         start = take(edges, piece)
         wanted = (integral - jnp.append(0, reached)[piece]) / self.levels[piece]
-        return jnp.minimum(start.time + _time_to_gather(self.weekly, start, wanted), edges.time[piece + 1])
+        time = start.time + _time_to_gather(self.weekly, start, wanted)
+        return jnp.minimum(time, edges.time[piece + 1]) - lower
+
+    def breakpoints(self) -> Float[Array, " breakpoints"]:
+        return self.edges[1:]
 
     def bound(self, edges: Float[Array, " edges"]) -> Float[Array, " edges-1"]:
-        """An upper bound between each pair of neighbouring edges."""
-        piece, number = self.piece_at(edges), jnp.arange(len(self.levels))
-        inside = (piece[:-1, None] <= number) & (number <= piece[1:, None])
+        """The highest level between the edges, times the highest factor."""
+        weekly, phase = self.weekly, self.weekly.phase
+        piece, every_piece = self.piece_at(edges), jnp.arange(len(self.levels))
+        inside = (piece[:-1, None] <= every_piece) & (every_piece <= piece[1:, None])
         highest = jnp.where(inside, self.levels, 0).max(1)
-        bins, phase = len(self.weekly.values), self.weekly.phase
-        earliest, latest = (
-            jnp.where(inside, phase.minute, phase.minute.max()).min(1),
-            jnp.where(inside, phase.minute, 0).max(1),
-        )
-        first, last = (
-            phase._replace(minute=minute).after(ends)[0] // self.weekly.bin_minutes
-            for minute, ends in ((earliest, edges[:-1]), (latest, edges[1:]))
-        )
-        touched = (jnp.arange(bins) - first[:, None]) % bins <= (last - first)[:, None]
-        if (daily := self.weekly.daily) is not None:
-            low, high = (daily.row(number // (bins // 7))[:, None] for number in (first, last))
-            row = jnp.arange(len(daily.factors))
-            highest *= jnp.where((low <= row) & (row <= high), daily.factors, 0).max(1)
-        return highest * jnp.where(touched, self.weekly.values, 0).max(1)
+
+        # A change of clocks may lie between the edges, so allow for the earliest phase and for the latest.
+        earliest = phase._replace(minute=jnp.where(inside, phase.minute, phase.minute.max()).min(1))
+        latest = phase._replace(minute=jnp.where(inside, phase.minute, 0).max(1))
+        first_bin = earliest.after(edges[:-1])[0][:, None] // weekly.bin_minutes
+        last_bin = latest.after(edges[1:])[0][:, None] // weekly.bin_minutes
+        bins = len(weekly.values)
+        if (daily := weekly.daily) is not None:
+            day = jnp.arange(len(daily.factors))
+            touched = (daily.row(first_bin // (bins // 7)) <= day) & (
+                day <= daily.row(last_bin // (bins // 7))
+            )
+            highest *= jnp.where(touched, daily.factors, 0).max(1)
+        touched = (jnp.arange(bins) - first_bin) % bins <= last_bin - first_bin
+        return highest * jnp.where(touched, weekly.values, 0).max(1)
 
 
 def _time_to_gather(weekly: Weekly, start: _Place, exposure: Scalar) -> Scalar:
     """How long after `start` the integral of c reaches `exposure`."""
-    bins, bin_width = len(weekly.values), weekly.bin_minutes / weekly.phase.pace
-    beyond = (exposure - start.value * start.left) / bin_width
-    goal = start.before + start.value + jnp.maximum(beyond, 0)
-    if weekly.daily is None:
-        weeks, rest = jnp.divmod(goal, weekly.total)
-        last = (weekly.before[1:] <= rest).sum()
-        ahead, value, before = (
-            weeks * bins + last - start.bin % bins,
-            weekly.values[last],
-            weekly.before[last],
-        )
-    else:
+    bins = len(weekly.values)
+    bin_width = weekly.bin_minutes / weekly.phase.pace
+    beyond_first_bin = (exposure - start.value * start.left) / bin_width
+    goal = start.before + start.value + jnp.maximum(beyond_first_bin, 0)  # as a running sum of c
 
-        def short_of_goal(ahead: Int[Array, ""]) -> tuple[Scalar, Scalar]:
+    # Find the bin in which the sum reaches the goal: how far `ahead` it is, its `value`, and what is
+    # `missing` when it opens.
+    if weekly.daily is None:
+        weeks, in_week = jnp.divmod(goal, weekly.total)
+        last = (weekly.before[1:] <= in_week).sum()
+        ahead = weeks * bins + last - start.bin % bins
+        value, missing = weekly.values[last], in_week - weekly.before[last]
+    else:  # no two weeks are alike, so it takes a binary search
+
+        def at_bin_ahead(ahead: Int[Array, ""]) -> tuple[Scalar, Scalar]:
             value, before = weekly.at_bin(start.bin + ahead)
             return value, goal - before - (start.bin % bins + ahead) // bins * weekly.total
 
         def halve(power: Int[Array, ""], ahead: Int[Array, ""]) -> Int[Array, ""]:
             further = ahead + (2**BIN_BITS >> power).astype(ahead.dtype)
-            return jnp.where(short_of_goal(further)[1] >= 0, further, ahead)
+            _, missing = at_bin_ahead(further)
+            return jnp.where(missing >= 0, further, ahead)
 
-        ahead = jax.lax.fori_loop(1, BIN_BITS + 1, halve, 0 * start.bin)
-        (value, rest), before = short_of_goal(ahead), jnp.zeros(())
-    passed = jnp.maximum(ahead - 1 + jnp.clip((rest - before) / value, 0, 1), 0)
-    return jnp.where(beyond > 0, start.left + passed * bin_width, exposure / start.value)
+        ahead = jax.lax.fori_loop(1, BIN_BITS + 1, halve, jnp.zeros_like(start.bin))
+        value, missing = at_bin_ahead(ahead)
+    bins_passed = jnp.maximum(ahead - 1 + jnp.clip(missing / value, 0, 1), 0)
+    return jnp.where(beyond_first_bin > 0, start.left + bins_passed * bin_width, exposure / start.value)
 
 
 def with_changes(
@@ -225,14 +245,18 @@ def with_changes(
 
     The given rate has one phase throughout.
     """
-    position, phase = jnp.arange(len(rate.edges) + 2 * len(times)), rate.weekly.phase
-    source, earliest, minute, empty = position, jnp.zeros(()), phase.minute[0], jnp.array(False)
-    for number, (time, new) in enumerate(zip(times, minutes, strict=True)):
-        since = position - (rate.edges <= time).sum() - 2 * number
-        source, empty = source - jnp.clip(since + 1, 0, 2), empty | (since == 0)
-        earliest, minute = jnp.where(since >= 0, time, earliest), jnp.where(since > 0, new, minute)
-    # The empty piece at a change could have any level. If only the gather read the levels, XLA would fuse
-    # the two, and compute the levels one at a time.
-    levels = jnp.where(empty, jax.lax.stop_gradient(rate.levels).min(), jnp.asarray(rate.levels)[source])
-    edges = jnp.maximum(jnp.asarray(rate.edges)[source], earliest)
+    # Each change inserts two edges at its time: one closes the piece under the old phase, and the other
+    # opens the rest of that piece under the new one.
+    phase = rate.weekly.phase
+    position = jnp.arange(len(rate.edges) + 2 * len(times))
+    old_piece = position
+    earliest = jnp.zeros(())
+    minute = phase.minute[0]
+    for number, (time, new_minute) in enumerate(zip(times, minutes, strict=True)):
+        inserted_at = (rate.edges <= time).sum() + 2 * number
+        old_piece -= jnp.clip(position - inserted_at + 1, 0, 2)
+        earliest = jnp.where(position >= inserted_at, time, earliest)
+        minute = jnp.where(position > inserted_at, new_minute, minute)
+    edges = jnp.maximum(jnp.asarray(rate.edges)[old_piece], earliest)
+    levels = jnp.asarray(rate.levels)[old_piece]
     return StepRate(edges, levels, rate.weekly._replace(phase=phase._replace(minute=minute)))

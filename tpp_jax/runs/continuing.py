@@ -15,7 +15,8 @@ from tpp_jax.runs.reading import MEANING
 
 def with_model_of(parent: Trained, config: Config) -> Config:
     """The parent's model, which the settings may repeat but not change."""
-    own, defaults = asdict(parent.config.model), asdict(ModelConfig())
+    own = asdict(parent.config.model)
+    defaults = asdict(ModelConfig())
     for key, value in asdict(config.model).items():
         if value not in (own[key], defaults[key]):
             raise InputError(
@@ -25,32 +26,37 @@ def with_model_of(parent: Trained, config: Config) -> Config:
 
 
 def grown(parent: Trained, data: EventData) -> tuple[Model, Vocabulary]:
-    """The parent's model with the data's new marks after its own. Its scales stay, since its parameters
-    were learned on them."""
+    """The parent's model and marks, with the data's new marks after its own.
+
+    The scales stay, since the parameters were learned on them.
+    """
     _require_same_events(parent, data)
     known = parent.vocabulary.labels[:-1]
     model = _with_marks(parent.model, len({*known, *data.vocabulary.labels[:-1]}) + 1)
     newer = data.vocabulary_by_frequency() if model.groups else data.vocabulary
     vocabulary = Vocabulary.of(dict.fromkeys(known + newer.labels[:-1]))
-    # A stream weighs its parameters by the events for each mark.
+    # `Blueprint.mark_damping` depends on the events for each entry, and must stay what the parent learned
+    # with.
     events = round(model.scales.events * model.mark_entries / parent.model.mark_entries)
     return replace(model, scales=replace(model.scales, events=events), window=data.window), vocabulary
 
 
 def inherited(parent: Trained, model: Model, fresh: Params) -> Params:
     """The parent's parameters. Those of new marks are fresh."""
-    places = np.append(np.arange(parent.model.mark_entries - 1), model.mark_entries - 1)
+    entries = model.mark_entries
+    # The parent's entries keep their places, but for the reserved mark, which stays last.
+    kept_entries = np.append(np.arange(parent.model.mark_entries - 1), entries - 1)
+
+    def places_on_axis(old_size: int, new_size: int) -> np.ndarray:
+        """An axis that has grown runs over the entries, once or several times, or over the groups."""
+        if new_size == old_size or new_size < entries:
+            return np.arange(old_size)
+        return np.add.outer(np.arange(0, new_size, entries), kept_entries).ravel()
+
     params = {name: np.array(value) for name, value in fresh.items()}
     for name, old in parent.params.items():
-        sizes = zip(old.shape, params[name].shape, strict=True)
-        # An axis that has grown runs over the marks, once or several times, or over the groups of rare ones.
-        axes = [
-            np.arange(then)
-            if then == now or now < model.mark_entries
-            else np.add.outer(np.arange(0, now, model.mark_entries), places).ravel()
-            for then, now in sizes
-        ]
-        params[name][np.ix_(*axes)] = old
+        places = map(places_on_axis, old.shape, params[name].shape)
+        params[name][np.ix_(*places)] = old
     return params
 
 

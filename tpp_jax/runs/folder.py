@@ -15,16 +15,18 @@ from tpp_jax.config import Config
 from tpp_jax.errors import InputError, warn
 from tpp_jax.events.clock import Clock
 from tpp_jax.events.codebook import Codebook, hashable
-from tpp_jax.events.config import SIDE_TABLES
 from tpp_jax.events.vocabulary import Vocabulary
 from tpp_jax.inference.shocks import Shocks
 from tpp_jax.inference.trained import FORMAT, Trained
 from tpp_jax.io.files import HISTORY, SCRATCH, locked, replacing, write_history, write_json
 from tpp_jax.models.calendar import Calendar
-from tpp_jax.models.model import Model, Params, resolved
+from tpp_jax.models.model import Model, Params
 from tpp_jax.models.scales import Scales
+from tpp_jax.runs import migrations
 
-MANIFEST, PARAMS, LOCK = "run.json", "params.npz", ".lock"
+MANIFEST = "run.json"
+PARAMS = "params.npz"
+LOCK = ".lock"
 
 # Settings that cannot change what training makes of the same data.
 INCIDENTAL = {
@@ -41,46 +43,26 @@ INCIDENTAL = {
     "train": {"checkpoint_seconds", "tensorboard", "progress"},
 }
 
-# The settings that format 1 lacks, with the values that its runs behave by.
-SINCE_FORMAT_2: dict[str, dict[str, Any]] = {
-    "data": {"timezone": "UTC", "entry": "window", "aware_times": None, "baskets": False, "amount": None}
-    | dict.fromkeys((*SIDE_TABLES, "time_of_day", "sheet", "tick_zone"))
-    | dict.fromkeys(("features", "user_features", "final_marks"), ()),
-    "model": {"calendar": True, "common_marks": 1024, "heads": 2, "context": 64, "options": {}},
-    "train": {"init_from": None},
-    "eval": {"horizon_events": 20, "horizon_paths": 5},
-}
-_UNCHECKED = ("model", "train", "eval")
-# Raising one of these lets a training go on.
-RAISABLE = ("train.epochs", "train.patience")
-# These may change in an unfinished run, which may have run out of memory.
-SIZES_OF_A_STEP = ("train.batch_size", "train.max_length", "train.shards")
-
 
 def write_manifest(folder: Path, run: Trained, finished: bool) -> None:
-    manifest: dict[str, Any] = {
-        "format": run.format,
+    model = run.model
+    manifest = {
+        "format": FORMAT,
+        "first_format": run.format,
         "finished": finished,
         "config": asdict(run.config),
         "fingerprint": run.fingerprint,
         "clock": asdict(run.clock),
-        "window": run.model.window,
+        "window": model.window,
         "origin": run.origin,
-        "scales": asdict(run.model.scales),
+        "scales": asdict(model.scales),
         "marks": run.marks,
+        "calendar": model.calendar and asdict(model.calendar),
+        "codebook": model.codebook and asdict(model.codebook),
+        "shocks": run.shocks and asdict(run.shocks),
+        "trained_until": run.trained_until,
+        "side_tables": list(run.side_tables),
     }
-    parts = {"calendar": run.model.calendar, "codebook": run.model.codebook, "shocks": run.shocks}
-    if run.format == 1:  # a resumed run stays readable by the release that began it
-        for section, added in SINCE_FORMAT_2.items():
-            manifest["config"][section] = {
-                k: v for k, v in manifest["config"][section].items() if k not in added
-            }
-        del manifest["clock"]["timezone"], manifest["clock"]["aware"], manifest["clock"]["tick_zone"]
-        for name in ("events", "gamma_shape", "step_factors", "leaving"):
-            del manifest["scales"][name]
-    else:
-        manifest |= {name: part and asdict(part) for name, part in parts.items()}
-        manifest |= {"trained_until": run.trained_until, "side_tables": list(run.side_tables)}
     for key, table in run.side_tables.items():
         with replacing(_copy_of(folder, key)) as scratch, pa.ipc.new_file(scratch, table.schema) as file:
             file.write_table(table)
@@ -88,6 +70,7 @@ def write_manifest(folder: Path, run: Trained, finished: bool) -> None:
 
 
 def _copy_of(folder: Path, key: str) -> Path:
+    """Where the run keeps its copy of the side table that a setting names."""
     return folder / f"{key.removesuffix('_path')}.arrow"
 
 
@@ -112,6 +95,7 @@ def write_params(folder: Path, params: Params) -> None:
 
 @contextlib.contextmanager
 def _reading(path: Path) -> Iterator[Path]:
+    """Report any failure in the block as damage to this file."""
     remedy = "Restore the run from a copy, or train again into a new folder"
     if path.name in (PARAMS, HISTORY) and has_checkpoint(path.parent):
         remedy = "Run its `train` command again, which rebuilds it from the checkpoint"
@@ -135,47 +119,41 @@ def read_manifest(folder: Path) -> tuple[Trained, bool]:
     if version > FORMAT:
         raise InputError(f"{folder} has format {version}, newer than {FORMAT}: upgrade tpp-jax.")
     with _reading(path):
-        settings = manifest["config"]
-        settings["data"].pop("legacy_reading", None)
-        if version == 1:
-            settings |= {section: added | settings[section] for section, added in SINCE_FORMAT_2.items()}
-            settings |= {section: _as_they_acted(section, settings[section]) for section in _UNCHECKED}
-        config, vocabulary = Config.from_dict(settings), Vocabulary(tuple(manifest["marks"]))
-        calendar = Calendar.from_json(manifest["calendar"]) if manifest.get("calendar") else None
-        codebook = Codebook.from_json(manifest["codebook"]) if manifest.get("codebook") else None
-        scales, window = Scales(**hashable(manifest["scales"])), float(manifest["window"])
-        final_marks = vocabulary.known(config.data.final_marks)
-        run = Trained(
-            config,
-            Model(config.model, len(vocabulary), scales, window, calendar, codebook, final_marks),
-            {},
-            vocabulary,
-            Clock(**manifest["clock"]),
-            manifest["fingerprint"],
-            folder=folder,
-            origin=manifest.get("origin"),
-            format=version,
-            trained_until=manifest.get("trained_until"),
-            shocks=Shocks(**manifest["shocks"]) if manifest.get("shocks") else None,
-        )
-        finished, tables = manifest["finished"], manifest.get("side_tables", ())
-    for key in tables:
+        manifest = migrations.upgraded_manifest(manifest)
+        config = Config.from_dict(manifest["config"])
+        vocabulary = Vocabulary(tuple(manifest["marks"]))
+        model_parts = {
+            "num_marks": len(vocabulary),
+            "scales": Scales(**hashable(manifest["scales"])),
+            "window": float(manifest["window"]),
+            "calendar": manifest["calendar"] and Calendar.from_json(manifest["calendar"]),
+            "codebook": manifest["codebook"] and Codebook.from_json(manifest["codebook"]),
+            "final_marks": vocabulary.known(config.data.final_marks),
+        }
+        run_parts = {
+            "clock": Clock(**manifest["clock"]),
+            "fingerprint": manifest["fingerprint"],
+            "origin": manifest["origin"],
+            "format": manifest["first_format"],
+            "trained_until": manifest["trained_until"],
+            "shocks": manifest["shocks"] and Shocks(**manifest["shocks"]),
+        }
+        finished, table_keys = manifest["finished"], manifest["side_tables"]
+    side_tables = {}
+    for key in table_keys:
         with _reading(_copy_of(folder, key)) as path:
-            run.side_tables[key] = pa.ipc.open_file(path.read_bytes()).read_all()
-    return run, finished
+            side_tables[key] = pa.ipc.open_file(path.read_bytes()).read_all()
+    # This imports a user's own parts. A failure there is not damage, and has a message of its own.
+    model = Model(config.model, **model_parts)
+    config = replace(config, model=model.config)
+    return Trained(
+        config, model, {}, vocabulary, folder=folder, side_tables=side_tables, **run_parts
+    ), finished
 
 
-def _as_they_acted(section: str, settings: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 took any value for a switch, and a truth value for a number."""
-    defaults = vars(getattr(Config(), section))
-    return {
-        key: bool(value)
-        if isinstance(defaults.get(key), bool)
-        else +value
-        if isinstance(value, bool)
-        else value
-        for key, value in settings.items()
-    }
+def read_run(folder: Path) -> Trained:
+    run, _ = read_manifest(folder)
+    return replace(run, params=read_params(folder, run.model), history=read_history(folder))
 
 
 def read_params(folder: Path, model: Model) -> Params:
@@ -183,7 +161,7 @@ def read_params(folder: Path, model: Model) -> Params:
         raise InputError(f"{folder} has no {PARAMS}: run its `train` command again, to finish or rebuild it.")
     shapes = model.shapes
     with _reading(folder / PARAMS) as path, path.open("rb") as file, np.load(file) as stored:
-        params = {name: stored[name] for name in shapes}
+        params = migrations.stored_parameters(model, stored)
         if {name: value.shape for name, value in params.items()} != shapes:
             raise ValueError(f"its shapes do not fit {MANIFEST}")
     return jax.device_put(params)
@@ -194,7 +172,7 @@ def has_checkpoint(folder: Path) -> bool:
 
 
 def has_params(folder: Path, run: Trained) -> bool:
-    """Whether the results of its training can be read. Damage is an error only if nothing can mend it."""
+    """Whether the results of its training can be read. Damage is an error only without a checkpoint."""
     try:
         read_params(folder, run.model), read_history(folder)
     except InputError:
@@ -207,35 +185,6 @@ def has_params(folder: Path, run: Trained) -> bool:
 def read_history(folder: Path) -> list[dict[str, Any]]:
     with _reading(folder / HISTORY) as path:
         return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
-
-
-def as_it_was_meant(config: Config, stored: Trained, flat_log: bool) -> Config:
-    """Fill in what a command leaves open. The command that made a run of format 1 must still resume it."""
-    config = replace(
-        config, train=replace(config.train, shards=config.train.shards or stored.config.train.shards)
-    )
-    if stored.format > 1:
-        return replace(config, model=resolved(config.model, flat_log))
-    # Such a run has no calendar, so a zone that changed its times would show in the fingerprint.
-    entry = "window" if config.data.entry == "first_event" else config.data.entry
-    data = replace(config.data, timezone="UTC", entry=entry, tick_zone=None)
-    return replace(config, data=data, model=resolved(config.model))
-
-
-def refuse_other_run(folder: Path, stored: Trained, config: Config, fingerprint: str, finished: bool) -> None:
-    old, new = asdict(stored.config), asdict(config)
-    changes = [
-        f"{section}.{key} was {old[section][key]!r} and is now {value!r}"
-        for section in ("data", "model", "train")
-        for key, value in new[section].items()
-        if value != old[section][key]
-        and key not in INCIDENTAL.get(section, ())
-        and not (f"{section}.{key}" in RAISABLE and value > old[section][key])
-        and (finished or f"{section}.{key}" not in SIZES_OF_A_STEP)
-    ]
-    if changes or fingerprint != stored.fingerprint:
-        cause = "; ".join(changes[:3]) or "it was trained on other data"
-        raise InputError(f"{folder} holds another run: {cause}. Choose another --out, or delete that folder.")
 
 
 @contextlib.contextmanager

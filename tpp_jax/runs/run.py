@@ -30,8 +30,10 @@ from tpp_jax.inference.sampling import MAX_EVENTS, Sampler
 from tpp_jax.inference.trained import Trained
 from tpp_jax.io.files import local_path
 from tpp_jax.models.model import Model, Params
+from tpp_jax.models.unused import warn_of_unused_settings
 from tpp_jax.process.likelihood import AnyIntegrator
 from tpp_jax.runs import folder as run_folder
+from tpp_jax.runs.preparing import untrained, with_data
 from tpp_jax.runs.reading import ready_for
 from tpp_jax.runs.states import States, load_states, track_log
 
@@ -81,16 +83,17 @@ class Run(Trained):
         labels = [str(mark) for mark in marks]
         key = jax.random.key(seed)
         if data is not None:
-            from tpp_jax.runs.fitting import untrained, with_data
-
             if labels:
                 raise InputError("`data` brings its own marks: leave `marks` out.")
             run, _, statistics = untrained(data, with_data(Config(model=config), data))
-            return replace(run, params=run.model.init(key, statistics.mark_shares.astype(np.float32)))
+            warn_of_unused_settings(run.model)
+            params = run.model.init(key, statistics.mark_shares.astype(np.float32))
+            return cls(**vars(replace(run, params=params)))
         if not labels or len(set(labels)) < len(labels):
             raise InputError("`marks` is empty or repeats a label: give each label once.")
         vocabulary = Vocabulary.of(labels)
         model = Model(config, len(vocabulary))
+        warn_of_unused_settings(model)
         return cls(Config(model=model.config), model, model.init(key), vocabulary)
 
     def with_params(self, params: Params) -> "Run":

@@ -5,7 +5,7 @@ import hashlib
 import logging
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,8 @@ from tpp_jax.errors import InputError
 from tpp_jax.io.files import user_cache
 from tpp_jax.training.step import TrainState
 
-SPARE_BYTES = 2**18
+FORMAT = 3  # that of the run folder; earlier checkpoints do not state theirs
+SPARE_BYTES = 2**18  # of room for Orbax's own files
 
 Vector = Float[np.ndarray, " parameters"]
 
@@ -35,9 +36,15 @@ class Position:
 
 
 class Checkpoints:
-    """Both parts go into one checkpoint, which Orbax commits by a rename, so they always agree."""
+    """The latest state and the best parameters go into one checkpoint, so they always agree.
 
-    def __init__(self, folder: Path) -> None:
+    Args:
+        folder: It keeps only the newest checkpoint, which Orbax commits by a rename.
+        upgrade: Brings the arrays of an earlier format up to date.
+    """
+
+    def __init__(self, folder: Path, upgrade: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+        self.upgrade = upgrade
         self.folder = folder.resolve()
         self.folder.mkdir(exist_ok=True, parents=True)
         with self._reading():
@@ -51,7 +58,7 @@ class Checkpoints:
         latest = self._orbax.latest
         number = 0 if latest is None else latest.step + 1
         content = {"latest": _named(jax.device_get(state)), "best": best}
-        facts = {"position": asdict(position), "checksum": _checksum(content)}
+        facts = {"format": FORMAT, "position": asdict(position), "checksum": _checksum(content)}
         try:
             # TensorStore's threads print tracebacks when a write fails, so the room is tried first.
             with tempfile.TemporaryFile(dir=self.folder) as trial:
@@ -73,6 +80,8 @@ class Checkpoints:
             facts: Any = self._orbax.metadata().custom_metadata
             if facts["checksum"] != _checksum(content):
                 raise ValueError("its checksum does not match")
+            if "format" not in facts:
+                content = self.upgrade(content)
             position = Position(**facts["position"])
             leaves = [content["latest"][name] for name in _named(like)]
         return jax.tree.unflatten(jax.tree.structure(like), leaves), content["best"], position

@@ -18,7 +18,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from tpp_jax.config import ModelConfig
 from tpp_jax.events.slots import Slots
-from tpp_jax.models.decoders.base import Blueprint, Decoder, FromLatent, mark_embedding
+from tpp_jax.models.blueprint import Blueprint
+from tpp_jax.models.decoders.base import Decoder
 from tpp_jax.models.layers.attention import (
     Cache,
     Entries,
@@ -29,8 +30,8 @@ from tpp_jax.models.layers.attention import (
     pushed,
     sinusoids,
 )
-from tpp_jax.models.layers.copying import GAP_BUMPS, gap_bumps
-from tpp_jax.models.layers.recurrence import Vector, dense
+from tpp_jax.models.layers.dense import Vector, dense
+from tpp_jax.models.layers.embeddings import GAP_BUMPS, FromLatent, gap_bumps, mark_embedding
 from tpp_jax.models.layers.softplus_head import SoftplusHead
 from tpp_jax.process.base import Complete, Mark, Scalar, take
 from tpp_jax.process.linear_rate import LinearRate
@@ -86,7 +87,7 @@ class AttNHP(Decoder):
         """Waves of the time, which fade through a long gap; and the gap on a logarithmic scale."""
         frequencies = np.geomspace(1, 1 / (5 * self.scales.largest), self.waves)
         fading = jnp.exp(-elapsed[..., None] * np.tile(frequencies, 2) / MAX_TURNS)
-        bumps = jnp.vectorize(gap_bumps, signature="()->(n)")(self.scales.log_gap(elapsed))
+        bumps = gap_bumps(self.scales.log_gap(elapsed))
         return jnp.concatenate([sinusoids(last + elapsed, frequencies) * fading, bumps], -1)
 
     def _real(self, mark: Int[Array, "*batch"], z: Vector) -> Vector:
@@ -156,4 +157,4 @@ class AttNHP(Decoder):
         smallest = self.scales.smallest
         knots = np.geomspace(smallest, 100 * self.scales.largest, SAMPLING_KNOTS) - smallest
         rates = jax.vmap(self.total_intensity, (None, 0))(state, jnp.asarray(knots))
-        return elapsed + LinearRate(knots, rates + 1e-30, elapsed).invert(jax.random.exponential(key))
+        return elapsed + LinearRate(knots, rates + 1e-30).sample(elapsed, key)

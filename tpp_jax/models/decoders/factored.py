@@ -1,169 +1,211 @@
-"""Decoders of the form λₖ(s) = λ(s) p(k | s), whose cost in time does not depend on the number of marks.
+"""A decoder that is assembled from parts:
 
-With c a set of faded counts of the user's past marks, and gates g that depend on the state and on s,
+    λₖ(s) = λ(s) · c(t + s) · p(k | s, t + s)
 
-    p(k | s) = (g₀ softmax(logits)ₖ + Σ g_c count_c(k)) / (g₀ + Σ g_c mass_c),
-
-which starts out as Dirichlet smoothing of the plain counts. A subclass supplies λ(s).
+Here t is the instant of the last event, and s the time since. A `TimeLaw` gives λ, the calendar gives c, a
+`MarkLaw` gives p, and an `AmountLaw` gives the distribution of the event's amount. Each law reads a `Summary`
+of the user's past, which a backbone makes with a `History`. This class only passes values between the parts.
 """
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from tpp_jax.events.slots import Slots
-from tpp_jax.models.decoders.base import Blueprint, Decoder, FromLatent, References, mark_embedding
-from tpp_jax.models.layers import copying
-from tpp_jax.models.layers.embeddings import time_embedding
-from tpp_jax.models.layers.linear_recurrence import recur
-from tpp_jax.models.layers.recurrence import Vector, history_class
-from tpp_jax.process.base import Mark, Scalar, take
-
-FADES = np.append(copying.SEQUENCE_FADES, copying.REFERENCE_FADES)
+from tpp_jax.events.slots import Event, Instant, Slots
+from tpp_jax.models.amount_laws.base import AmountLaw
+from tpp_jax.models.backbones.base import Backbone, EventInputs
+from tpp_jax.models.decoders.base import Decoder
+from tpp_jax.models.layers.clock import CalendarLayers, NoCalendar
+from tpp_jax.models.layers.dense import Vector
+from tpp_jax.models.layers.embeddings import gap_bumps
+from tpp_jax.models.layers.linear_scan import recur
+from tpp_jax.models.mark_laws.base import MarkLaw
+from tpp_jax.models.summary import Summary
+from tpp_jax.models.time_laws.base import TimeLaw
+from tpp_jax.process.base import AmountDistribution, Mark, Scalar, State, take
+from tpp_jax.process.baskets import BasketDistribution
+from tpp_jax.process.next_event import NextEvent, next_event
+from tpp_jax.process.rates import Rate
+from tpp_jax.process.step_rate import StepRate
+from tpp_jax.process.weekly_next_event import weekly_next_event
 
 
 class FactoredState(NamedTuple):
-    """In the states that `scan` gives, the counts have one column: that of the slot's own mark."""
-
-    memory: Float[Array, "... memory"]
-    z: Float[Array, "... latent"]
-    counts: Float[Array, "... fades marks"]
-    mass: Float[Array, "... fades"]
-    recalled: Float[Array, "... reference_fades marks"]
-    recalled_mass: Float[Array, "... reference_fades"]
-    observed: Float[Array, "..."]  # the time that the references and the sequence so far cover
+    backbone: State  # as of the last event
+    marks: State  # the mark law's own, likewise
+    silence: Float[Array, "..."]  # from the last event until the state was made
+    clock: Instant | None  # when the state was made
 
 
 class FactoredDecoder(Decoder):
-    """Three independent parts: the `History` that `model.cell` names, `log_rate` and `log_marks`."""
+    """A preset, such as `Stream`, builds these attributes in its `__init__`."""
 
-    def __init__(self, blueprint: Blueprint, rngs: nnx.Rngs) -> None:
-        super().__init__(blueprint, rngs)
-        config, size = blueprint.config, blueprint.config.hidden_size
-        self.copies, known = config.copy, blueprint.latent_size + len(FADES)
-        self.feature_size = size + known
-        self.embedding = mark_embedding(blueprint, rngs)
-        self.time = time_embedding(blueprint, rngs, default="soft_one_hot")
-        self.cell = history_class(config.cell)(self.time.size + known, size, rngs)
-        self.start = FromLatent(blueprint, self.cell.memory_size, rngs)
-        self.time_hidden = nnx.Linear(self.feature_size + 2, size, rngs=rngs)
-        self.build_marks(blueprint, rngs)
+    embedding: nnx.Embed  # of the marks
+    calendar: NoCalendar
+    backbone: Backbone
+    time_law: TimeLaw
+    mark_law: MarkLaw
+    amount_law: AmountLaw | None
+    # The layers through which each law reads the backbone's features.
+    time_hidden: nnx.Linear
+    mark_hidden: nnx.Linear
+    amount_hidden: nnx.Linear | None
+    mark_time: nnx.Linear  # adds the time since the last event to `mark_hidden`
 
-    def build_marks(self, blueprint: Blueprint, rngs: nnx.Rngs) -> None:
-        """Make the parameters of `log_marks`."""
-        size, zeros = blueprint.config.hidden_size, nnx.initializers.zeros
-        self.mark_hidden = nnx.Linear(self.feature_size, size, rngs=rngs)
-        self.mark_time = nnx.Linear(len(copying.GAP_BUMPS), size, use_bias=False, rngs=rngs)
-        self.logits = nnx.Linear(size, self.num_marks, kernel_init=zeros, rngs=rngs)
-        self.logits.bias = nnx.Param(jnp.log(blueprint.mark_shares))
-        if self.copies:
-            self.gates = nnx.Linear(size, len(FADES), kernel_init=zeros, rngs=rngs)
-            self.gates.bias = nnx.Param(jnp.where(FADES == 1, 0.0, -3.0) - np.log(self.scales.smoothing))
+    @property
+    def SAMPLERS(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.time_law.SAMPLERS
 
-    def log_marks(self, state: FactoredState, elapsed: Scalar) -> Float[Array, " marks"]:
-        """log p(k | s) for every mark. A subclass's own may read `features(state)`, and not the counts."""
-        return self._log_copying(state, elapsed, None)
-
-    def log_rate(self, state: FactoredState, elapsed: Scalar) -> Scalar:
-        """log λ(s), the total over marks."""
-        raise NotImplementedError
-
-    def summary(self, state: FactoredState) -> Float[Array, " size"]:
-        """The features from which a subclass computes λ(s)."""
-        counted = jnp.stack([self.pace(state), jnp.log1p(state.observed / self.scales.mean) / 2])
-        return jax.nn.gelu(self.time_hidden(jnp.append(self.features(state), counted)))
-
-    def pace(self, state: FactoredState) -> Scalar:
-        """The log of the user's Gamma-Poisson rate, relative to everyone's."""
-        return jnp.log1p(state.mass[0] + state.recalled_mass[0]) - jnp.log1p(
-            state.observed / self.scales.mean
-        )
-
-    def features(self, state: FactoredState) -> Vector:
-        """`feature_size` numbers: what the history gives, z, and how many events have been seen."""
-        mass = jnp.log1p(jnp.concatenate([state.mass, state.recalled_mass]))
-        return jnp.concatenate([self.cell.read(state.memory), state.z, mass / 2])
-
-    def _inputs(
-        self, gap: Array, mark: Int[Array, "*batch"], z: Vector, own: Vector, recalled: Vector
-    ) -> Vector:
-        # The cell sees how familiar each mark was, and so learns how much this user repeats.
-        familiar = jnp.log1p(jnp.concatenate([own, recalled], -1)) * self.copies
-        return jnp.concatenate([self.time(gap, self.embedding(mark)), z, familiar], -1)
+    # From events to a state.
 
     def initial_state(self, z: Float[Array, " latent"]) -> FactoredState:
-        counts = jnp.zeros((len(copying.SEQUENCE_FADES), self.num_marks))
-        recalled = jnp.zeros((len(copying.REFERENCE_FADES), self.num_marks))
-        memory = jnp.tanh(self.start(z))
-        return FactoredState(memory, z, counts, counts[:, 0], recalled, recalled[:, 0], jnp.zeros(()))
+        return FactoredState(self.backbone.init(z), self.mark_law.init(), jnp.zeros(()), self.calendar.init())
 
-    def recall(self, states: FactoredState, references: References) -> FactoredState:
-        recalled, mass = copying.count_references(references, self.num_marks)
-        slots, chosen, total = references
-        lengths = jax.ops.segment_sum(slots.gap.ravel(), slots.sequence.ravel(), total)
-        observed = jnp.where(chosen >= 0, lengths[chosen], 0).sum(1)
-        return states._replace(recalled=recalled, recalled_mass=mass, observed=observed)
+    def at_instant(self, state: FactoredState, clock: Instant) -> FactoredState:
+        return state if state.clock is None else state._replace(clock=clock)
+
+    def after_silence(self, state: FactoredState, gap: Scalar) -> FactoredState:
+        return state._replace(silence=state.silence + gap, clock=self.calendar.later(state.clock, gap))
 
     def update(self, state: FactoredState, gap: Scalar, mark: Mark) -> FactoredState:
-        inputs = self._inputs(gap, mark, state.z, state.counts[:, mark], state.recalled[:, mark])
-        return state._replace(
-            memory=self.cell.step(state.memory, inputs),
-            counts=copying.add_mark(state.counts, mark, copying.SEQUENCE_DECAYS.astype(state.mass.dtype)),
-            mass=state.mass * copying.SEQUENCE_FADES + 1,
-            observed=state.observed + gap,
+        return self.observe(state, Event(gap, mark))
+
+    def observe(self, state: FactoredState, event: Event) -> FactoredState:
+        # The event's own instant is exact. Without one, the state's clock moves on by the gap.
+        clock, elapsed = (state.clock, event.gap) if event.clock is None else (event.clock, jnp.zeros(()))
+        event = event._replace(gap=state.silence + event.gap, mark=jnp.asarray(event.mark))
+        return FactoredState(
+            backbone=self.backbone.step(
+                state.backbone, self._event_inputs(state.marks, event, clock, elapsed)
+            ),
+            marks=self.mark_law.update(state.marks, event),
+            silence=jnp.zeros_like(state.silence),
+            clock=self.calendar.later(clock, elapsed),
         )
 
     def scan(
         self, carry: FactoredState, initial: FactoredState, slots: Slots
     ) -> tuple[FactoredState, FactoredState]:
-        owner = slots.sequence
-        decay = jnp.zeros_like(slots.gap[..., None]) + copying.SEQUENCE_DECAYS.astype(slots.gap.dtype)
-        counts, own = copying.scan_counts(
-            carry.counts, initial.counts, slots, decay, jnp.ones_like(slots.event)
-        )
-        z, recalled = initial.z[owner], initial.recalled[owner, :, slots.mark]
-        inputs = self._inputs(slots.gap, slots.mark, z, own, recalled)
-        last_memory, memory = self.cell.scan(carry.memory, initial.memory[owner], slots.first, inputs)
+        if carry.clock is not None and slots.clock is None:
+            return super().scan(carry, initial, slots)  # each instant then follows from the one before
+        clocks = None if carry.clock is None else slots.clock
 
-        # The masses and the time observed obey one linear recurrence.
-        ones = jnp.ones_like(slots.gap[..., None])
-        carried, fresh = (jnp.concatenate([s.mass, s.observed[:, None]], 1) for s in (carry, initial))
-        keep = ones * np.append(copying.SEQUENCE_FADES, 1)
-        add = jnp.concatenate([jnp.ones_like(own), slots.gap[..., None]], -1)
-        sums, after = recur(carried, fresh[owner], slots.first, keep, add)
-        mass, observed = sums[..., :-1], sums[..., -1]
-        last = take(initial, owner[-1])._replace(
-            memory=last_memory, counts=counts, mass=after[-1, :, :-1], observed=after[-1, :, -1]
-        )
-        own, recalled = own[..., None], recalled[..., None]
-        return last, FactoredState(memory, z, own, mass, recalled, initial.recalled_mass[owner], observed)
+        quiet = (~slots.event).astype(slots.gap.dtype)
+        silence = recur(carry.silence, initial.silence[slots.sequence], slots.first, quiet, quiet * slots.gap)
+        # The parts see each event's whole gap, which may run through several slots without an event.
+        whole = slots._replace(gap=silence.before + slots.gap)
+        last_marks, marks = self.mark_law.scan(carry.marks, initial.marks, whole)
+        inputs = jax.vmap(jax.vmap(self._event_inputs))(marks, whole.events, clocks, slots.gap)
+        last_backbone, backbone = self.backbone.scan(carry.backbone, initial.backbone, whole, inputs)
 
-    def _log_copying(self, state: FactoredState, elapsed: Scalar, mark: Mark | None) -> Float[Array, "..."]:
-        """log p(k | s) for one mark, or for all."""
-        bumps = self.mark_time(copying.gap_bumps(self.scales.log_gap(elapsed)))
-        hidden = jax.nn.gelu(self.mark_hidden(self.features(state)) + bumps)
-        counts, mass = (
-            jnp.concatenate([state.counts, state.recalled]),
-            jnp.append(state.mass, state.recalled_mass),
-        )
-        return copying.log_marks(
-            self.logits(hidden), self.gates(hidden) if self.copies else None, counts, mass, mark
-        )
+        last_clock = self.calendar.later(take(clocks, -1), slots.gap[-1])
+        last = FactoredState(last_backbone, last_marks, silence.after[-1], last_clock)
+        return last, FactoredState(backbone, marks, silence.before, clocks)
 
-    def log_intensities(self, state: FactoredState, elapsed: Scalar) -> Float[Array, " marks"]:
-        return self.log_rate(state, elapsed) + self.log_marks(state, elapsed)
+    def _event_inputs(
+        self, marks: State, event: Event, clock: Instant | None, elapsed: Scalar
+    ) -> EventInputs:
+        """An event that comes `elapsed` after the clock's instant, as the backbone reads it."""
+        mark = self.mark_law.inputs(marks, event, self.embedding)
+        return EventInputs(event.gap, mark, self.calendar.embed(clock, elapsed), event.details)
 
-    def log_intensity(self, state: FactoredState, elapsed: Scalar, mark: Mark) -> Scalar:
-        if type(self).log_marks is not FactoredDecoder.log_marks:
-            return super().log_intensity(state, elapsed, mark)
-        return self.log_rate(state, elapsed) + self._log_copying(state, elapsed, mark)
+    # When the next event comes.
+
+    def _rate(self, state: FactoredState, after: Scalar | None = None) -> Rate:
+        """The total intensity, with time 0 when the state was made, or a silence `after` that."""
+        features = self.backbone.time_features(state.backbone, state.clock)
+        summary = self.backbone.summary(state.backbone, self.time_hidden(features))
+        factor = self.backbone.rate_factor(state.backbone)
+        now = state if after is None else self.after_silence(state, after)
+        return self.calendar.rate(self.time_law, summary, factor, now.silence, now.clock)
 
     def total_intensity(self, state: FactoredState, elapsed: Scalar) -> Scalar:
-        return jnp.exp(self.log_rate(state, elapsed))
+        return self._rate(state).at(elapsed)
+
+    def integral(self, state: FactoredState, lower: Scalar, upper: Scalar) -> Scalar:
+        return self._rate(state).integral(lower, upper)
+
+    def sample_gap(self, state: FactoredState, elapsed: Scalar, key: PRNGKeyArray) -> Scalar:
+        return elapsed + self._rate(state, after=elapsed).sample(jnp.zeros_like(elapsed), key)
+
+    def bound(self, state: FactoredState, edges: Float[Array, " edges"]) -> Float[Array, " edges-1"]:
+        return self._rate(state).bound(edges)
+
+    def breakpoints(self, state: FactoredState) -> Float[Array, " breakpoints"]:
+        return self._rate(state).breakpoints()
 
     def time_scale(self, state: FactoredState) -> Scalar:
-        return jnp.asarray(self.scales.smallest)
+        return self.scales.smallest + state.silence
+
+    # Which mark it has.
+
+    def _summary(self, state: FactoredState, layer: nnx.Linear) -> Summary:
+        return self.backbone.summary(
+            state.backbone, layer(self.backbone.features(state.backbone, state.clock))
+        )
+
+    def _with_wait(self, summary: Summary, state: FactoredState, elapsed: Scalar) -> Vector:
+        return summary.projection + self.mark_time(gap_bumps(self.scales.log_gap(state.silence + elapsed)))
+
+    def _mark_summary(self, state: FactoredState, elapsed: Scalar) -> Summary:
+        summary = self._summary(state, self.mark_hidden)
+        hidden = self.calendar.adjust(self._with_wait(summary, state, elapsed), state.clock, elapsed)
+        return summary._replace(hidden=jax.nn.gelu(hidden))
+
+    def log_intensities(self, state: FactoredState, elapsed: Scalar) -> Float[Array, " marks"]:
+        """With baskets, these are the rates of an event's first draw."""
+        log_probs = self.mark_law.log_probs(self._mark_summary(state, elapsed), state.marks)
+        return self._rate(state).log_at(elapsed) + log_probs
+
+    def log_intensity(self, state: FactoredState, elapsed: Scalar, mark: Mark) -> Scalar:
+        log_prob = self.mark_law.log_prob(self._mark_summary(state, elapsed), state.marks, mark)
+        return self._rate(state).log_at(elapsed) + log_prob
+
+    def draw_mark(self, state: FactoredState, elapsed: Scalar, key: PRNGKeyArray) -> Mark:
+        return self.mark_law.sample(self._mark_summary(state, elapsed), state.marks, key)
+
+    def basket(self, state: FactoredState, elapsed: Scalar) -> BasketDistribution | None:
+        return self.mark_law.basket(self._mark_summary(state, elapsed), state.marks)
+
+    def marks_a_pass(self) -> int:
+        return self.embedding.num_embeddings
+
+    # Its amount.
+
+    def amount(self, state: FactoredState, mark: Mark) -> AmountDistribution | None:
+        if self.amount_law is None or self.amount_hidden is None:
+            return None
+        own_mark = jnp.minimum(mark, self.amount_law.num_marks - 1)  # baskets all count as one mark
+        return self.amount_law.distribution(self._summary(state, self.amount_hidden), own_mark)
+
+    def mean_amounts(self, state: FactoredState) -> Float[Array, " #marks"]:
+        """The mean amount of the next event if it has each mark. With baskets there is one mean."""
+        assert self.amount_law is not None and self.amount_hidden is not None
+        return self.amount_law.means(self._summary(state, self.amount_hidden))
+
+    # Its time and its mark together.
+
+    def next_event(self, state: FactoredState, elapsed: Scalar, horizon: Scalar) -> NextEvent:
+        """By the general quadrature, unless a calendar gives the rate too many steps for that."""
+        calendar = self.calendar
+        if not isinstance(calendar, CalendarLayers):
+            return next_event(self, state, elapsed, horizon)
+        now = self.after_silence(state, elapsed)
+        rate, clock, summary = self._rate(now), now.clock, self._summary(now, self.mark_hidden)
+        assert isinstance(rate, StepRate) and clock is not None
+        monday = calendar.week.place_of(clock).monday
+
+        def hidden_at(wait: Scalar, minute: Int[Array, ""]) -> Vector:
+            hidden = calendar.adjust_at_minute(self._with_wait(summary, now, wait), clock, monday + minute)
+            return jax.nn.gelu(hidden)
+
+        def mix_marks(chances: Array, waits: Array, minutes: Array) -> Float[Array, " marks"]:
+            at_each_time = summary._replace(hidden=jax.vmap(hidden_at)(waits, minutes))
+            return self.mark_law.mean_probs(at_each_time, now.marks, chances)
+
+        return weekly_next_event(
+            rate, mix_marks, calendar.week.calendar.mark_minutes, horizon, self.time_scale(now)
+        )

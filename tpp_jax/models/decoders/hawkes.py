@@ -8,7 +8,9 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from tpp_jax.errors import InputError
-from tpp_jax.models.decoders.base import Blueprint, Decoder, FromLatent
+from tpp_jax.models.blueprint import Blueprint
+from tpp_jax.models.decoders.base import Decoder
+from tpp_jax.models.layers.embeddings import FromLatent
 from tpp_jax.process.base import Mark, Scalar
 
 MAX_MARKS = 5000

@@ -7,9 +7,11 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from tpp_jax.events.slots import Slots
-from tpp_jax.models.decoders.base import Blueprint, Decoder, FromLatent, mark_embedding
+from tpp_jax.models.blueprint import Blueprint
+from tpp_jax.models.decoders.base import Decoder
 from tpp_jax.models.layers.activations import sigmoid, softplus
 from tpp_jax.models.layers.continuous_lstm import ContinuousLSTM, Memory
+from tpp_jax.models.layers.embeddings import FromLatent, mark_embedding
 from tpp_jax.models.layers.softplus_head import SoftplusHead
 from tpp_jax.process.base import Mark, Scalar, take
 

@@ -8,9 +8,11 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from tpp_jax.events.slots import Slots
-from tpp_jax.models.decoders.base import Blueprint, Decoder, FromLatent, mark_embedding
-from tpp_jax.models.layers.embeddings import time_embedding
-from tpp_jax.models.layers.recurrence import Vector, history_class
+from tpp_jax.models.blueprint import Blueprint
+from tpp_jax.models.decoders.base import Decoder
+from tpp_jax.models.histories.base import build_history
+from tpp_jax.models.layers.dense import Vector
+from tpp_jax.models.layers.embeddings import FromLatent, mark_embedding, time_embedding
 from tpp_jax.process.base import Mark, Scalar
 
 CEILING = 20.0  # of the exponent: 5e8 events in a median gap
@@ -26,10 +28,10 @@ class RMTPP(Decoder):
 
     def __init__(self, blueprint: Blueprint, rngs: nnx.Rngs) -> None:
         super().__init__(blueprint, rngs)
-        size = blueprint.config.hidden_size
         self.embedding = mark_embedding(blueprint, rngs)
         self.time = time_embedding(blueprint, rngs, default="sinusoidal")
-        self.cell = history_class(blueprint.config.cell)(self.time.size + blueprint.latent_size, size, rngs)
+        self.cell = build_history(blueprint, self.time.size + blueprint.latent_size, rngs)
+        size = self.cell.output_size
         self.start = FromLatent(blueprint, self.cell.memory_size, rngs)
         self.weight = nnx.Param(0.3 * jax.random.normal(rngs.params(), (self.num_marks, size)) * size**-0.5)
         self.bias = nnx.Param(jnp.log(blueprint.mark_rates))
@@ -46,7 +48,7 @@ class RMTPP(Decoder):
         return self.cell.read(state.memory) @ self.weight[...].T + self.bias[...]
 
     def initial_state(self, z: Float[Array, " latent"]) -> RMTPPState:
-        return RMTPPState(jnp.tanh(self.start(z)), z)
+        return RMTPPState(self.cell.init() + jnp.tanh(self.start(z)), z)
 
     def update(self, state: RMTPPState, gap: Scalar, mark: Mark) -> RMTPPState:
         return RMTPPState(self.cell.step(state.memory, self._inputs(gap, mark, state.z)), state.z)

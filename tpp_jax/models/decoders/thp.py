@@ -15,7 +15,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from tpp_jax.config import ModelConfig
 from tpp_jax.events.slots import Slots
-from tpp_jax.models.decoders.base import Blueprint, Decoder, FromLatent, mark_embedding
+from tpp_jax.models.blueprint import Blueprint
+from tpp_jax.models.decoders.base import Decoder
 from tpp_jax.models.layers.activations import log_softplus
 from tpp_jax.models.layers.attention import (
     Cache,
@@ -27,7 +28,8 @@ from tpp_jax.models.layers.attention import (
     pushed,
     sinusoids,
 )
-from tpp_jax.models.layers.recurrence import Vector, dense
+from tpp_jax.models.layers.dense import Vector, dense
+from tpp_jax.models.layers.embeddings import FromLatent, mark_embedding
 from tpp_jax.models.layers.softplus_head import SoftplusHead
 from tpp_jax.process.base import Mark, Scalar, select, take
 

@@ -6,10 +6,11 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from tpp_jax.events.slots import Slots
-from tpp_jax.models.decoders.base import Blueprint, References
+from tpp_jax.models.blueprint import Blueprint
 from tpp_jax.models.encoders.posterior import Posterior
+from tpp_jax.models.histories.gru import GRU
 from tpp_jax.models.layers.embeddings import time_embedding
-from tpp_jax.models.layers.recurrence import GRU
+from tpp_jax.models.references import References
 from tpp_jax.process.blocks import scan_in_chunks
 
 

@@ -6,12 +6,13 @@ from flax import nnx
 from jaxtyping import Array
 
 from tpp_jax.events.slots import Slots
-from tpp_jax.models.decoders.base import Blueprint, References
+from tpp_jax.models.blueprint import Blueprint
 from tpp_jax.models.encoders.posterior import Posterior
 from tpp_jax.models.layers.embeddings import time_embedding
+from tpp_jax.models.references import References
 from tpp_jax.process.blocks import scan_in_chunks
 
-FIRST_PRECISION = 25.0
+FIRST_PRECISION = 25.0  # multiplies the experts' precisions, so that z starts with little noise
 
 
 class PooledEncoder(nnx.Module):

@@ -1,1 +1,1 @@
-"""The parts of decoders and encoders: histories, time laws, mark laws and embeddings."""
+"""Building blocks that several parts, decoders or encoders share."""

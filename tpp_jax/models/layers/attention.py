@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from tpp_jax.config import ModelConfig
 from tpp_jax.events.slots import Slots
-from tpp_jax.models.layers.linear_recurrence import recur
+from tpp_jax.models.layers.linear_scan import recur
 from tpp_jax.process.base import select, take
 
 Entries = Float[Array, "*rows keys 2 heads width"]  # the key and the value of each event
@@ -73,8 +73,13 @@ class PackedCaches(NamedTuple):
         """Where there are several sequences they all start empty. A lone one may start from any cache."""
         length, context = len(slots.gap), carry.filled.shape[1]
         began = jax.lax.cummax(jnp.where(slots.first, jnp.arange(length)[:, None], -1)).T
-        began, lone = jnp.pad(began, [(0, 0), (0, 1)], "edge")[..., None], len(initial.time) == 1
-        earlier = select(slots.first.any(0), take(initial, 0 * slots.sequence[0]), carry) if lone else carry
+        began = jnp.pad(began, [(0, 0), (0, 1)], "edge")[..., None]  # where each slot's sequence began, or -1
+        lone = len(initial.time) == 1
+        earlier = (
+            select(slots.first.any(0), take(initial, jnp.zeros_like(slots.sequence[0])), carry)
+            if lone
+            else carry
+        )
         if lone:
             # Its cache belongs just before its start, and the padding between the two counts for nothing.
             ages = jnp.arange(length + 1)[:, None] - began.clip(min=0) + jnp.arange(context, 0, -1)
@@ -86,11 +91,10 @@ class PackedCaches(NamedTuple):
         own = (own_ages > 0) & (own_ages <= context) & (jnp.arange(length) >= began)
         visible = jnp.concatenate([(ages <= context) & earlier.filled[:, None], own], -1)
 
-        gaps = slots.gap[..., None]
-        during, after = recur(
-            carry.time[:, None], initial.time[slots.sequence, None], slots.first, 0 * gaps + 1, gaps
+        times = recur(
+            carry.time, initial.time[slots.sequence], slots.first, jnp.ones_like(slots.gap), slots.gap
         )
-        return cls(earlier, visible, jnp.concatenate([during, after[-1:]])[..., 0].T)
+        return cls(earlier, visible, jnp.concatenate([times.before, times.after[-1:]]).T)
 
     def entries(self, layer: int, own: Float[Array, "rows length 2 heads width"]) -> Entries:
         return jnp.concatenate([self.earlier.entries[layer], own], 1)

@@ -14,7 +14,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from tpp_jax.models.layers.activations import softplus
-from tpp_jax.models.layers.recurrence import Vector, recurrent_weights, times, times_tangent
+from tpp_jax.models.layers.dense import Vector, recurrent_weights, times, times_tangent
 from tpp_jax.process.base import select
 
 Lookup = tuple[Float[Array, "_ _"], Int[Array, "..."]]  # a table, and the rows to take from it
@@ -160,7 +160,7 @@ def _scan_jvp(primals: tuple, tangents: tuple) -> tuple[tuple[Memory, Memory], t
         d_memory = select(reset, d_fresh, d_memory)
         return _step_tangent(transposed, memory, paced, activations, d_memory, d_drive, d_paced), d_memory
 
-    # As in `recurrence`, a change in the matrix acts like a change in the drive.
+    # As in `histories.recurrent`, a change in the matrix acts like a change in the drive.
     d_drive += times_tangent(memory.output * activations.squashed, d_recurrent)
     steps = reset, memory, paced, activations, d_fresh, d_drive, d_paced
     return (last, memory), jax.lax.scan(step, d_carry, steps)

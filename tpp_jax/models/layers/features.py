@@ -9,7 +9,8 @@ from jaxtyping import Array, Float, Int
 from tpp_jax.events.features import FIRST_VALUE, MISSING, Feature
 from tpp_jax.models.calendar import Dates
 
-BOLDEST, FEW_PLACES = 10.0, 6
+LARGEST_GAIN = 10.0  # multiplies the parameters of a `FeatureFactor`, so that they learn faster
+FEW_PLACES = 6  # a feature with more places than this gets less gain
 _MONDAY = 4  # a Monday, in days since 1970
 
 
@@ -34,7 +35,8 @@ class FeatureEmbedding(nnx.Module):
 
     def each(self, places: Float[Array, "*batch features"]) -> Float[Array, "*batch features size"]:
         low = jnp.floor(places)
-        row, share = low.astype(jnp.int32) + np.array(self.offsets), (places - low)[..., None]
+        row = low.astype(jnp.int32) + np.array(self.offsets)
+        share = (places - low)[..., None]
         table = self.table[...]
         return (1 - share) * table[row] + share * table[jnp.minimum(row + 1, len(table) - 1)]
 
@@ -42,18 +44,19 @@ class FeatureEmbedding(nnx.Module):
 class FeatureFactor(nnx.Module):
     """The log of a factor that each feature puts straight on the rate.
 
-    A small log stops training before a network has learned a plain effect, so this learns quickly. It is
-    slower for a feature of many values, each of which has few events, and for one that shows no effect.
+    On a small log, training stops before a network has learned even a plain effect, so this learns quickly.
+    It is slower for a feature of many values with few events each, and for one that shows no effect.
     """
 
     def __init__(self, features: tuple[Feature, ...], rngs: nnx.Rngs) -> None:
         self.effects = FeatureEmbedding(features, 1, rngs)
-        self.boldness = tuple(
-            BOLDEST * min(1, FEW_PLACES / feature.size) ** 2 * feature.relevance**0.5 for feature in features
+        self.gains = tuple(
+            LARGEST_GAIN * min(1, FEW_PLACES / feature.size) ** 2 * feature.relevance**0.5
+            for feature in features
         )
 
     def __call__(self, places: Float[Array, "*batch features"]) -> Float[Array, "*batch"]:
-        return self.effects.each(places)[..., 0] @ np.array(self.boldness)
+        return self.effects.each(places)[..., 0] @ np.array(self.gains)
 
 
 class DateEmbedding(nnx.Module):

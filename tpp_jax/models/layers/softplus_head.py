@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from tpp_jax.models.decoders.base import Blueprint
+from tpp_jax.models.blueprint import Blueprint
 from tpp_jax.models.layers.activations import log_softplus, softplus
 from tpp_jax.process.base import Mark, Scalar
 

@@ -1,5 +1,7 @@
 """The calendar: where a state stands in the local week, and the factor by which that scales its rate."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,12 +15,21 @@ from tpp_jax.models.calendar import Calendar, Dates
 from tpp_jax.models.layers.features import DateEmbedding, FeatureEmbedding, FeatureFactor
 from tpp_jax.process.step_rate import Daily, Phase, StepRate, Weekly, with_changes
 
-RANK = 12
+RANK = 12  # weekly profiles, of which each user's is a mixture
 CHANGES_AHEAD = 2  # of clocks, within one gap; after them the last offset holds until the next event
-HARMONICS, MOST_ERAS = 6, 16
+HARMONICS = 6  # of the day, in the smooth part of its embedding
+MOST_ERAS = 16
 FLOOR = 1e-4  # of c, so that no time is impossible
-BOLDNESS = 4.0  # Adam moves each parameter at one pace, and these logarithms have far to go
-_NO_CHANGE = 2**30
+GAIN = 4.0  # Adam moves every parameter at the same pace, so those that have far to go are multiplied by this
+_NO_CHANGE = 2**30  # a minute that never comes
+
+
+class PlaceInWeek(NamedTuple):
+    """Where an instant stands in the local week."""
+
+    phase: Phase  # with a minute under the zone's present offset, and one under each of its next offsets
+    changes: Float[Array, " changes"]  # the times until those next offsets begin
+    monday: Int[Array, ""]  # from which the minutes count, in local minutes since 1970
 
 
 def advanced(clock: Instant, minutes: Float[Array, "*shape"]) -> Instant:
@@ -30,7 +41,11 @@ def advanced(clock: Instant, minutes: Float[Array, "*shape"]) -> Instant:
 
 
 def changes_passed(changes: Int[np.ndarray, " changes"], minute: Int[Array, ""]) -> Int[Array, ""]:
-    """How many have come by a minute. Stretches of time that hold one at most spare a search."""
+    """How many changes of clocks have come by a minute.
+
+    A search would be slow. Instead, time is cut into stretches that hold one change at most, and a table has
+    the number of changes before each stretch.
+    """
     ahead = np.append(changes, _NO_CHANGE)  # never empty: see `on_mesh`
     length = np.diff(ahead).min(initial=_NO_CHANGE)
     starts = np.arange(ahead[0], changes.max(initial=ahead[0]) + 1, length)
@@ -47,35 +62,40 @@ class Week(nnx.Module):
     """
 
     def __init__(self, calendar: Calendar, pace: float, size: int, rngs: nnx.Rngs) -> None:
-        self.calendar, self.pace, bins = calendar, pace, calendar.bins_a_day
+        self.calendar = calendar
+        self.pace = pace
+        bins = calendar.bins_a_day
         # The profiles start at different hours, or on different days, so that a state can choose.
         turns = np.arange(RANK)[:, None] / RANK
         hours = np.cos(2 * np.pi * (np.arange(bins) / bins - turns)) * (bins > 1)
         days = np.cos(2 * np.pi * (np.arange(7) / 7 - turns)) * (bins == 1)
-        self.hours, self.days = nnx.Param(jnp.array(hours / BOLDNESS)), nnx.Param(jnp.array(days / BOLDNESS))
+        self.hours = nnx.Param(jnp.array(hours / GAIN))
+        self.days = nnx.Param(jnp.array(days / GAIN))
         self.shared = nnx.Param(jnp.zeros(7 * bins))
         self.weights = nnx.Linear(size, RANK, kernel_init=nnx.initializers.zeros, rngs=rngs)
         dates = calendar.dates
         self.dates = DateEmbedding(dates, FeatureFactor(dates.features, rngs)) if dates else None
 
-    def phases(self, clock: Instant) -> tuple[Phase, Float[Array, " changes"], Int[Array, ""]]:
-        """The phase under the offset in force and under the next ones; the times until those begin; and the
-        Monday from which they count, in local minutes since 1970."""
+    def place_of(self, clock: Instant) -> PlaceInWeek:
         changes, offsets = clock_changes(self.calendar.timezone)
         count = min(CHANGES_AHEAD, len(changes))
-        padded = np.pad(changes, (0, count), constant_values=_NO_CHANGE), np.pad(offsets, (0, count), "edge")
-        table = np.hstack([sliding_window_view(padded[0], count), sliding_window_view(padded[1], count + 1)])
-        coming, offset = jnp.split(jnp.asarray(table)[changes_passed(changes, clock.minute)], [count])
+        # Row n of the table has the next changes once n have passed, and then the offsets before and after
+        # them.
+        next_changes = sliding_window_view(np.pad(changes, (0, count), constant_values=_NO_CHANGE), count)
+        next_offsets = sliding_window_view(np.pad(offsets, (0, count), "edge"), count + 1)
+        table = jnp.asarray(np.hstack([next_changes, next_offsets]))
+        coming, offset = jnp.split(table[changes_passed(changes, clock.minute)], [count])
         local = clock.minute + offset
         monday = local.min() - minute_of_week(local.min())
         phase = Phase(local - monday, jnp.maximum(clock.fraction, 0), jnp.asarray(self.pace))
-        return phase, phase.time_until(coming - clock.minute), monday
+        return PlaceInWeek(phase, phase.time_until(coming - clock.minute), monday)
 
     def minute_after(self, clock: Instant, elapsed: Float[Array, ""]) -> Int[Array, ""]:
         """The local minutes since 1970, some time after an instant."""
-        phase, changes, monday = self.phases(clock)
-        minute = jnp.where(jnp.arange(len(phase.minute)) == (changes <= elapsed).sum(), phase.minute, 0).sum()
-        return monday + phase._replace(minute=minute).after(elapsed)[0]
+        phase, changes, monday = self.place_of(clock)
+        in_force = jnp.arange(len(phase.minute)) == (changes <= elapsed).sum()
+        minute, _ = phase._replace(minute=jnp.where(in_force, phase.minute, 0).sum()).after(elapsed)
+        return monday + minute
 
     def rate(
         self,
@@ -85,20 +105,21 @@ class Week(nnx.Module):
         clock: Instant,
     ) -> StepRate:
         """Steps times c. Where the instant is unknown, c is 1."""
-        logits = BOLDNESS * (self.days[...][:, :, None] + self.hours[...][:, None]).reshape(RANK, -1)
+        logits = GAIN * (self.days[...][:, :, None] + self.hours[...][:, None]).reshape(RANK, -1)
         bins = logits.shape[1]
         logits += self.shared[...] + np.log(self.calendar.profile)
-        profiles = jnp.concatenate([jax.nn.softmax(logits) * bins * (1 - FLOOR) + FLOOR, jnp.ones((1, bins))])
+        learned = jax.nn.softmax(logits) * bins * (1 - FLOOR) + FLOOR
+        profiles = jnp.concatenate([learned, jnp.ones((1, bins))])  # the flat one is for an unknown instant
         weights = jnp.append(jax.nn.softmax(self.weights(hidden)) * clock.known, ~clock.known)
-        phase, changes, monday = self.phases(clock)
+        phase, changes, monday = self.place_of(clock)
         before = jnp.pad(jnp.cumsum(profiles[:, :-1], 1), [(0, 0), (1, 0)])
         at_edges = phase._replace(minute=jnp.full(len(edges), phase.minute[0]))
         daily = None
         if self.dates is not None:
             factors = jnp.exp(jnp.clip(self.dates.rows(), np.log(FLOOR), -np.log(FLOOR)))
-            daily = Daily.of(
-                factors, jnp.where(clock.known, monday // MINUTES_A_DAY - self.dates.monday, len(factors))
-            )
+            # An unknown instant is put after the last date, where the factor is 1.
+            first_day = jnp.where(clock.known, monday // MINUTES_A_DAY - self.dates.monday, len(factors))
+            daily = Daily.of(factors, first_day)
         rate = StepRate(edges, levels, Weekly(weights @ profiles, weights @ before, at_edges, daily))
         return with_changes(rate, changes, phase.minute[1:]) if len(changes) else rate
 
@@ -107,24 +128,23 @@ class TimeOfWeek(nnx.Module):
     """Embeds a local minute: its weekday, its time of day both smoothly and bin by bin, and its date."""
 
     def __init__(self, minutes: int, dates: Dates | None, size: int, rngs: nnx.Rngs) -> None:
-        self.minutes, bins = minutes, MINUTES_A_DAY // minutes
-        self.days, self.bins = nnx.Param(jnp.zeros((7, size))), nnx.Param(jnp.zeros((bins, size)))
+        self.minutes = minutes  # in a bin
+        self.days = nnx.Param(jnp.zeros((7, size)))
+        self.bins = nnx.Param(jnp.zeros((MINUTES_A_DAY // minutes, size)))
         self.waves = nnx.Param(0.1 * jax.random.normal(rngs.params(), (2 * HARMONICS, size)))
         self.dates = DateEmbedding(dates, FeatureEmbedding(dates.features, size, rngs)) if dates else None
 
-    def __call__(
-        self, minute: Int[Array, "*batch"], known: Array, part: slice = slice(None)
-    ) -> Float[Array, "*batch size"]:
-        """Slicing the result in place of giving a `part` would keep XLA from vectorising what reads it."""
+    def __call__(self, minute: Int[Array, "*batch"], known: Array) -> Float[Array, "*batch size"]:
+        """It is zero where the instant is not `known`."""
         bins = len(self.bins[...])
         angles = 2 * np.pi * np.arange(bins)[:, None] / bins * np.arange(1, HARMONICS + 1)
         waves = jnp.asarray(np.hstack([np.cos(angles), np.sin(angles)]))
         day, within = jnp.divmod(minute_of_week(minute), MINUTES_A_DAY)
         number = within // self.minutes
-        vector = BOLDNESS * self.bins[:, part][number] + waves[number] @ self.waves[:, part]
-        vector += self.days[:, part][day]
+        vector = GAIN * self.bins[number] + waves[number] @ self.waves[...]
+        vector += self.days[day]
         if self.dates is not None:
-            vector += self.dates(minute // MINUTES_A_DAY)[..., part]
+            vector += self.dates(minute // MINUTES_A_DAY)
         return vector * jnp.expand_dims(known, -1)
 
 
@@ -141,4 +161,4 @@ class Eras(nnx.Module):
     def __call__(self, minute: Int[Array, ""]) -> Float[Array, " size"]:
         knots, (first, last) = self.knots[...], self.span
         place = jnp.clip((minute // MINUTES_A_DAY - first) / (last - first), 0, 1) * (len(knots) - 1)
-        return BOLDNESS * jnp.maximum(1 - jnp.abs(place - np.arange(len(knots))), 0) @ knots
+        return GAIN * jnp.maximum(1 - jnp.abs(place - np.arange(len(knots))), 0) @ knots

@@ -1,0 +1,1 @@
+"""Amount laws, which give the distribution of an event's amount."""

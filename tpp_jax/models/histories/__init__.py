@@ -1,0 +1,1 @@
+"""Histories, which turn events into a memory. There is one in each file."""

@@ -1,0 +1,98 @@
+"""The calendar in a factored decoder: a factor on the rate, and an input of the history and the marks."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from tpp_jax.events.slots import Instant
+from tpp_jax.events.zones import MINUTES_A_DAY
+from tpp_jax.models.blueprint import Blueprint
+from tpp_jax.models.calendar import Calendar
+from tpp_jax.models.layers.dense import Vector
+from tpp_jax.models.layers.week import Eras, TimeOfWeek, Week, advanced
+from tpp_jax.models.summary import Summary
+from tpp_jax.models.time_laws.base import TimeLaw
+from tpp_jax.models.time_laws.knots import step_edges
+from tpp_jax.process.base import Scalar
+from tpp_jax.process.rates import Rate, ScaledRate, ShiftedRate
+from tpp_jax.process.step_rate import StepRate
+
+
+class NoCalendar(nnx.Module):
+    """For a model that does not know the time of day or the date. Its states have no clock."""
+
+    size = 0  # of what `embed` gives
+
+    def init(self) -> Instant | None:
+        """The clock of a new state."""
+        return None
+
+    def later(self, clock: Instant | None, gap: Float[Array, "*batch"]) -> Instant | None:
+        return None
+
+    def embed(self, clock: Instant | None, elapsed: Scalar) -> Vector | None:
+        """What the history is told of the instant that is `elapsed` after the clock's."""
+        return None
+
+    def rate(
+        self, law: TimeLaw, summary: Summary, factor: Scalar | None, silence: Scalar, clock: Instant | None
+    ) -> Rate:
+        """The law's rate times the factor, with time 0 at `silence` after the last event."""
+        rate = ShiftedRate(law.rate(summary), silence)
+        return rate if factor is None else ScaledRate(rate, factor)
+
+    def adjust(self, hidden: Vector, clock: Instant | None, elapsed: Scalar) -> Vector:
+        """The mark law's hidden layer, before its activation, as changed by the instant of the event."""
+        return hidden
+
+
+class CalendarLayers(NoCalendar):
+    def __init__(self, calendar: Calendar, blueprint: Blueprint, rngs: nnx.Rngs) -> None:
+        hidden_size = blueprint.config.hidden_size
+        self.size = blueprint.config.mark_size
+        self.damping = blueprint.mark_damping
+        self.edges = step_edges(blueprint)
+        self.week = Week(calendar, blueprint.scales.unit * MINUTES_A_DAY, hidden_size, rngs)
+        self.event_clock = TimeOfWeek(MINUTES_A_DAY // calendar.bins_a_day, calendar.dates, self.size, rngs)
+        self.mark_clock = TimeOfWeek(calendar.mark_minutes, calendar.dates, 2 * hidden_size, rngs)
+        self.eras = Eras(calendar.span, hidden_size) if calendar.span else None
+
+    def init(self) -> Instant:
+        return jax.tree.map(jnp.asarray, Instant.of(np.nan))
+
+    def later(self, clock: Instant | None, gap: Float[Array, "*batch"]) -> Instant:
+        assert clock is not None
+        return advanced(clock, gap * self.week.pace)
+
+    def embed(self, clock: Instant | None, elapsed: Scalar) -> Vector:
+        assert clock is not None
+        return self.event_clock(self.week.minute_after(clock, elapsed), clock.known)
+
+    def rate(
+        self, law: TimeLaw, summary: Summary, factor: Scalar | None, silence: Scalar, clock: Instant | None
+    ) -> StepRate:
+        assert clock is not None
+        edges = np.array(self.edges)
+        levels = law.levels(summary, edges)
+        if factor is not None:
+            levels *= factor
+        return self.week.rate(jnp.maximum(edges - silence, 0), levels, summary.hidden, clock)
+
+    def adjust(self, hidden: Vector, clock: Instant | None, elapsed: Scalar) -> Vector:
+        assert clock is not None
+        return self.adjust_at_minute(hidden, clock, self.week.minute_after(clock, elapsed))
+
+    def adjust_at_minute(self, hidden: Vector, clock: Instant, minute: Int[Array, ""]) -> Vector:
+        """`adjust` for a local minute since 1970."""
+        shift, gain = jnp.split(self.damping * self.mark_clock(minute, clock.known), 2)
+        if self.eras is not None:
+            shift += self.eras(minute) * clock.known
+        return (hidden + shift) * (1 + gain)
+
+
+def build_calendar(blueprint: Blueprint, rngs: nnx.Rngs) -> NoCalendar:
+    if blueprint.config.calendar and blueprint.calendar is not None:
+        return CalendarLayers(blueprint.calendar, blueprint, rngs)
+    return NoCalendar()

@@ -1,0 +1,26 @@
+"""What a law is told of a user's past."""
+
+from typing import NamedTuple
+
+from jaxtyping import Array, Float
+
+
+class Summary(NamedTuple):
+    """The input of a time law, a mark law or an amount law. Most laws need only `hidden`.
+
+    Attributes:
+        hidden: `model.hidden_size` numbers that the network has made of the history, through a layer that
+            belongs to this law. For a mark law they also depend on the time of the event and on the calendar.
+        projection: That layer's output before the activation, and without the time.
+        events: How many events the user has had. An event at which watching began is not counted.
+        age: For how long the user had been watched at their last event.
+        mass: The number of events so far, as faded at each of the model's paces.
+        usual_amount: The user's mean log amount, standardised. None if events have no amounts.
+    """
+
+    hidden: Float[Array, "... size"]
+    projection: Float[Array, " size"]
+    events: Float[Array, ""]
+    age: Float[Array, ""]
+    mass: Float[Array, " fades"]
+    usual_amount: Float[Array, ""] | None = None

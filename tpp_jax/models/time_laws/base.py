@@ -1,0 +1,45 @@
+"""The contract of a time law."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float
+
+from tpp_jax.models.blueprint import Blueprint
+from tpp_jax.models.registry import find_class
+from tpp_jax.models.summary import Summary
+from tpp_jax.process.rates import Rate
+
+LOG_RATE_LIMIT = 30.0  # a rate stays between exp(−30) and exp(30), far from float32's own limits
+
+
+class TimeLaw(nnx.Module):
+    """Gives λ(s), the rate of events of any mark at the time s since the last. `model.time_law` names it.
+
+    A subclass makes its parameters in `__init__`, and writes `rate`. Times are in the network's unit, which
+    is the median training gap. The mean gap in that unit is `blueprint.scales.mean`.
+    """
+
+    SAMPLERS: tuple[str, ...] = ("direct", "bound", "checked")  # `auto` takes the first
+
+    def __init__(self, blueprint: Blueprint, rngs: nnx.Rngs) -> None:
+        self.scales = blueprint.scales
+
+    def rate(self, summary: Summary) -> Rate:
+        """The rate after the last event of one history."""
+        raise NotImplementedError
+
+    def levels(self, summary: Summary, edges: Float[np.ndarray, " edges"]) -> Float[Array, " edges"]:
+        """The rate as steps: its mean from each edge to the next. The last level holds for ever.
+
+        A model with a calendar multiplies these steps by the calendar's factor, which keeps the integral in
+        closed form.
+        """
+        ends = np.append(edges[1:], 2 * edges[-1])
+        integrals = jax.vmap(self.rate(summary).integral)(jnp.asarray(edges), jnp.asarray(ends))
+        return jnp.clip(integrals / (ends - edges), np.exp(-LOG_RATE_LIMIT), np.exp(LOG_RATE_LIMIT))
+
+
+def build_time_law(blueprint: Blueprint, rngs: nnx.Rngs) -> TimeLaw:
+    return find_class("time_law", blueprint.config.time_law, TimeLaw)(blueprint, rngs)
