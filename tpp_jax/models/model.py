@@ -32,7 +32,7 @@ from tpp_jax.process.base import select
 Params = dict[str, Any]
 
 # The settings that name a class, and the contract that each must fulfil.
-CONTRACTS = {
+CONTRACTS: dict[str, type] = {
     "decoder": Decoder,
     "cell": History,
     "time_law": TimeLaw,
@@ -118,7 +118,7 @@ class Model:
     def __post_init__(self) -> None:
         config = resolved(self.config)
         named = {setting: getattr(config, setting) for setting in CONTRACTS}
-        classes = [
+        classes: list[type] = [
             find_class(setting, name, CONTRACTS[setting]) for setting, name in named.items() if name != "auto"
         ]
         object.__setattr__(self, "config", config)

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, UInt32
 from tpp_jax.events.slots import Slots
 from tpp_jax.models.blueprint import Blueprint
 from tpp_jax.models.decoders.base import Decoder
+from tpp_jax.models.decoders.stream import Stream
 from tpp_jax.models.encoders.mixture import MixtureEncoder
 from tpp_jax.models.encoders.pooled import PooledEncoder
 from tpp_jax.models.encoders.posterior import Posterior
@@ -33,6 +34,12 @@ class Network(nnx.Module):
         self.encoder = ENCODERS[config.encoder](blueprint, rngs) if blueprint.latent_size else None
         if self.encoder is not None and not hasattr(self.decoder, "embedding"):
             self.embedding = mark_embedding(blueprint, rngs)
+
+    @property
+    def stream(self) -> Stream:
+        """The decoder of a model that is not windowed, for what only a stream has."""
+        assert isinstance(self.decoder, Stream)
+        return self.decoder
 
     def posterior(self, references: References) -> Posterior:
         """The distribution of z for each target. Without an encoder, z is empty."""

@@ -4,7 +4,6 @@ Training, scoring, tracking and the pure functions all call `filter_slots`. They
 from which they start, and in what they measure on the way.
 """
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -67,9 +66,7 @@ def _filter_chunk(
     num_sequences = len(jax.tree.leaves(initial)[0])
     if isinstance(process, HasSharedScan):
         last, during, complete = process.scan_sharing(carry, initial, slots)
-        outputs = row_by_row(
-            partial(measure, num_sequences=num_sequences), process, complete, during, slots, key
-        )
+        outputs = row_by_row(measure, process, complete, during, slots, key, num_sequences)
     else:
         last, during = process.scan(carry, initial, slots)
         flat_states, flat_slots = jax.tree.map(

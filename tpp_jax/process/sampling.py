@@ -88,6 +88,7 @@ def sampler_named(process: PointProcess, method: str) -> str:
 def _draw_directly(
     process: PointProcess, state: State, lower: Scalar, reach: Scalar, key: PRNGKeyArray
 ) -> Draw:
+    assert isinstance(process, HasGapSampler)
     wait = jnp.maximum(process.sample_gap(state, lower, key) - lower, 0)
     status = jnp.where(jnp.isnan(wait), jnp.int32(Status.STUCK), jnp.int32(Status.DONE))
     return Draw(wait, wait < reach, jnp.int32(1), status)

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from tpp_jax.events.slots import Slots
 from tpp_jax.process.base import Complete, Mark, PointProcess, Scalar, State
+from tpp_jax.process.likelihood import Measure
 
 
 class _InRow(PointProcess):
@@ -33,16 +34,18 @@ class _InRow(PointProcess):
 
 
 def row_by_row(
-    measure: Callable[[PointProcess, State, Slots, PRNGKeyArray], Any],
+    measure: Measure,
     process: PointProcess,
     complete: Complete,
     states: State,
     slots: Slots,
     key: PRNGKeyArray,
+    num_sequences: int,
 ) -> Any:
     """The measure of every slot. What a row shares stays outside the `vmap` over its slots."""
 
     def in_row(row: Int[Array, ""], states: State, slots: Slots) -> Any:
-        return measure(_InRow(process, partial(complete, row)), states, slots, jax.random.fold_in(key, row))
+        row_key = jax.random.fold_in(key, row)
+        return measure(_InRow(process, partial(complete, row)), states, slots, row_key, num_sequences)
 
     return jax.vmap(in_row, (0, 1, 1), 1)(jnp.arange(slots.gap.shape[1]), states, slots)

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from tpp_jax.process.base import HasBreakpoints, PointProcess, Scalar, State
+from tpp_jax.process.base import HasBound, HasBreakpoints, PointProcess, Scalar, State
 
-PANELS = 12
-MAX_ROUNDS = 100_000
+PANELS = 12  # of the envelope, on each of which it is constant
+MAX_ROUNDS = 100_000  # of proposals for one event
 ROUNDING = 1e-4  # a bound that is exact on paper may be this much too low in float32
 
 
@@ -47,6 +47,7 @@ def thin_under_bound(
     process: PointProcess, state: State, lower: Scalar, reach: Scalar, key: PRNGKeyArray
 ) -> Draw:
     """Exact thinning under the process's own bound, on panels that grow geometrically."""
+    assert isinstance(process, HasBound)
     time_scale = process.time_scale(state) + lower
 
     def envelope(waited: Scalar, misses: Int[Array, ""], arrivals: Array) -> tuple[Array, Array, Scalar]:

@@ -122,7 +122,7 @@ def read_manifest(folder: Path) -> tuple[Trained, bool]:
         manifest = migrations.upgraded_manifest(manifest)
         config = Config.from_dict(manifest["config"])
         vocabulary = Vocabulary(tuple(manifest["marks"]))
-        model_parts = {
+        model_parts: dict[str, Any] = {
             "num_marks": len(vocabulary),
             "scales": Scales(**hashable(manifest["scales"])),
             "window": float(manifest["window"]),

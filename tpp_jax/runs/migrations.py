@@ -7,18 +7,19 @@ from before the factored decoders were made of parts, so their parameters and st
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Final
 
 import jax
 import numpy as np
 
 from tpp_jax.config import Config
+from tpp_jax.events.config import Entry
 from tpp_jax.inference.trained import Trained, digest_of
 from tpp_jax.models.decoders.factored import FactoredDecoder
 from tpp_jax.models.model import Model, Params, resolved
 
 # The only setting that format 1 lacks and whose default today is not how its runs behave.
-ENTRY_OF_FORMAT_1 = "window"
+ENTRY_OF_FORMAT_1: Final = "window"
 
 # Today's prefix of a parameter's name, and the one that it had in formats 1 and 2. The first match counts.
 _OLD_PREFIXES = {
@@ -80,7 +81,7 @@ def _with_true_types(values: dict[str, Any], defaults: dict[str, Any]) -> dict[s
 
 def with_defaults_of_format_1(config: Config) -> Config:
     """The command that began a run of format 1 left out settings whose defaults have since changed."""
-    entry = ENTRY_OF_FORMAT_1 if config.data.entry == "first_event" else config.data.entry
+    entry: Entry = ENTRY_OF_FORMAT_1 if config.data.entry == "first_event" else config.data.entry
     # Such a run has no calendar, so a zone that changed its times would show in the fingerprint.
     data = replace(config.data, timezone="UTC", entry=entry, tick_zone=None)
     return replace(config, data=data, model=resolved(config.model, flat_log=False))

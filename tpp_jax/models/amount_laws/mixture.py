@@ -76,6 +76,7 @@ class LogNormalAmounts(AmountLaw):
         return mark if self.groups is None else self.groups.entry(mark)
 
     def _of_entry(self, summary: Summary, entry: Int[Array, ""]) -> AmountMixture:
+        assert summary.usual_amount is not None
         scale = self.scale
         hidden = jax.nn.gelu(summary.projection + MARK_GAIN * self.mark_vectors[entry])
         raw_means, raw_widths, logits = jnp.split(self.parts(hidden), [len(SIGNS), 2 * len(SIGNS)])

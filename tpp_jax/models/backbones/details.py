@@ -101,6 +101,7 @@ class KeptDetails(NoDetails):
         return jnp.concatenate(keep, -1), jnp.concatenate(add, -1)
 
     def step(self, kept: Kept | None, details: Details | None, is_first: Array) -> Kept:
+        assert kept is not None
         keep, add = self._keep_and_add(details, is_first)
         return keep * kept + add
 

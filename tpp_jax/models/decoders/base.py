@@ -1,7 +1,7 @@
 """What a decoder adds to a `PointProcess`."""
 
 from dataclasses import dataclass, fields
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from flax import nnx
 from jaxtyping import Array, Float
@@ -28,8 +28,8 @@ class Decoder(nnx.Module, PointProcess):
     """
 
     Settings: ClassVar[type] = NoSettings
-    # Whether the state resets at each window, so that only references carry the past across. A decoder that
-    # does not reset also gets the calendar, and the features, amounts and baskets of the events.
+    # Whether the state resets at each window, so that only references carry the past across. Only `Stream`
+    # does not, and only it gets the calendar, and the features, amounts and baskets of the events.
     WINDOWED = True
     # What `auto` means for `model.cell` and `model.time_law`, in a decoder that has those parts.
     CELL = "gru"
@@ -43,7 +43,7 @@ class Decoder(nnx.Module, PointProcess):
             )
         self.num_marks = blueprint.num_marks
         self.scales = blueprint.scales
-        self.settings = build(self.Settings, config.options, "model.options.")
+        self.settings: Any = build(self.Settings, config.options, "model.options.")
 
     @staticmethod
     def cached_numbers(config: ModelConfig) -> int:
