@@ -256,22 +256,6 @@ class EventLog:
             self, labels=labels, user=self.user[kept], stamp=self.stamp[kept], mark=mark, details=details
         )
 
-    # The former names, until the tables use the new ones.
-    current = property(lambda self: self.current_window)
-    left = property(lambda self: self.time_left_in_window)
-    anchored = property(lambda self: self.with_anchor)
-    on_lattice = property(lambda self: self.rounded_to_ticks)
-    entered = property(lambda self: self.entry_window)
-    entering = property(lambda self: self.opens_at_first_event)
-    counts = property(lambda self: self.window_counts)
-    ending_now = property(lambda self: self.with_windows_ending_now)
-    unsettled = property(lambda self: self.pending)
-
-    def windows(self):  # type: ignore[no-untyped-def]  # noqa: ANN201
-        import importlib
-
-        return importlib.import_module("tpp_jax.events.views").windows_of(self)
-
 
 def _united(
     old: tuple[str, ...], new: tuple[str, ...]
