@@ -250,7 +250,9 @@ def test_an_amount_law_s_density_mean_and_samples_agree(name):
 
     log_density, mean, means, sampled = jax.device_get(describe(params))
     masses = np.exp(np.float64(log_density)) * np.gradient(np.float64(amounts))
-    assert (masses.sum(), masses @ amounts, means[2]) == pytest.approx((1, mean, mean), rel=1e-3)
+    assert (masses.sum(), masses @ amounts, means[2]) == pytest.approx(
+        (1, float(mean), float(mean)), rel=1e-3
+    )
     right, wrong = (
         stats.kstest(np.interp(x * sampled, amounts, np.cumsum(masses)), "uniform") for x in (1, 1.2)
     )
