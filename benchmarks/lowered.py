@@ -61,7 +61,9 @@ def programs(model: dict, batch_size: int, marks: int) -> Iterator[tuple[str, An
     whole = np.zeros(width, np.int32)
     starts = Starts(take(take(network.fresh_state(), None), whole), *np.ones((2, width), np.float32))
     options = {"method": sampler_named(network.decoder, "auto"), "buffer": 1, "final": (), "query": None}
-    advance = functools.partial(sampling.sample_pool, stepper.model, rounds=sampling.EVENTS_A_CALL, **options)
+    advance = functools.partial(
+        sampling.sample_pool, stepper.model, rounds=sampling.EVENTS_PER_CALL, **options
+    )
     given = Lanes(whole, whole, starts), Queue(whole, whole, starts, True), 0, 1
     yield f"sampling, an event on each of {width:,} lanes", jax.jit(advance).trace(params, *given)
 

@@ -70,7 +70,7 @@ def with_hawkes_parameters(background, offspring):
 def test_paths_go_on_past_full_buffers_with_their_state(decoder):
     run = with_hawkes_parameters(background=0.5, offspring=0.25)
     samples = run.sample(THREE, THREE.end + 40 * run.model.scales.unit, num_samples=100)
-    assert min(map(len, samples)) > sampling.EVENTS_A_CALL
+    assert min(map(len, samples)) > sampling.EVENTS_PER_CALL
     # With this run's decay rates and offspring, each event adds 0.25 (1 − exp(−βₖ s)) for each mark.
     decay = np.exp(np.asarray(run.params["decoder.log_decay"], np.float64)) / run.model.scales.unit
     integrals = []

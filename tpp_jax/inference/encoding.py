@@ -20,8 +20,8 @@ from tpp_jax.inference.batching import (
     rows_that_fit,
 )
 from tpp_jax.inference.trained import Trained
-from tpp_jax.models.decoders.base import References
 from tpp_jax.models.model import Model, Params
+from tpp_jax.models.references import References
 from tpp_jax.process.base import State, take
 
 HELD_SLOTS = 2**17  # slots in the padded rows that the host holds at once
@@ -70,7 +70,6 @@ def encode(
         targets = np.arange(-table.shape[1], 0)[None]
     columns = run.vocabulary.columns(sequences.labels)
     sizes = examples.slot_counts(sequences, table).sum(1)
-    options = {"count": draws.count, "subkey": draws.subkey}
 
     waiting = order = np.argsort(-sizes, kind="stable")
     parts = []
@@ -85,7 +84,9 @@ def encode(
             owners = examples.owners_of(table[part])
             own_targets = np.broadcast_to(targets, (len(part), *targets.shape))
             arguments = slots, owners, own_targets, draws.seed, positions[part]
-            parts.append(map_rows(run, _encode_row, *arguments, rows=rows, **options))
+            parts.append(
+                map_rows(run, _encode_row, *arguments, rows=rows, count=draws.count, subkey=draws.subkey)
+            )
         waiting = waiting[~shares_shape]
     return take(concatenate(parts), np.argsort(order))
 

@@ -72,8 +72,8 @@ class Prediction:
     def quantiles_of_each(
         self, q: Float[np.ndarray, "histories levels"]
     ) -> Float[np.ndarray, "histories levels"]:
-        # The marks' chances may be large and are not needed, so they are not sent to the device.
-        waits = self._waits._replace(mark_probs=np.zeros(len(q)))
+        # The marks' chances may be large and are not needed, so a small array stands in for them.
+        waits = self._waits._replace(mark_probs=self._waits.no_event_prob)
         return self._ends[:, None] + map_rows(self._run, _quantiles, waits, q, rows=rows_for(len(q)))
 
 
@@ -124,11 +124,11 @@ def _predict_row(
 ) -> tuple[NextEvent, Float[Array, ""] | None]:
     """The next event, and its mean amount if the model has amounts."""
     _, key = jax.random.split(row_key(seed, position))  # the first half drew z
-    decoder = model.bind(params).decoder
-    event = predict_from(model, decoder, belief, horizon, key, samples)
+    network = model.bind(params)
+    event = predict_from(model, network.decoder, belief, horizon, key, samples)
     if not model.has_amounts:
         return event, None
-    means = decoder.mean_amounts(take(belief.states, 0))
+    means = network.stream.mean_amounts(take(belief.states, 0))
     return event, means[0] if len(means) == 1 else means @ event.mark_probs
 
 

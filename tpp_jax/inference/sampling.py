@@ -7,7 +7,7 @@ such set of lanes. The host calls the device on a few pools until every path has
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -294,8 +294,8 @@ class _Job:
                 "Shorten the horizon, train for longer, or raise max_events if so many are expected."
             )
 
-    def _record(self, path: Int[np.ndarray, " buffers"], found: sampling.Path) -> None:
-        """Keep the events of some buffers. Those of one path are in order of time."""
+    def _record(self, path: Int[np.ndarray, " buffers"], found: Any) -> None:
+        """Keep the events of some buffers, given as a `Path` of NumPy arrays in order of time."""
         filled = np.arange(found.waits.shape[1]) < found.count[:, None]
         owner = np.repeat(path, found.count).astype(int)
         events = Events(owner, found.waits[filled].astype(float), found.marks[filled])

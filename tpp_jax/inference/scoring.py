@@ -11,8 +11,7 @@ from tpp_jax.events.batching.pieces import sum_before
 from tpp_jax.events.dataset import EventData
 from tpp_jax.inference.encoding import MEAN, Draws
 from tpp_jax.inference.histories import Carried
-from tpp_jax.inference.measures import Measured, MeasureJob
-from tpp_jax.inference.policies import policy_of
+from tpp_jax.inference.policies import Measured, MeasureJob, policy_of
 from tpp_jax.inference.trained import Trained
 from tpp_jax.process.gap_scores import GapScores
 from tpp_jax.process.likelihood import Likelihood, Measure, named_integrator

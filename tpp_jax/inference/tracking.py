@@ -17,7 +17,7 @@ from tpp_jax.inference.histories import Histories
 from tpp_jax.inference.policies import policy_of
 from tpp_jax.inference.trained import Trained
 from tpp_jax.models.model import Model, Params
-from tpp_jax.process.base import State, take
+from tpp_jax.process.base import HasClock, State, take
 from tpp_jax.process.likelihood import AnyIntegrator, Likelihood
 
 Index = Int[np.ndarray, " n"]
@@ -124,7 +124,7 @@ def embed(run: Trained, histories: Histories) -> Float[np.ndarray, "histories la
 
 
 def _summary(model: Model, params: Params, states: State) -> Float[Array, " latent"]:
-    return model.bind(params).decoder.summary(take(states, 0))
+    return model.bind(params).stream.summary(take(states, 0))
 
 
 def require_user_vectors(model: Model) -> None:
@@ -160,6 +160,7 @@ def _belief(
     elapsed: Float[np.ndarray, " n"],
 ) -> Belief:
     """The belief during a slot. States take the slot's clock, which the host has computed in float64."""
-    if slots.clock is not None:
-        states = run.model.decoder.at_instant(states, take(slots.clock, np.s_[slot, None]))
+    decoder = run.model.decoder
+    if slots.clock is not None and isinstance(decoder, HasClock):
+        states = decoder.at_instant(states, take(slots.clock, np.s_[slot, None]))
     return Belief(states, log_weights, elapsed / run.model.scales.unit)

@@ -79,7 +79,7 @@ class Run(Trained):
             True
         """
         if isinstance(marks, EventData):
-            marks, data = (), marks
+            data, marks = marks, ()
         labels = [str(mark) for mark in marks]
         key = jax.random.key(seed)
         if data is not None:
