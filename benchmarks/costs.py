@@ -4,7 +4,6 @@ python benchmarks/costs.py --data DATA
 """
 
 import argparse
-import itertools
 import tempfile
 from pathlib import Path
 
@@ -31,7 +30,8 @@ POINTS = 2
 
 def matrix_rate() -> float:
     """Floating-point operations a second in large float32 products, on all cores."""
-    product, matrix = jax.jit(jnp.matmul), jnp.ones((1024, 1024))
+    product = jax.jit(jnp.matmul)
+    matrix = jnp.ones((1024, 1024))
     calls = [(matrix, matrix)] * 8 * thread_count()
     return len(calls) * 2 * 1024**3 / median_seconds(lambda: list(map_on_cores(product, calls)), 5)
 
@@ -45,20 +45,27 @@ def floor(data_folder: Path | None) -> None:
 def _floor(data: EventData) -> None:
     trainer = trainer_for(data, NHP, {})
     trainer.run_epoch()
-    batches, marks = list(trainer.batches(1)), len(data.vocabulary)
-    slots, events = (sum(count(batch.slots) for batch in batches) for count in (_size, _events))
-    # Forwards: the recurrent product and the output layer at each point. The gradient doubles each.
-    operations, rate = slots * 3 * 2 * 64 * (7 * 64 + POINTS * marks), matrix_rate()
-    epoch, steps = median_seconds(trainer.run_epoch, 3), events / step_rate(trainer, batches)
-    stepper, packs = trainer.stepper, trainer.devices.shards
-    part = stepper.on_core(*stepper.arguments_of_pack(trainer.state, batches[0], 0))
+    batches = list(trainer.batches(1))
+    slots = sum(batch.slots.gap.size for batch in batches)
+    events = sum(int(batch.slots.scored.sum()) for batch in batches)
+    # Forwards, a slot needs the recurrent product and the output layer at each point. The gradient adds twice
+    # as much, and each term of a product is two operations.
+    operations = slots * 3 * 2 * 64 * (7 * 64 + POINTS * len(data.vocabulary))
+    rate = matrix_rate()
+    least = operations / rate
+    epoch = median_seconds(trainer.run_epoch, 3)
+    steps = events / step_rate(trainer, batches)
+    stepper = trainer.stepper
+    results = [
+        stepper.on_core(*stepper.arguments_of_pack(trainer.state, batches[0], 0))
+    ] * trainer.devices.shards
 
     def updates() -> jax.Array:
         for _ in batches:
-            trainer.state = stepper.apply_packs(trainer.state, [part] * packs)
+            trainer.state = stepper.apply_packs(trainer.state, results)
         return trainer.state.step
 
-    updating, least = median_seconds(updates, 3), operations / rate
+    updating = median_seconds(updates, 3)
     parts = {
         f"Floor: {operations / 1e9:.0f} GFLOP at {rate / 1e9:.0f} GFLOP/s": least,
         "The rest of the gradient": steps - updating - least,
@@ -71,29 +78,22 @@ def _floor(data: EventData) -> None:
     print_table([f"NHP, {events:,} events in {slots:,} slots", "Seconds", "Floors"], rows)
 
 
-def _size(slots: tpp_jax.events.slots.Slots) -> int:
-    return slots.gap.size
-
-
-def _events(slots: tpp_jax.events.slots.Slots) -> int:
-    return int(slots.scored.sum())
-
-
 def personalisation(data_folder: Path | None) -> None:
     """The training step on flights with up to 8 references, against the same decoder with none."""
-    data, rows = load("flights", max_references=8, entry="window"), []
+    data = load("flights", max_references=8, entry="window")
+
+    def rate_and_fill(decoder: str, encoder: str) -> tuple[float, float]:
+        trainer = trainer_for(data, {"decoder": decoder, "encoder": encoder}, {})
+        batches = list(trainer.batches(1))
+        filled = sum((batch.slots.sequence >= 0).sum() for batch in batches)
+        return step_rate(trainer, batches[:300]), filled / sum(batch.slots.gap.size for batch in batches)
+
+    rows = []
     for decoder, encoder in (("nhp", "mixture"), ("rmtpp", "mixture"), ("hazard", "pooled")):
-        trainers = [
-            trainer_for(data, {"decoder": decoder, "encoder": name}, {}) for name in ("none", encoder)
-        ]
-        plain, personal = (step_rate(each, list(itertools.islice(each.batches(1), 300))) for each in trainers)
-        batches = list(trainers[1].batches(1))
-        fill = sum((batch.slots.sequence >= 0).sum() for batch in batches) / sum(
-            _size(b.slots) for b in batches
-        )
-        rows.append(
-            [decoder, encoder, f"{plain:,.0f}", f"{personal:,.0f}", f"{plain / personal:.2f}", f"{fill:.0%}"]
-        )
+        plain, _ = rate_and_fill(decoder, "none")
+        personal, fill = rate_and_fill(decoder, encoder)
+        rates = [f"{plain:,.0f}", f"{personal:,.0f}", f"{plain / personal:.2f}"]
+        rows.append([decoder, encoder, *rates, f"{fill:.0%}"])
     print_table(["Decoder", "Encoder", "Plain, events/s", "Personalised", "Cost", "Slots filled"], rows)
 
 

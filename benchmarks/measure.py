@@ -20,7 +20,7 @@ import tpp_jax
 from tpp_jax.cli.parsing import FLIGHTS
 from tpp_jax.events.dataset import EventData
 from tpp_jax.events.slots import Batch
-from tpp_jax.runs.fitting import untrained
+from tpp_jax.runs.preparing import untrained
 from tpp_jax.training.loop import Trainer
 
 LOGS = {
@@ -54,7 +54,8 @@ def load(name: str, folder: Path | None = None, **settings: Any) -> EventData:
 
 def simulated(users: int, windows: int, length: int, marks: int) -> EventData:
     """Users with `length` events a window on average, who together use every mark."""
-    rng, events = np.random.default_rng(0), users * windows * length
+    rng = np.random.default_rng(0)
+    events = users * windows * length
     columns = {"user": rng.integers(users, size=events), "time": rng.uniform(0, windows, events)}
     log = pd.DataFrame(columns | {"mark": np.arange(events) % marks})
     return tpp_jax.load_events(log, window=1, start=0, end=windows, max_references=8)
@@ -103,7 +104,8 @@ def command_cost(command: str, folder: Path, source: Path | None = None) -> tupl
     """
     environment = os.environ | {"XDG_CACHE_HOME": str(folder), "JAX_COMPILATION_CACHE_DIR": f"{folder}/jax"}
     environment |= {"PYTHONPATH": str(source)} if source else {}
-    words, start = [sys.executable, "-m", "tpp_jax", *command.split()], time.perf_counter()
+    words = [sys.executable, "-m", "tpp_jax", *command.split()]
+    start = time.perf_counter()
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     _, status, usage = os.wait4(subprocess.Popen(words, cwd=folder, env=environment, **quiet).pid, 0)
     assert status == 0, command

@@ -28,7 +28,9 @@ from tpp_jax.process.base import take
 
 RATE = 3e-3  # Adam's, on both sides
 TIMED_EVENTS = 1_000_000  # our epochs are short, so we time as many as hold these
-HISTORIES, SEEN, CONTINUED = 64, 21, 20
+HISTORIES = 64  # that are continued
+SEEN = 21  # events in each
+CONTINUED = 20  # events that are added to each
 
 
 def flights_for_both(marks: int | None = None, most_sequences: int | None = None) -> EventData:
@@ -72,7 +74,8 @@ def training(name: str, decoder: str, data: EventData, repeats: int) -> list[str
         epoch = statistics.median(record["seconds"] for record in history[1:])
         return epoch, history[0]["seconds"] - epoch
 
-    (epoch, compiling), (at_equal_points, _) = ours(), ours(integrator="stratified", points=20)
+    epoch, compiling = ours()
+    at_equal_points, _ = ours(integrator="stratified", points=20)
     run = tpp_jax.fit(
         data, model=plain(decoder), train={"learning_rate": RATE, "epochs": repeats, "progress": False}
     )

@@ -14,7 +14,7 @@ from measure import print_table
 
 import tpp_jax
 from tpp_jax.cli.runtime import start_jax
-from tpp_jax.models.model import DECODERS
+from tpp_jax.models.registry import DECODERS
 
 # Table 2 of Chang, Boyd et al. (2025). Their log-normal mixture is IFTPP, and their state-space model S2P2.
 PUBLISHED_ON_TAXI = {"rmtpp": 0.346, "nhp": 0.514, "lognormal": 0.453, "attnhp": 0.493, "ssm": 0.522}
@@ -80,7 +80,8 @@ def taobao(runs: Experiments) -> None:
 
 def _off_the_lattice(runs: Experiments) -> Path:
     """A folder with a copy of Taobao, in which each gap is moved at random within its cell of the lattice."""
-    folder, rng = runs.runs_folder / "spread" / "taobao", np.random.default_rng(0)
+    folder = runs.runs_folder / "spread" / "taobao"
+    rng = np.random.default_rng(0)
     folder.mkdir(parents=True, exist_ok=True)
     for file in ("train.jsonl", "dev.jsonl", "test.jsonl"):
         lines = [json.loads(line) for line in (runs.data_folder / "taobao" / file).read_text().splitlines()]
@@ -95,7 +96,8 @@ def _off_the_lattice(runs: Experiments) -> Path:
 
 def chances(runs: Experiments) -> None:
     """The saving is the variance of counting n simulations, p (1 − p) / n, over that of `chance`."""
-    run, test = runs.run("taxi", "taxi-best"), runs.data_folder / "taxi" / "test.jsonl"
+    run = runs.run("taxi", "taxi-best")
+    test = runs.data_folder / "taxi" / "test.jsonl"
 
     def row(mark: str, hours: float) -> list[str]:
         table = tpp_jax.tables.chance(run, test, mark, horizon=hours, samples=SAMPLES)

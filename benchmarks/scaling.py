@@ -13,7 +13,8 @@ from measure import in_new_process, peak_gigabytes, print_table, simulated, step
 BASE = {"length": 16, "marks": 1000, "batch": 64}
 SWEEPS = {"length": [16, 256, 4096], "marks": [100, 1000, 5000, 50_000, 1_000_000], "batch": [64, 256, 1024]}
 LABELS = {"length": "Events of a user", "marks": "Marks", "batch": "train.batch_size"}
-FEWEST_EVENTS, TIMED_EVENTS = 700_000, 2**16  # a smaller log would get smaller steps
+FEWEST_EVENTS = 700_000  # a smaller log would get smaller steps
+TIMED_EVENTS = 2**16
 
 
 def measure(length: int, marks: int, batch: int) -> tuple[float, float]:
@@ -29,13 +30,15 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, default=Path("scaling.png"))
     plot = parser.parse_args().plot
     figure = Figure(figsize=(10, 5.5), layout="constrained")
-    panels, found = figure.subplots(2, 3, sharex="col", sharey="row"), {}
-    for (swept, values), pair in zip(SWEEPS.items(), panels.T, strict=True):
+    panels = figure.subplots(2, 3, sharex="col", sharey="row")
+    found = {}
+    for (swept, values), (time_axes, memory_axes) in zip(SWEEPS.items(), panels.T, strict=True):
         points = [tuple((BASE | {swept: value}).values()) for value in values]
         found |= {point: in_new_process(measure, *point) for point in points if point not in found}
-        for axes, figures in zip(pair, zip(*map(found.get, points), strict=True), strict=True):
-            axes.semilogx(values, figures, "o-")
-        pair[1].set_xlabel(LABELS[swept])
+        costs, memories = zip(*(found[point] for point in points), strict=True)
+        time_axes.semilogx(values, costs, "o-")
+        memory_axes.semilogx(values, memories, "o-")
+        memory_axes.set_xlabel(LABELS[swept])
     for axes, label in zip(panels[:, 0], ("Microseconds an event", "Peak memory, GB"), strict=True):
         axes.set(ylabel=label, ylim=0)
     figure.savefig(plot, dpi=110)

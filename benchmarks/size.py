@@ -19,7 +19,8 @@ import tpp_jax
 
 STEPS = 300
 WINDOW = "28d"
-_EVENTS_A_USER, _ROWS_AT_ONCE = 200, 1_000_000
+_EVENTS_PER_USER = 200
+_ROWS_AT_ONCE = 1_000_000
 
 
 def write_log(path: str | Path, events: int, marks: int = 5000, seed: int = 0) -> None:
@@ -28,7 +29,7 @@ def write_log(path: str | Path, events: int, marks: int = 5000, seed: int = 0) -
     Users differ in activity and in their favourite marks.
     """
     rng = np.random.default_rng(seed)
-    activity = rng.lognormal(size=max(events // _EVENTS_A_USER, 1))
+    activity = rng.lognormal(size=max(events // _EVENTS_PER_USER, 1))
     favourite = rng.integers(marks, size=len(activity))
     schema = pyarrow.schema(
         {"user": pyarrow.int64(), "time": pyarrow.timestamp("s"), "mark": pyarrow.int64()}
@@ -70,7 +71,8 @@ def _long_sequence(events: int) -> list[str]:
     run = tpp_jax.fit(
         data, model={"decoder": "hawkes", "encoder": "none"}, train={"epochs": 1, "progress": False}
     )
-    trained, sequence = time.perf_counter(), data.sequences[data.indices("train")[0]]
+    trained = time.perf_counter()
+    sequence = data.sequences[data.indices("train")[0]]
     [score] = run.log_likelihood([sequence])
     scored = time.perf_counter()
     error = abs(score - _hawkes_log_likelihood(run, sequence)) / events
@@ -88,8 +90,11 @@ def _hawkes_log_likelihood(run: tpp_jax.Run, sequence: tpp_jax.EventSequence) ->
         name.removeprefix("decoder."): np.asarray(value, np.float64) for name, value in run.params.items()
     }
     background = np.exp(values["log_background"] + values["personal.bias"]) / run.model.scales.unit
-    decay, offspring = np.exp(values["log_decay"]) / run.model.scales.unit, np.exp(values["log_offspring"])
-    marks, excitation, total = run.vocabulary.columns(sequence.marks), 0 * decay, 0.0
+    decay = np.exp(values["log_decay"]) / run.model.scales.unit
+    offspring = np.exp(values["log_offspring"])
+    marks = run.vocabulary.columns(sequence.marks)
+    excitation = np.zeros_like(decay)
+    total = 0.0
     for gap, mark in zip(np.diff(sequence.times, prepend=0), marks, strict=True):
         excitation *= np.exp(-decay * gap)
         total += np.log(background[mark] + excitation[mark])
