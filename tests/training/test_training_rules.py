@@ -14,9 +14,9 @@ from tiny_run import assert_same_run, command, finish, history_of, params_of, si
 
 import tpp_jax
 from tpp_jax.cli.parsing import Parser
-from tpp_jax.models.decoders.base import References
+from tpp_jax.models.references import References
 from tpp_jax.process.base import take
-from tpp_jax.runs.fitting import untrained
+from tpp_jax.runs.preparing import untrained
 from tpp_jax.training.gradient import Pack, Shared, unflatten
 from tpp_jax.training.loop import Trainer
 from tpp_jax.training.stopping import still_improving

@@ -10,7 +10,7 @@ from tiny_run import assert_same_run, before_steps, finish, history_of, signal_a
 
 import tpp_jax
 from tpp_jax.events.batching import masking
-from tpp_jax.runs.fitting import untrained
+from tpp_jax.runs.preparing import untrained
 from tpp_jax.training.gradient import flatten
 from tpp_jax.training.loop import Trainer
 

@@ -2,8 +2,8 @@
 
 The figures are for the default model on two cores.
 
-- `map_on_cores` runs whole calls in threads, because XLA gains little by splitting small operations among
-  cores. Training steps run 1.5 times as fast as in one program, and so does a forecast for 30,000 users.
+- Threads run whole calls, because XLA gains little by splitting small operations among cores. Training steps
+  run 1.5 times as fast as in one program (`start_on_cores`), and so does a large forecast (`map_on_cores`).
 - `lean_compilation` has the likelihood compiled by XLA's older code generator. Training on the flights then
   peaks at 0.8 GB in place of 1.3 GB.
 """
@@ -11,7 +11,7 @@ The figures are for the default model on two cores.
 import functools
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -56,6 +56,22 @@ def map_on_cores(function: Callable[..., _Result], calls: Iterable[tuple[Any, ..
             if len(running) > 2 * thread_count():
                 yield running.popleft().result()
         yield from (future.result() for future in running)
+
+
+@functools.cache
+def _thread_of(core: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1)
+
+
+def start_on_cores(function: Callable[..., _Result], calls: Sequence[tuple[Any, ...]]) -> list[_Result]:
+    """Start jitted calls of equal cost on one CPU, and return their results without waiting for them.
+
+    JAX runs the calls that one thread has started in turn. Each core therefore gets a thread of its own,
+    which a pool would not promise.
+    """
+    cores = thread_count()
+    started = [_thread_of(number % cores).submit(function, *call) for number, call in enumerate(calls)]
+    return [future.result() for future in started]
 
 
 def lean_compilation(num_marks: int) -> dict[str, Any] | None:

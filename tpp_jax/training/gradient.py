@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, UInt32
 
-from tpp_jax.config import TrainConfig
 from tpp_jax.events.slots import AnyArray, Batch
 from tpp_jax.models.model import Model, Params
 from tpp_jax.process.base import Scalar, State
@@ -64,17 +63,6 @@ class PackGradient:
     precision: str
     steps_per_epoch: int
     slots_per_step: float
-
-    @classmethod
-    def of(
-        cls, model: Model, config: TrainConfig, steps_per_epoch: int, slots_per_step: float
-    ) -> "PackGradient":
-        objective = Objective(
-            model, config.integrator, config.points, config.warp, config.draws, config.reference_dropout
-        )
-        return cls(
-            objective, config.beta, config.beta_cycle, config.precision, steps_per_epoch, slots_per_step
-        )
 
     def beta(self, step: Int[Array, ""]) -> Scalar:
         """It rises from zero over the first half of each cycle, and stays at its peak for the second."""

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from tpp_jax.events.slots import Batch
-from tpp_jax.models.decoders.base import References
 from tpp_jax.models.model import Model, Params
+from tpp_jax.models.references import References
 from tpp_jax.process.base import Scalar, State, take
 from tpp_jax.process.filtering import filter_slots
 from tpp_jax.process.likelihood import Likelihood, named_integrator
@@ -60,9 +60,9 @@ def stream_totals(
 
 
 def window_totals(
-    objective: Objective, params: Params, batch: Batch, key: PRNGKeyArray, carry: None
+    objective: Objective, params: Params, batch: Batch, key: PRNGKeyArray, carry: State | None
 ) -> tuple[Totals, None]:
-    """The sums of windows, each of which starts from a state that depends on its own draw of z."""
+    """The sums of windows, each of which starts from its own draw of z. Nothing is carried."""
     network = objective.model.bind(params)
     slots = objective.model.rescale(batch.slots)
     chosen = batch.references

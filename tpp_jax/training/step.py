@@ -13,12 +13,12 @@ from jaxtyping import Array, Int
 
 from tpp_jax.config import TrainConfig
 from tpp_jax.events.slots import Batch
-from tpp_jax.hardware.cores import lean_compilation, map_on_cores, on_one_cpu
+from tpp_jax.hardware.cores import lean_compilation, map_on_cores, on_one_cpu, start_on_cores
 from tpp_jax.hardware.devices import Devices
 from tpp_jax.models.model import Model, Params
 from tpp_jax.process.base import State, select, take
 from tpp_jax.training.gradient import Flat, Pack, PackGradient, Shared, Sums, flatten
-from tpp_jax.training.objective import Totals
+from tpp_jax.training.objective import Objective, Totals
 
 KEPT_PROGRAMS = 4  # for later fits to reuse; a search tries many models, whose programs would fill the memory
 
@@ -44,9 +44,9 @@ class TrainState(NamedTuple):
 
 
 def empty_tally() -> Tally:
-    zero: Any = np.zeros((), np.float32)
+    sums: Any = [np.zeros((), np.float32) for _ in Totals._fields]
     no_steps: Any = np.zeros((), np.int32)
-    return Tally(Totals(zero, zero, zero), skipped=no_steps, longest_streak=no_steps)
+    return Tally(Totals(*sums), skipped=no_steps, longest_streak=no_steps.copy())
 
 
 def adamw(config: TrainConfig, params: Params, steps_per_epoch: int) -> optax.GradientTransformation:
@@ -88,7 +88,17 @@ class Stepper:
         self.devices = devices
         self.optimiser = adamw(config, params, steps_per_epoch)
         self.averaged_steps = config.averaging * steps_per_epoch
-        self.gradient = PackGradient.of(model, config, steps_per_epoch, float(slots_per_step))
+        objective = Objective(
+            model, config.integrator, config.points, config.warp, config.draws, config.reference_dropout
+        )
+        self.gradient = PackGradient(
+            objective,
+            config.beta,
+            config.beta_cycle,
+            config.precision,
+            steps_per_epoch,
+            float(slots_per_step),
+        )
         self.seeds = np.random.SeedSequence(config.seed).generate_state(devices.shards)
 
         shardings = dict.fromkeys(TrainState._fields, devices.replicated) | {"carry": devices.sharded}
@@ -126,10 +136,13 @@ class Stepper:
         return self.devices.replicate(state._replace(carry=None))._replace(carry=carry)
 
     def advance(self, state: TrainState, batch: Batch) -> TrainState:
-        """The state after one step. An accelerator only queues it, while the host prepares the next."""
+        """The state after one step. The work is only queued, so the host prepares the next meanwhile."""
         if on_one_cpu():
             calls = [self.arguments_of_pack(state, batch, number) for number in range(self.devices.shards)]
-            return self.apply_packs(state, list(map_on_cores(self.on_core, calls)))
+            results = start_on_cores(self.on_core, calls)
+            # Wait for the step before this one. A longer queue gains nothing, and Ctrl-C must wait for it.
+            jax.block_until_ready(state.step)
+            return self.apply_packs(state, results)
         [state] = map_on_cores(self.on_devices, [(state, batch)])
         return state
 

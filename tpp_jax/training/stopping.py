@@ -17,9 +17,7 @@ MOST_COUNTED_STEPS = 5000  # without this cap, a large log with its many steps w
 def still_improving(history: list[dict[str, Any]], config: TrainConfig, impatience: float) -> bool:
     """Whether the last `patience` epochs beat the earlier ones by more than the tolerance.
 
-    Args:
-        history: The record of each epoch. A score that was not finite is None.
-        impatience: The tolerance is multiplied by this many times the gain so far, if that is above 1.
+    The tolerance is multiplied by `impatience` times the nats gained so far, if that is above 1.
     """
     if len(history) < config.patience:
         return True

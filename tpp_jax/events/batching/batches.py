@@ -1,7 +1,9 @@
 """Windows and their references, packed into batches of at most three shapes."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +14,11 @@ from tpp_jax.events.batching.groups import Groups, Members
 from tpp_jax.events.batching.pieces import Columns, Index, gather, write_slots
 from tpp_jax.events.dataset import EventData
 from tpp_jax.events.sequences import ranges
-from tpp_jax.events.slots import Batch
+from tpp_jax.events.slots import Batch, map_slots
 
 UNCUT = 2**40  # a length that no sequence reaches
 SHORT_ROW = 128  # for scoring, one shape serves all sequences if none has more slots than this
+WRITTEN_AT_ONCE = 2**15  # slots
 WANTED_FILL = 0.9  # the share of a training step's slots that should not be padding
 # The layouts that training tries in turn: factors on the length of a row, and on the slots of a step.
 TRIALS = [(1, 1), (1.1, 1), (0.7, 1), (1.5, 1), (2, 1), (4, 1), (2, 0.9), (2, 0.7), (8, 1)]
@@ -135,9 +138,22 @@ class Batcher:
         start: int = 0,
     ) -> Iterator[Batch]:
         """This host's `share` of the packs of each step of one pass, from step `start` on."""
-        for step in islice(self.plan(rng), start, None):
-            batch, _ = self.write(step._replace(packs=step.packs[share]), columns)
-            yield batch
+        steps = (step._replace(packs=step.packs[share]) for step in islice(self.plan(rng), start, None))
+        # Writing a small step is mostly NumPy's overhead, so the next steps of each shape are written as one.
+        while coming := list(islice(steps, max(1, int(WRITTEN_AT_ONCE / self.slots_a_step)))):
+            by_kind = defaultdict(list)
+            for step in coming:
+                by_kind[id(step.members), step.shape].append(step)
+            written = {kind: self._write_together(alike, columns) for kind, alike in by_kind.items()}
+            yield from (next(written[id(step.members), step.shape]) for step in coming)
+
+    def _write_together(self, steps: list[Step], columns: Columns) -> Iterator[Batch]:
+        packs = [pack for step in steps for pack in step.packs]
+        batch, _ = self.write(steps[0]._replace(packs=packs), columns)
+        packs_per_step = len(steps[0].packs)
+        for first in range(0, len(packs), packs_per_step):
+            of_step = itemgetter(slice(first, first + packs_per_step))
+            yield Batch(map_slots(of_step, batch.slots), of_step(batch.references))
 
     def write(self, step: Step, columns: Columns) -> tuple[Batch, Int[np.ndarray, "packs sequences"]]:
         """A step's packs, and for each place in a pack the sequence that it scores, or -1."""

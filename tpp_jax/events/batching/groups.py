@@ -4,6 +4,7 @@ A user's consecutive windows refer to each other, so within one pack each is enc
 The windows that a group scores are its targets. Their references from outside the group join it unscored.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -31,41 +32,30 @@ class Members(NamedTuple):
         return Sizes.of(self.pieces.slots, self.bounds)
 
 
+@dataclass
 class Groups:
-    """The sequences at `index`, cut into pieces and grouped. Pieces are numbered through all of the data.
+    """The sequences at `index`, cut into pieces and grouped. Pieces are numbered through all of the data."""
 
-    Args:
-        personalised: Whether pieces have references. If not, each is a group of its own.
-        max_length: The most events that a piece scores.
-        most_targets: In one group.
-        empty_tails: Whether a tail of no length gets a slot.
-    """
+    data: EventData
+    index: Index
+    personalised: bool  # whether pieces have references; if not, each is a group of its own
+    max_length: int  # the most events that a piece scores
+    most_targets: int  # in one group
+    empty_tails: bool  # whether a tail of no length gets a slot
 
-    def __init__(
-        self,
-        data: EventData,
-        index: Index,
-        *,
-        personalised: bool,
-        max_length: int,
-        most_targets: int,
-        empty_tails: bool,
-    ) -> None:
-        self.data = data
-        self.personalised = personalised
-        self.max_length = max_length
-        self.empty_tails = empty_tails
-        piece_counts = np.maximum(1, -(-np.diff(data.sequences.offsets) // max_length))
+    def __post_init__(self) -> None:
+        data, index = self.data, self.index
+        piece_counts = np.maximum(1, -(-np.diff(data.sequences.offsets) // self.max_length))
         self.first_piece = np.append(0, np.cumsum(piece_counts))  # of each sequence
         self.targets = ranges(self.first_piece[index], piece_counts[index])
 
         opens_group = np.ones(len(self.targets), bool)
         self.width = 1  # of a table of references
-        if personalised:
+        if self.personalised:
             user = np.repeat(data.user[index], piece_counts[index])
             opens_group[1:] = (np.diff(user) != 0) | (np.diff(self.targets) != 1)
             rank_in_user = np.arange(len(user)) - np.searchsorted(user, user)
-            opens_group |= rank_in_user % most_targets == 0
+            opens_group |= rank_in_user % self.most_targets == 0
             most_pieces = np.bincount(data.user, piece_counts).max()
             self.width = int(np.clip(most_pieces - 1, 1, data.config.max_references))
         self.bounds = np.append(np.flatnonzero(opens_group), len(opens_group))  # among the targets

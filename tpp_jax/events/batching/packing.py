@@ -87,13 +87,8 @@ def pack(
 ) -> list[tuple[Shape, list[Pack]]]:
     """Steps that hold every group once. The packs of a step have one shape.
 
-    Each group waits in the queue of the smallest shape that it fits. The largest shapes are packed first,
-    and groups from the queues of smaller ones fill their holes.
-
-    Args:
-        lengths: The slots of each member, sorted by group and then longest first.
-        bounds: Where each group's members begin, and where the last end.
-        shapes: In order of size. Every group must fit the last.
+    The members' `lengths` are sorted as for `Sizes.of`, and the `shapes` by size. Each group waits in the
+    queue of the smallest shape that it fits. Large shapes are packed first, and small groups fill the holes.
     """
     sizes = Sizes.of(lengths, bounds)
     members = [group.tolist() for group in np.split(lengths, bounds[1:-1])]
@@ -144,9 +139,7 @@ def slot_sources(
 ) -> Int[np.ndarray, "packs length rows"]:
     """For each slot of the packs, the position of the flat slot that it holds, or -1 for padding.
 
-    Args:
-        begins: The first flat slot of each member of the packs, in their order.
-        lengths: The slots of each of those members.
+    `begins` and `lengths` locate the packs' members, in their order, among the flat slots.
     """
     starts = [number * shape.slots + start for number, pack in enumerate(packs) for start in pack.starts]
     source = np.full((len(packs), shape.rows, shape.length), -1)

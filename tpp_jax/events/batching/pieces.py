@@ -29,14 +29,8 @@ class Pieces(NamedTuple):
     @classmethod
     def whole(cls, sequences: Sequences, index: Index) -> "Pieces":
         events = sequences.lengths(index)
-        return cls(
-            begin=sequences.offsets[index],
-            events=events,
-            given=sequences.given[index],
-            wait=sequences.wait[index],
-            tail=sequences.tail[index],
-            slots=events + 1,
-        )
+        given, wait, tail = sequences.given[index], sequences.wait[index], sequences.tail[index]
+        return cls(sequences.offsets[index], events, given, wait, tail, slots=events + 1)
 
     @classmethod
     def cut(cls, sequences: Sequences, index: Index, part: Index, length: int) -> "Pieces":

@@ -1,6 +1,7 @@
 """Users' whole streams as batches of one shape."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
@@ -80,29 +81,25 @@ def slots_a_step(total: int, batch_size: int) -> int:
     return min(SLOTS_PER_SEQUENCE * batch_size, max(total // FEWEST_STEPS, 2 * STEP_LENGTH))
 
 
+@dataclass
 class StreamBatcher:
     """Training steps. Streams lie end to end in rows, and a step takes the next slots of every row.
 
     The model carries each row's state from step to step, so nothing is padded but the end of the last row.
-
-    Args:
-        timed: Whether slots have clocks.
-        codebook: Gives them details.
-        shards: Packs in a step.
     """
 
-    def __init__(
-        self, streams: Streams, *, timed: bool, codebook: Codebook | None, batch_size: int, shards: int
-    ) -> None:
-        self.streams = streams
-        self.timed = timed
-        self.codebook = codebook
-        self.shards = shards
-        total = int(streams.sizes.sum())
-        slots_per_pack = -(-slots_a_step(total, batch_size) // shards)
+    streams: Streams
+    timed: bool  # whether slots have clocks
+    codebook: Codebook | None  # gives them details
+    batch_size: int
+    shards: int  # packs in a step
+
+    def __post_init__(self) -> None:
+        total = int(self.streams.sizes.sum())
+        slots_per_pack = -(-slots_a_step(total, self.batch_size) // self.shards)
         self.length = min(STEP_LENGTH, slots_per_pack)
         self.carried_rows = round(slots_per_pack / self.length)  # in each pack
-        self.slots_a_step = shards * self.carried_rows * self.length
+        self.slots_a_step = self.shards * self.carried_rows * self.length
         self.steps = -(-total // self.slots_a_step)
 
     def batches(
@@ -143,35 +140,27 @@ def _start_streams_at(slots: Slots, row_starts: Index) -> None:
     slots.skip[split] = 0
 
 
+@dataclass
 class WholeStreamBatcher:
-    """Steps for scoring, in which every stream lies whole in one row, so that no step depends on another.
+    """Steps for scoring, in which every stream lies whole in one row, so that no step depends on another."""
 
-    Args:
-        timed: Whether slots have clocks.
-        codebook: Gives them details.
-        shards: Packs in a step.
-        pack: The slots in a pack, unless one stream is longer.
-    """
-
-    def __init__(
-        self, streams: Streams, *, timed: bool, codebook: Codebook | None, shards: int, pack: int
-    ) -> None:
-        self.streams = streams
-        self.timed = timed
-        self.codebook = codebook
-        self.shards = shards
-        total = int(streams.sizes.sum())
-        length = max(int(streams.sizes.max()), min(SHORTEST_ROW, total))
-        rows = max(1, min(pack, total) // length)
-        self.shape = packing.Shape(rows, length, sequences=rows * length)
+    streams: Streams
+    timed: bool
+    codebook: Codebook | None
+    shards: int
+    pack: int  # the slots in a pack, unless one stream is longer
 
     def batches(self, columns: Columns, share: slice) -> Iterator[Batch]:
         """This host's `share` of the packs of each step."""
+        total = int(self.streams.sizes.sum())
+        length = max(int(self.streams.sizes.max()), min(SHORTEST_ROW, total))
+        rows = max(1, min(self.pack, total) // length)
+        shape = packing.Shape(rows, length, sequences=rows * length)
         for chosen in self.streams.in_parts():
             slots = self.streams.slots(columns, chosen, self.timed, self.codebook)
             sizes = self.streams.sizes[chosen]
             begins = np.flatnonzero(slots.first)
-            for shape, packs in packing.pack(sizes, np.arange(len(sizes) + 1), [self.shape], self.shards):
+            for _, packs in packing.pack(sizes, np.arange(len(sizes) + 1), [shape], self.shards):
                 held = np.array([stream for pack in packs[share] for stream in pack.groups], int)
                 yield _batch(slots, packing.slot_sources(shape, packs[share], begins[held], sizes[held]))
 
