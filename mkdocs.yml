@@ -29,6 +29,7 @@ nav:
   - Data: [data.md, columns.md]
   - Models: [choosing.md, models.md, tuning.md, runs.md, extending.md]
   - Answers: [tables.md, states.md, evaluation.md]
+  - How the code fits together: architecture.md
   - Figures: [results.md, forecasting.md, speed.md]
   - Reference:
       - reference/index.md

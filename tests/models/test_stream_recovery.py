@@ -121,7 +121,7 @@ def test_auto_is_stream_for_flat_logs_and_the_released_pairing_elsewhere():
         config = settled(data, **model).config
         assert (config.decoder, config.encoder) == pairing
     with pytest.raises(InputError, match="leave the encoder out"):
-        ModelConfig(decoder="stream", encoder="pooled")
+        settled(data, decoder="stream", encoder="pooled")
 
 
 def test_the_calendar_is_as_fine_as_the_log_s_clock():

@@ -73,7 +73,7 @@ def test_a_damaged_file_is_named(name, damage, log, finished, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 3}, "upgrade tpp-jax"),
+        ({"format": 99}, "upgrade tpp-jax"),
         ({"marks": ["a", "<other>"]}, "shapes do not fit"),
         ({"config": {"model": {"decodr": "nhp"}}}, "run.json is damaged"),
         ({"window": None}, "run.json is damaged"),
