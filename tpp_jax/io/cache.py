@@ -75,18 +75,15 @@ def cached(config: DataConfig, files: list[list[str]], purpose: str, build: Call
                 events = build()
                 _write(entry, events, inputs)
                 # The user's folder may hold other things too, which must stay.
-                evict(
-                    (path for path in folder.iterdir() if re.fullmatch(_ENTRY_OR_DRAFT, path.name)),
-                    MOST_BYTES,
-                )
+                ours = [path for path in folder.iterdir() if re.fullmatch(_ENTRY_OR_DRAFT, path.name)]
+                evict(ours, MOST_BYTES)
             with contextlib.suppress(OSError):
                 (entry / _SEAL).touch()  # so that eviction sees that the entry is in use
             return _load(json.loads((entry / _FIELDS).read_bytes()), entry, config)
     except OSError as error:
         events = events or build()
-        events.report.notes.append(
-            f"The arrays are not cached in {folder} ({error.strerror}): set data.cache."
-        )
+        note = f"The arrays are not cached in {folder} ({error.strerror}): set data.cache."
+        events.report.notes.append(note)
         return events
 
 

@@ -15,18 +15,20 @@ from tpp_jax.events.config import SIDE_TABLES, DataConfig
 from tpp_jax.events.dataset import KINDS, EventData
 from tpp_jax.events.details import Table
 from tpp_jax.events.log import EventLog
-from tpp_jax.events.report import with_remedy
+from tpp_jax.events.report import Report, with_remedy
 from tpp_jax.events.rows import Rows
 from tpp_jax.io.cache import Events, cached
+from tpp_jax.io.formats.base import Source
 from tpp_jax.io.logs import read_log
 from tpp_jax.io.ready_made import read_sequences
 from tpp_jax.io.side_tables import read_calendar, read_users
-from tpp_jax.io.sources import Source, database, find_files, open_sources
+from tpp_jax.io.sources import database, find_files, open_sources
 from tpp_jax.io.times import doubts_about_unit
 
 Inputs = dict[str, Any]  # a path, a frame or None, under each of `_PATHS`
 
 _SPLIT_PATHS = ("path", "validation_path", "test_path")
+_FRAME_NAMES = ("The data frame", "The validation frame", "The test frame")  # For messages, by split
 _PATHS = (*_SPLIT_PATHS, *SIDE_TABLES)
 _NEED_A_FLAT_LOG = ("features", "user_features", "amount", "baskets", "final_marks")
 
@@ -131,7 +133,7 @@ def _read(config: DataConfig, inputs: Inputs, side_tables: dict[str, Table]) -> 
             source
             for split, key in enumerate(_SPLIT_PATHS)
             if key in inputs
-            for source in open_sources(connection, inputs[key], split, config)
+            for source in open_sources(connection, inputs[key], config, _FRAME_NAMES[split], split)
         ]
         kind = _kind(sources[0], config)
         for source in sources[1:]:
@@ -140,27 +142,27 @@ def _read(config: DataConfig, inputs: Inputs, side_tables: dict[str, Table]) -> 
                     f"{sources[0].name} is {KINDS[kind]} but {source.name} is {KINDS[other]}: "
                     "give files of one kind."
                 )
+        notes = [note for source in sources for note in source.notes]
+        report = Report([source.name for source in sources], notes=notes)
         if kind == "log":
-            return read_log(connection, sources, config, side_tables.get("users_path"))
+            return read_log(sources, config, side_tables.get("users_path"), report)
         if unusable := [*side_tables, *(key for key in _NEED_A_FLAT_LOG if getattr(config, key))]:
             raise InputError(
                 f"data.{unusable[0]} needs a flat log, but {sources[0].name} is {KINDS[kind]}: give one "
                 "event a row, or leave the setting out."
             )
-        return read_sequences(connection, sources, kind, config)
+        return read_sequences(sources, kind, config, report)
 
 
 def _kind(source: Source, config: DataConfig) -> Literal["log", "sequences", "easytpp"]:
     """What a file holds, judged by its columns."""
-    if source.untyped:
-        if source.find("times") and source.find("T"):
+    if source.find("times") and source.find("T"):
+        if source.untyped:
             raise InputError(
                 f"{source.name}: a text table cannot hold lists. Save it as JSON Lines (.jsonl)."
             )
-        return "log"
-    if source.find("times") and source.find("T"):
         return "sequences"
-    if source.find(config.time or "time"):
+    if source.untyped or source.find(config.time or "time"):
         return "log"
     if source.find("time_since_last_event") or source.find("time_since_start"):
         return "easytpp"

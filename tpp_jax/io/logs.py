@@ -10,9 +10,9 @@ from tpp_jax.events.config import DataConfig
 from tpp_jax.events.details import Table
 from tpp_jax.events.report import Report
 from tpp_jax.events.rows import Rows
-from tpp_jax.io.detail_columns import DetailColumns, join_users, read_details
-from tpp_jax.io.formats.base import Connection, Source
-from tpp_jax.io.staging import Staging, new_report
+from tpp_jax.io.detail_columns import DetailColumns
+from tpp_jax.io.formats.base import Source
+from tpp_jax.io.staging import Staging
 from tpp_jax.io.strays import find_strays
 from tpp_jax.io.time_formats import TimeFormat
 from tpp_jax.io.times import HAS_OFFSET, choose_time_format, doubts_about_unit, require_dates
@@ -25,16 +25,13 @@ class NoEvents(InputError):
     """A file has the right columns but no events. A caller that adds to an earlier log may allow that."""
 
 
-def read_log(
-    connection: Connection, sources: list[Source], config: DataConfig, users: Table | None = None
-) -> Rows:
+def read_log(sources: list[Source], config: DataConfig, users: Table | None, report: Report) -> Rows:
     """Read the sources as one log. The result's config has the columns and time format that were found."""
-    report = new_report(sources)
     config = _find_columns(sources[0], config, report)
-    detail_columns = DetailColumns.of(config, users)
-    staging = _stage(connection, sources, config, detail_columns)
-    _drop_incomplete_rows(staging, sources, config, report)
-    details = read_details(staging, detail_columns, config, report)
+    detail_columns = DetailColumns(config, users)
+    staging = _stage(sources, config, detail_columns)
+    _drop_incomplete_rows(staging, config, report)
+    details = detail_columns.read(staging, report)
     time_format = choose_time_format(staging, config)
     _report_times(staging, time_format, report)
 
@@ -47,7 +44,8 @@ def read_log(
     require_dates(events["stamp"], time_format.clock, sources[0].name)
     report.strays = find_strays(staging, events["stamp"], time_format.clock, config)
     report.notes += doubts_about_unit(events["stamp"], time_format.clock)
-    return Rows(
+    config = replace(config, user_features=detail_columns.user_features)
+    rows = Rows(
         user=events["user"],
         file=events["file"],
         stamp=events["stamp"],
@@ -55,14 +53,11 @@ def read_log(
         user_ids=user_ids,
         labels=labels,
         clock=time_format.clock,
-        config=replace(
-            config,
-            user_features=detail_columns.user_features,
-            time_format=config.time_format or time_format.setting,
-        ),
+        config=replace(config, time_format=config.time_format or time_format.setting),
         report=report,
-        details=join_users(details, detail_columns, users, events["user"], user_ids, report),
+        details=details,
     )
+    return replace(rows, details=detail_columns.join_users(rows))
 
 
 def _find_columns(source: Source, config: DataConfig, report: Report) -> DataConfig:
@@ -93,12 +88,10 @@ def _find_columns(source: Source, config: DataConfig, report: Report) -> DataCon
     return replace(config, **columns)
 
 
-def _stage(
-    connection: Connection, sources: list[Source], config: DataConfig, details: DetailColumns
-) -> Staging:
+def _stage(sources: list[Source], config: DataConfig, details: DetailColumns) -> Staging:
     """Append the wanted columns of every source, as text, to one table."""
     schema = ["file TINYINT", "blank BOOL", "user_id TEXT", "time TEXT", "mark TEXT"]
-    staging = Staging(connection, schema + [f"detail{n} TEXT" for n in range(len(details.in_log))])
+    staging = Staging(sources, schema + [f"detail{n} TEXT" for n in range(len(details.in_log))])
     for source in sources:
         columns = {}
         for role in ("user", "time", "mark", "time_of_day"):
@@ -117,7 +110,7 @@ def _stage(
             time = _date_with_time(time, texts["time_of_day"])
         blank = f"CASE WHEN {time} IS NULL THEN {source.blank_sql()} ELSE false END"
         others = details.require(source)
-        select = [str(source.split), blank, user, time, mark, *map(source.text_sql, others)]
+        select = [str(source.file.split), blank, user, time, mark, *map(source.text_sql, others)]
         staging.append(source, select, dict.fromkeys([*columns.values(), *others], "VARCHAR"))
     return staging
 
@@ -129,9 +122,7 @@ def _date_with_time(date: str, time_of_day: str) -> str:
     return f"({date} || ' ' || {time_of_day})"
 
 
-def _drop_incomplete_rows(
-    staging: Staging, sources: list[Source], config: DataConfig, report: Report
-) -> None:
+def _drop_incomplete_rows(staging: Staging, config: DataConfig, report: Report) -> None:
     """Refuse, or count and drop, the rows that are not events. A dropped row is one whose `time` is NULL."""
     report.drop("empty rows", staging.count("blank"))
     incomplete = {
@@ -156,8 +147,8 @@ def _drop_incomplete_rows(
         report.drop(f"rows without a {role}", count)
     query = "SELECT DISTINCT file FROM rows WHERE time IS NOT NULL"
     splits_with_events = {split for (split,) in staging.execute(query).fetchall()}
-    for source in sources:
-        if source.split not in splits_with_events:
+    for source in staging.sources:
+        if source.file.split not in splits_with_events:
             raise NoEvents(f"{source.name} is empty of events: give a file with at least one complete row.")
 
 
@@ -187,6 +178,6 @@ def _sorted_events(
     # Freeing the text before the sort halves the peak memory.
     staging.execute("DROP TABLE rows")
     order = '"user", file, stamp, ' + ("row" if config.ties == "file_order" else "mark")
-    if with_rows:
+    if with_rows:  # The numbers of the rows take memory, so they are fetched only to order the details.
         return staging.execute(f"SELECT * FROM events ORDER BY {order}, row").fetchnumpy()
     return staging.execute(f"SELECT * EXCLUDE (row) FROM events ORDER BY {order}").fetchnumpy()

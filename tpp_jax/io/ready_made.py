@@ -1,8 +1,7 @@
 """Reading files with one sequence a row: our own `{"user", "T", "times", "marks"}`, and EasyTPP's."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -11,58 +10,61 @@ from tpp_jax.errors import InputError
 from tpp_jax.events.clock import Clock
 from tpp_jax.events.config import DataConfig
 from tpp_jax.events.dataset import EventData, assemble
+from tpp_jax.events.report import Report
 from tpp_jax.events.sequences import Sequences, ranges
 from tpp_jax.events.splits import SPLITS
-from tpp_jax.io.formats.base import Connection, Source
+from tpp_jax.io.formats.base import Source
 from tpp_jax.io.logs import ONLY_MARK
-from tpp_jax.io.staging import Staging, new_report
+from tpp_jax.io.staging import Staging
 
 Kind = Literal["sequences", "easytpp"]
 Columns = dict[str, str | None]  # The file's column for each role, such as "time"
+Times = Float[np.ndarray, " events"]
 
 _SETTINGS_OF_FLAT_LOGS = ("window", "start", "end", "tick", "epoch_unit")
 
 
-class _Timing(NamedTuple):
-    stamps: Float[np.ndarray, " events"]  # Since the start of the sequence
-    gaps: Float[np.ndarray, " events"]  # Since the event before, or since the start for a first event
-    end: Float[np.ndarray, " sequences"]  # The length of the window
-
-
 @dataclass(frozen=True)
-class _Events:
+class _Lists:
     """The numbers in the lists of times, end to end in the order of the files."""
 
     staging: Staging
-    values: Float[np.ndarray, " events"]  # Times, or gaps in EasyTPP's format
-    lengths: Int[np.ndarray, " sequences"]
+    values: Times  # Times, or gaps in EasyTPP's format
     offsets: Int[np.ndarray, " sequences+1"]  # Where each sequence begins
+    firsts: Int[np.ndarray, " filled"]  # The first event of each sequence that has one
+    ends: Float[np.ndarray, " sequences"]  # The column T
 
-    @property
-    def firsts(self) -> Int[np.ndarray, " filled"]:
-        """The first event of each sequence that has one."""
-        return self.offsets[:-1][self.lengths > 0]
+    def from_gaps(self) -> tuple[Times, Times]:
+        """The times and gaps of EasyTPP's format, in which a window opens with its first event."""
+        gaps = self.values.copy()
+        gaps[self.firsts] = 0
+        self.refuse(gaps < 0, "the gap {value} is negative. Sort the events by time")
+        # Each sequence is summed by itself, since one long sum would round the late ones.
+        return np.concatenate([np.cumsum(part) for part in np.split(gaps, self.offsets[1:-1])]), gaps
 
-    def last_of(self, stamps: Float[np.ndarray, " events"]) -> Float[np.ndarray, " sequences"]:
-        """The last stamp of each sequence, or 0 for an empty one."""
-        return np.where(self.lengths > 0, stamps[self.offsets[1:] - 1], 0.0)
+    def from_times(self) -> tuple[Times, Times]:
+        """The times and gaps of our own format. A first gap runs from the start of the window."""
+        times = self.values
+        outside = (times < 0) | (times > np.repeat(self.ends, np.diff(self.offsets)))
+        self.refuse(outside, "the time {value} is outside the window [0, {end}]. Correct it, or T")
+        gaps = np.diff(times, prepend=0.0)
+        gaps[self.firsts] = times[self.firsts]
+        self.refuse(gaps < 0, "the time {value} is before the last one. Sort the events by time")
+        return times, gaps
 
-    def refuse(self, wrong: Bool[np.ndarray, " events"], complaint: Callable[[float, int], str]) -> None:
-        """Name the first wrong event. `complaint` is given its value and its sequence."""
+    def refuse(self, wrong: Bool[np.ndarray, " events"], complaint: str) -> None:
+        """Name the first wrong event, if there is one."""
         if wrong.any():
             event = int(wrong.argmax())
             row = int(np.searchsorted(self.offsets, event, side="right")) - 1
             place = f"{self.staging.locate(row)}, event {event - self.offsets[row] + 1}"
-            raise InputError(f"{place}: {complaint(self.values[event], row)}.")
+            raise InputError(f"{place}: {complaint.format(value=self.values[event], end=self.ends[row])}.")
 
 
-def read_sequences(
-    connection: Connection, sources: list[Source], kind: Kind, config: DataConfig
-) -> EventData:
+def read_sequences(sources: list[Source], kind: Kind, config: DataConfig, report: Report) -> EventData:
     """Read the sequences as they are, grouped by user and otherwise in the order of the files."""
-    report = new_report(sources)
     report.columns = _find_columns(sources[0], kind, config)
-    staging = _stage(connection, sources, kind, report.columns)
+    staging = _stage(sources, kind, report.columns)
     _check_rows(staging, kind, report.columns)
 
     rows = staging.execute("SELECT file, coalesce(T, 0) AS T, len(times) AS length FROM rows").fetchnumpy()
@@ -70,13 +72,20 @@ def read_sequences(
     if not lengths.any():
         raise InputError(f"{sources[0].name} is empty of events: give a file with at least one.")
     values = staging.execute("SELECT coalesce(unnest(times), 'nan') AS time FROM rows").fetchnumpy()["time"]
-    events = _Events(staging, values, lengths, offsets=np.append(0, np.cumsum(lengths)))
-    events.refuse(~np.isfinite(values), lambda *_: "the time is missing or not a finite number. Correct it")
-    timing = _from_gaps(events) if kind == "easytpp" else _from_times(events, rows["T"])
-    labels, marks = _number_marks(staging)
-    user_ids, user = _number_users(staging) if report.columns["user"] else _one_user_each(file)
+    offsets = np.append(0, np.cumsum(lengths))
+    lists = _Lists(staging, values, offsets, firsts=offsets[:-1][lengths > 0], ends=rows["T"])
+    lists.refuse(~np.isfinite(values), "the time is missing or not a finite number. Correct it")
+    times, gaps = lists.from_gaps() if kind == "easytpp" else lists.from_times()
+    last_time = np.where(lengths > 0, times[offsets[1:] - 1], 0.0)
+    end = last_time if kind == "easytpp" else lists.ends
+    labels, marks = _encode(staging, "marks", "SELECT unnest(marks) FROM rows")
+    if report.columns["user"]:
+        user_ids, user = _encode(staging, "users", "SELECT user_id FROM rows")
+    else:
+        user_ids = _positions_as_ids(file)
+        user = np.arange(len(file), dtype=np.int32)
 
-    report.ties = int(np.count_nonzero(np.delete(timing.gaps, events.firsts) == 0))
+    report.ties = int(np.count_nonzero(np.delete(gaps, lists.firsts) == 0))
     if kind == "sequences" and not report.columns["user"]:
         report.notes.append("There is no user column, so each sequence is its own user.")
     if ignored := [f"data.{key}" for key in _SETTINGS_OF_FLAT_LOGS if getattr(config, key) is not None]:
@@ -85,13 +94,12 @@ def read_sequences(
         )
 
     order = np.argsort(user, kind="stable")
-    event_order = ranges(events.offsets[order], lengths[order])
-    tail = timing.end - events.last_of(timing.stamps)
+    event_order = ranges(offsets[order], lengths[order])
     sequences = Sequences(
         offsets=np.append(0, np.cumsum(lengths[order])),
-        gaps=timing.gaps[event_order],
+        gaps=gaps[event_order],
         marks=marks[event_order],
-        tail=tail[order],
+        tail=(end - last_time)[order],
         given=np.full(len(order), 1 if kind == "easytpp" else 0, np.int32),
         wait=np.zeros(len(order)),
         labels=labels,
@@ -103,10 +111,10 @@ def read_sequences(
             user_ids=user_ids,
             file=file[order],
             origin=np.zeros(len(order)),
-            stamps=timing.stamps[event_order],
+            stamps=times[event_order],
             end=None,
             kind=kind,
-            window=float(np.median(timing.end[file == 0]) or timing.end.max() or 1.0),
+            window=float(np.median(end[file == 0]) or end.max() or 1.0),
             clock=Clock("numbers"),
             config=replace(config, user=report.columns["user"]) if kind == "sequences" else config,
             report=report,
@@ -127,9 +135,9 @@ def _find_columns(source: Source, kind: Kind, config: DataConfig) -> Columns:
     return {"user": user, "time": source.find("times"), "mark": source.find("marks"), "end": end}
 
 
-def _stage(connection: Connection, sources: list[Source], kind: Kind, columns: Columns) -> Staging:
+def _stage(sources: list[Source], kind: Kind, columns: Columns) -> Staging:
     schema = ["file TINYINT", "user_id TEXT", "T DOUBLE", "times DOUBLE[]", "marks TEXT[]", "starts DOUBLE[]"]
-    staging = Staging(connection, schema, noun="sequence")
+    staging = Staging(sources, schema, noun="sequence")
     for source in sources:
         found = {role: source.require(name) for role, name in columns.items() if name}
         # EasyTPP's times since the start are only checked against its gaps, for their number.
@@ -143,7 +151,7 @@ def _stage(connection: Connection, sources: list[Source], kind: Kind, columns: C
         marks = f"try_cast({value.get('mark', one_mark)} AS VARCHAR[])"
         starts = f"try_cast({value.get('starts', 'NULL')} AS DOUBLE[])"
         types = {name: "VARCHAR" if role in ("user", "end") else "VARCHAR[]" for role, name in found.items()}
-        if not staging.append(source, [str(source.split), user, end, times, marks, starts], types):
+        if not staging.append(source, [str(source.file.split), user, end, times, marks, starts], types):
             raise InputError(f"{source.name} is empty: give a file with sequences in it.")
     return staging
 
@@ -172,51 +180,18 @@ def _check_rows(staging: Staging, kind: Kind, columns: Columns) -> None:
             )
 
 
-def _from_gaps(events: _Events) -> _Timing:
-    """In EasyTPP's format the window runs from the first event to the last."""
-    gaps = events.values.copy()
-    gaps[events.firsts] = 0
-    events.refuse(gaps < 0, lambda gap, _: f"the gap {gap} is negative. Sort the events by time")
-    # Each sequence is summed by itself, since one long sum would round the late ones.
-    stamps = np.concatenate([np.cumsum(part) for part in np.split(gaps, events.offsets[1:-1])])
-    return _Timing(stamps, gaps, end=events.last_of(stamps))
+def _encode(staging: Staging, table: str, query: str) -> tuple[tuple[str, ...], Int[np.ndarray, " texts"]]:
+    """The distinct texts that `query` gives, and the position of each of its texts among them."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    labels = staging.number_labels(table, query)
+    return labels, pc.index_in(staging.arrow(query)[0], pa.array(labels, pa.string())).to_numpy()
 
 
-def _from_times(events: _Events, end: Float[np.ndarray, " sequences"]) -> _Timing:
-    times = events.values
-    events.refuse(
-        (times < 0) | (times > np.repeat(end, events.lengths)),
-        lambda time, row: f"the time {time} is outside the window [0, {end[row]}]. Correct it, or T",
-    )
-    gaps = np.diff(times, prepend=0.0)
-    gaps[events.firsts] = times[events.firsts]
-    events.refuse(
-        gaps < 0, lambda time, _: f"the time {time} is before the last one. Sort the events by time"
-    )
-    return _Timing(times, gaps, end)
-
-
-def _number_marks(staging: Staging) -> tuple[tuple[str, ...], Int[np.ndarray, " events"]]:
-    labels = staging.number_labels("labels", "SELECT unnest(marks) FROM rows")
-    query = """
-        SELECT code
-        FROM (SELECT rowid AS row, unnest(marks) AS label, generate_subscripts(marks, 1) AS n FROM rows)
-        JOIN labels USING (label) ORDER BY row, n"""
-    return labels, staging.execute(query).fetchnumpy()["code"]
-
-
-def _number_users(staging: Staging) -> tuple[tuple[str, ...], Int[np.ndarray, " sequences"]]:
-    user_ids = staging.number_labels("users", "SELECT user_id FROM rows")
-    query = "SELECT code FROM rows JOIN users ON user_id = label ORDER BY rows.rowid"
-    return user_ids, staging.execute(query).fetchnumpy()["code"]
-
-
-def _one_user_each(
-    file: Int[np.ndarray, " sequences"],
-) -> tuple[tuple[str, ...], Int[np.ndarray, " sequences"]]:
-    """Users are named by their position in their split: "0", or "train-0" if there are several splits."""
-    user = np.arange(len(file), dtype=np.int32)
+def _positions_as_ids(file: Int[np.ndarray, " sequences"]) -> tuple[str, ...]:
+    """Names each sequence by its position in its split: "0", or "train-0" if there are several splits."""
+    positions = np.arange(len(file)) - np.searchsorted(file, file)
     if not file.any():
-        return tuple(map(str, user)), user
-    positions = user - np.searchsorted(file, file)
-    return tuple(f"{SPLITS[split]}-{n}" for split, n in zip(file, positions, strict=True)), user
+        return tuple(map(str, positions))
+    return tuple(f"{SPLITS[split]}-{n}" for split, n in zip(file, positions, strict=True))

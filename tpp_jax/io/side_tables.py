@@ -10,7 +10,7 @@ from tpp_jax.errors import InputError
 from tpp_jax.events.clock import DAY
 from tpp_jax.events.config import DataConfig
 from tpp_jax.events.details import Table
-from tpp_jax.io.formats.base import Connection, Source
+from tpp_jax.io.formats.base import Source
 from tpp_jax.io.sources import database, open_sources
 from tpp_jax.io.staging import Staging
 from tpp_jax.io.times import HAS_OFFSET, UnreadableTime, choose_time_format
@@ -20,10 +20,10 @@ def read_users(given: Any, config: DataConfig) -> Table:
     """Read the users' table from a path, a glob or a frame."""
     name = config.user or "user"
     with database() as connection:
-        sources = _open(connection, given, "The users' frame", name, config)
+        sources = open_sources(connection, given, _layout(name, config), "The users' frame")
         key = sources[0].find(name) or sources[0].find("user")
         key = key or sources[0].require(name, "name its column of ids as the log does")
-        staging, names = _stage(connection, sources, key)
+        staging, names = _stage(sources, key)
         _refuse_repeats(staging, "user")
         query = "SELECT * EXCLUDE (blank) FROM rows WHERE time IS NOT NULL ORDER BY rowid"
         return staging.arrow(query).rename_columns(names)
@@ -32,10 +32,10 @@ def read_users(given: Any, config: DataConfig) -> Table:
 def read_calendar(given: Any, config: DataConfig) -> Table:
     """Read the calendar from a path, a glob or a frame. It comes back in order of date."""
     with database() as connection:
-        sources = _open(connection, given, "The calendar's frame", "date", config)
+        sources = open_sources(connection, given, _layout("date", config), "The calendar's frame")
         key = sources[0].require("date", "give the calendar a column of that name")
-        staging, names = _stage(connection, sources, key)
-        _convert_to_local_days(staging, sources[0].name, config.timezone)
+        staging, names = _stage(sources, key)
+        _convert_to_local_days(staging, config.timezone)
         _refuse_repeats(staging, "date")
         values = "* EXCLUDE (blank, time)"
         if config.decimal == ",":
@@ -44,16 +44,12 @@ def read_calendar(given: Any, config: DataConfig) -> Table:
         return staging.arrow(query).rename_columns(names)
 
 
-def _open(connection: Connection, given: Any, frame_name: str, key: str, config: DataConfig) -> list[Source]:
-    # Of the log's settings only the encoding applies. The header is the line that names the key.
-    layout = DataConfig(user=key, time=key, mark=key, encoding=config.encoding)
-    sources = open_sources(connection, given, 0, layout)
-    if not isinstance(given, str):
-        sources[0].name = frame_name
-    return sources
+def _layout(key: str, config: DataConfig) -> DataConfig:
+    """Of the log's settings only the encoding applies. The header is the line that names the key."""
+    return DataConfig(user=key, time=key, mark=key, encoding=config.encoding)
 
 
-def _stage(connection: Connection, sources: list[Source], key: str) -> tuple[Staging, list[str]]:
+def _stage(sources: list[Source], key: str) -> tuple[Staging, list[str]]:
     """Stage every column as text. Returns the table and the names of its columns, with the key first."""
     first = sources[0]
     skipped = ("", key, *first.folder_columns)
@@ -61,9 +57,7 @@ def _stage(connection: Connection, sources: list[Source], key: str) -> tuple[Sta
     if not others:
         raise InputError(f"{first.name} has only the column {key!r}: add columns that describe each row.")
     names = [key, *others]
-    staging = Staging(
-        connection, ["blank BOOL", "time TEXT", *(f"value{n} TEXT" for n in range(len(others)))]
-    )
+    staging = Staging(sources, ["blank BOOL", "time TEXT", *(f"value{n} TEXT" for n in range(len(others)))])
     for source in sources:
         columns = [source.require(name) for name in names]
         texts = [f"nfc_normalize({source.text_sql(column)})" for column in columns]
@@ -76,7 +70,7 @@ def _stage(connection: Connection, sources: list[Source], key: str) -> tuple[Sta
     return staging, names
 
 
-def _convert_to_local_days(staging: Staging, name: str, timezone: str) -> None:
+def _convert_to_local_days(staging: Staging, timezone: str) -> None:
     """Rewrite each staged date as 2024-01-31."""
     try:
         time_format = choose_time_format(staging, DataConfig(timezone=timezone))
@@ -84,6 +78,7 @@ def _convert_to_local_days(staging: Staging, name: str, timezone: str) -> None:
         cause, _ = error.args
         raise UnreadableTime(cause, "write the calendar's dates as in 2024-01-31") from None
     if not time_format.clock.dated:
+        name = staging.sources[0].name
         raise InputError(f"{name}: 'date' holds plain numbers. Write dates, as in 2024-01-31.")
     stamp = f"({time_format.sql})::BIGINT"
     # A date with an offset is a midnight: in UTC, or else in the log's zone or one near it.

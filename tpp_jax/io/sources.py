@@ -14,7 +14,6 @@ from tpp_jax.io.formats import DEFAULT_FORMAT, FORMATS
 from tpp_jax.io.formats.base import COMPRESSIONS, Connection, InputFile, Source
 from tpp_jax.io.formats.frames import open_frame
 
-_FRAME_NAMES = ("The data frame", "The validation frame", "The test frame")  # For messages, by split
 _ARCHIVES = (".zip", ".xz", ".tar", ".7z")  # These are refused, rather than taken for text.
 
 
@@ -46,11 +45,13 @@ def find_files(pattern: str) -> list[str]:
     return files
 
 
-def open_sources(connection: Connection, given: Any, split: int, config: DataConfig) -> list[Source]:
-    """Open a data frame, or each file of a path or glob."""
+def open_sources(
+    connection: Connection, given: Any, config: DataConfig, frame_name: str, split: int = 0
+) -> list[Source]:
+    """Open each file of a path or glob, or a data frame, which messages then call `frame_name`."""
     if isinstance(given, str):
         return [_open_file(InputFile(path, split, config, connection)) for path in find_files(given)]
-    return [open_frame(connection, given, _FRAME_NAMES[split], split)]
+    return [open_frame(InputFile(frame_name, split, config, connection), given)]
 
 
 def _open_file(file: InputFile) -> Source:

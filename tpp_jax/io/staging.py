@@ -4,43 +4,36 @@ from typing import Any
 
 from tpp_jax.events.details import Table
 from tpp_jax.events.labels import LABEL_ORDER
-from tpp_jax.events.report import Report
-from tpp_jax.io.formats.base import Connection, Source
+from tpp_jax.io.formats.base import Source
 
 
 class Staging:
     """The DuckDB table `rows`, to which each source is appended in turn.
 
     No row is ever deleted, so a row's `rowid` tells from which source and which of its rows it came.
-
-    Args:
-        connection: The database.
-        columns: The columns and their types, in SQL.
-        noun: What messages call a row.
+    `columns` gives the columns and their types in SQL, and `noun` is what messages call a row.
     """
 
-    def __init__(self, connection: Connection, columns: list[str], noun: str = "row") -> None:
-        connection.execute(f"CREATE TABLE rows ({', '.join(columns)})")
-        self.connection = connection
+    def __init__(self, sources: list[Source], columns: list[str], noun: str = "row") -> None:
+        self.sources = sources
+        self.connection = sources[0].file.connection
+        self.execute = self.connection.execute
+        self.execute(f"CREATE TABLE rows ({', '.join(columns)})")
         self._noun = noun
-        self._appended: list[tuple[Source, int]] = []  # Each source, with its number of rows
+        self._counts: list[int] = []  # The number of rows of each source
 
     def append(self, source: Source, select: list[str], types: dict[str, str]) -> int:
-        """Append every row of a source, and count them. `Source.stage` describes the arguments."""
-        count = source.stage(select, types)
-        self._appended.append((source, count))
-        return count
+        """Append every row of the next source, and count them. `Source.stage` describes the arguments."""
+        self._counts.append(source.stage(select, types))
+        return self._counts[-1]
 
     def locate(self, rowid: int) -> str:
         """Where a row came from, as in "orders.csv, row 6 (line 7)"."""
-        for source, count in self._appended:
+        for source, count in zip(self.sources, self._counts, strict=True):
             if rowid < count:
                 return source.locate(self._noun, rowid)
             rowid -= count
         raise IndexError(rowid)
-
-    def execute(self, query: str, parameters: dict[str, Any] | None = None) -> Any:
-        return self.connection.execute(query, parameters)
 
     def first(self, condition: str, select: str = "time", parameters: dict[str, Any] | None = None) -> Any:
         """The `rowid` and `select` of the first row that meets a condition, or None."""
@@ -61,9 +54,3 @@ class Staging:
             SELECT label, (row_number() OVER (ORDER BY {LABEL_ORDER}) - 1)::INTEGER AS code
             FROM (SELECT DISTINCT label FROM ({query}) AS texts(label))""")
         return tuple(self.execute(f"SELECT label FROM {table} ORDER BY code").fetchnumpy()["label"])
-
-
-def new_report(sources: list[Source]) -> Report:
-    """A report that holds the names of the sources and their notes."""
-    notes = [note for source in sources for note in source.notes]
-    return Report([source.name for source in sources], notes=notes)

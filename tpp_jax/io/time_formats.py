@@ -7,7 +7,6 @@ from typing import Any
 
 from tpp_jax.events.clock import DAY, MICROSECONDS, Clock
 from tpp_jax.events.config import DataConfig
-from tpp_jax.io.numbers import between_sql, number_sql
 
 SPREADSHEET = "spreadsheet"  # The `data.time_format` of serial numbers, which are days since 1899-12-30
 RECENT_YEARS = (1950, 2100)  # Bare digits are taken for dates only within these years.
@@ -86,14 +85,14 @@ def candidate_formats(config: DataConfig, example: str) -> Iterator[list[TimeFor
 def _numbers(config: DataConfig, clock: Clock) -> TimeFormat:
     number = number_sql("time", config.decimal)
     if config.epoch_unit is None:
-        return TimeFormat("plain numbers", between_sql(number, -1e300, 1e300), Clock("numbers"), "number")
+        return TimeFormat("plain numbers", _between(number, -1e300, 1e300), Clock("numbers"), "number")
     microseconds = f"round({number} * {MICROSECONDS[config.epoch_unit]})"
     return TimeFormat(f"Unix time in {config.epoch_unit}", _within_years(microseconds), clock)
 
 
 def _serial_numbers(config: DataConfig, clock: Clock) -> TimeFormat:
     """Rounded to the millisecond, which is all that a spreadsheet keeps."""
-    serial = between_sql(number_sql("time", config.decimal), *_SERIALS)
+    serial = _between(number_sql("time", config.decimal), *_SERIALS)
     local_time = f"epoch_ms(round(({serial} - {_SERIAL_OF_1970}) * {DAY // 1000})::BIGINT)"
     sql = f"epoch_us({local_time}::TIMESTAMPTZ)::DOUBLE"
     return TimeFormat("a spreadsheet's serial numbers", sql, clock, SPREADSHEET)
@@ -136,4 +135,16 @@ def _strptime(pattern: str, example: str, clock: Clock, years: tuple[int, int] =
 
 def _within_years(microseconds: str, years: tuple[int, int] = _ALL_YEARS) -> str:
     low, high = ((year - 1970) * 365.2425 * DAY for year in years)
-    return between_sql(microseconds, low, high)
+    return _between(microseconds, low, high)
+
+
+def _between(number: str, low: float, high: float) -> str:
+    """The number if it lies in a range. The list and the lambda make DuckDB compute it only once."""
+    return f"list_filter([({number})::DOUBLE], lambda parsed: parsed BETWEEN {low!r} AND {high!r})[1]"
+
+
+def number_sql(text: str, decimal: str) -> str:
+    """SQL that reads a number with the mark `decimal` and no thousands separators, or else gives NULL."""
+    if decimal == ",":
+        text = f"CASE WHEN NOT contains({text}, '.') THEN replace({text}, ',', '.') END"
+    return f"try_cast({text} AS DOUBLE)"

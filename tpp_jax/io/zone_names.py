@@ -5,7 +5,6 @@ DuckDB would guess at an abbreviation, and takes BST for Bangladesh's.
 
 from collections import defaultdict
 from datetime import timedelta
-from typing import NamedTuple
 
 from tpp_jax.errors import InputError
 from tpp_jax.events.config import DataConfig
@@ -17,20 +16,13 @@ _TIME_OF_DAY = r"(\d:\d\d(?:[.,]\d+)?(?:\p{Zs}?[AaPp][Mm])?)(\p{Zs}?)"
 _YEAR = r"( \d{4})"  # The Unix `date` command writes the year after the zone.
 _OFFSET = r"[-+]\d\d:?\d\d"
 
-
-class _Decoration(NamedTuple):
-    """Something that servers, mail or programs put around a time, and how to remove it."""
-
-    regex: str
-    replacement: str
-    signs: str  # If `data.time_format` holds one of these characters, it reads the decoration itself.
-
-
+# What servers, mail or programs put around a time: a regular expression, its replacement, and the characters
+# by which `data.time_format` shows that it reads this decoration itself.
 _DECORATIONS = (
-    _Decoration(r"^\[(.*)\]$", r"\1", "["),  # [31/Jan/2024:09:30:00 +0100]
-    _Decoration(rf"({_OFFSET}|GMT|UTC|Z) ?(\([^()]*\)|\[[^\[\]]*\])$", r"\1", "(["),  # 09:30 +0100 (CET)
-    _Decoration(r" GMT([-+]\d{4})$", r" \1", "G"),  # 09:30 GMT+0100
-    _Decoration(rf"(\d:\d\d[.\d]* ?{_OFFSET}) [A-Z]{{2,5}}$", r"\1", ""),  # 09:30 +0100 CET
+    (r"^\[(.*)\]$", r"\1", "["),  # [31/Jan/2024:09:30:00 +0100]
+    (rf"({_OFFSET}|GMT|UTC|Z) ?(\([^()]*\)|\[[^\[\]]*\])$", r"\1", "(["),  # 09:30 +0100 (CET)
+    (r" GMT([-+]\d{4})$", r" \1", "G"),  # 09:30 GMT+0100
+    (rf"(\d:\d\d[.\d]* ?{_OFFSET}) [A-Z]{{2,5}}$", r"\1", ""),  # 09:30 +0100 CET
 )
 
 
@@ -40,9 +32,9 @@ def replace_zone_names(staging: Staging, config: DataConfig) -> None:
     if not staging.first(r"regexp_matches(time, '[\])]$|[A-Za-z]{2}([-+ ]\d{4})?$')"):
         return
     pattern = config.time_format or ""
-    for decoration in _DECORATIONS:
-        if not any(sign in pattern for sign in decoration.signs):
-            _replace(staging, decoration.regex, decoration.replacement)
+    for regex, replacement, signs in _DECORATIONS:
+        if not any(sign in pattern for sign in signs):
+            _replace(staging, regex, replacement)
     any_name = rf"{_TIME_OF_DAY}([A-Z]{{2,5}}|[A-Za-z]{{3}}){_YEAR}?$"
     query = "SELECT regexp_extract(time, $regex, 3), min(rowid) AS row FROM rows GROUP BY 1 ORDER BY row"
     for name, row in staging.execute(query, {"regex": any_name}).fetchall():
@@ -56,7 +48,13 @@ def replace_zone_names(staging: Staging, config: DataConfig) -> None:
         if name.upper() in ("UTC", "GMT", "UT"):
             _replace(staging, regex, r"\1\2+0000\3")
         elif offsets is None:
-            raise _unknown_abbreviation(staging.locate(row), name, config.timezone)
+            remedy = f"{config.timezone} does not use it: correct data.timezone, or write offsets, as +01:00"
+            if config.timezone == "UTC":
+                remedy = "Set data.timezone to the zone that it stands for, such as Europe/London"
+            raise InputError(
+                f"{staging.locate(row)}: the time ends in {name!r}, and a zone's abbreviation may have "
+                f"several meanings. {remedy}."
+            )
         elif len(offsets) == 1:
             _replace(staging, regex, rf"\1\2{offsets.pop()}\3")
         else:  # A name whose offset has changed, as MSK's has, says only that the time is local.
@@ -76,13 +74,3 @@ def _offsets_by_name(timezone: str) -> dict[str, set[str]]:
         moment = (EPOCH + timedelta(minutes=minute)).astimezone(zone)
         offsets[f"{moment:%Z}".upper()].add(f"{moment:%z}")
     return offsets
-
-
-def _unknown_abbreviation(place: str, name: str, timezone: str) -> InputError:
-    if timezone == "UTC":
-        remedy = "Set data.timezone to the zone that it stands for, such as Europe/London"
-    else:
-        remedy = f"{timezone} does not use it: correct data.timezone, or write offsets, as +01:00"
-    return InputError(
-        f"{place}: the time ends in {name!r}, and a zone's abbreviation may have several meanings. {remedy}."
-    )

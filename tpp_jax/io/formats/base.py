@@ -31,7 +31,7 @@ _PADDING = " \t\u00a0"  # The characters that are trimmed from around a value
 class InputFile:
     """A file that is to be read. It exists, and is not empty."""
 
-    path: str
+    path: str  # For a data frame, what messages call it
     split: int  # 0 training, 1 validation, 2 test
     config: DataConfig
     connection: Connection
@@ -53,9 +53,7 @@ class InputFile:
 class Source:
     """An opened file or data frame: the names of its columns, and SQL that gives its rows."""
 
-    connection: Connection
-    name: str  # What messages call it
-    split: int  # 0 training, 1 validation, 2 test
+    file: InputFile
     columns: list[str]  # In SQL they are called c0, c1, ...
     scan: str  # A table expression that gives the rows
     parameters: dict[str, Any]  # The values of the $parameters in `scan`
@@ -66,6 +64,10 @@ class Source:
     floats: frozenset[int] = frozenset()  # The positions of the columns of floating-point numbers
     folder_columns: list[str] = field(default_factory=list)  # Those that come from the names of folders
     unreadable_columns: list[str] = field(default_factory=list)  # Left out, since DuckDB lacks their type
+
+    @property
+    def name(self) -> str:
+        return self.file.path
 
     def find(self, name: str) -> str | None:
         """The column that `name` stands for, whatever its letter case and spaces."""
@@ -119,34 +121,25 @@ class Source:
 
     def _insert(self, select: list[str], names: list[str], parameters: dict[str, Any]) -> int:
         query = f"INSERT INTO rows SELECT {', '.join(select)} FROM {self.scan} AS source({', '.join(names)})"
-        return self.connection.execute(query, parameters).fetchone()[0]
+        return self.file.connection.execute(query, parameters).fetchone()[0]
 
 
 def table_source(file: InputFile, table: Table, **fields: Any) -> Source:
-    """The source of a file that has been read into an Arrow table.
-
-    Args:
-        file: The file.
-        table: Its rows, under the file's own names for the columns.
-        **fields: Other attributes of the `Source`, such as `notes`.
-    """
+    """The source of a file that has been read into an Arrow table. `fields`, such as `notes`, go to it."""
     # DuckDB would rename columns whose names are empty, or equal but for their letter case.
     numbered = table.rename_columns(sql_names(table.num_columns))
     with duckdb_errors(file.path):
         view = register_view(file.connection, numbered)
-    source = scan_source(file.connection, file.path, file.split, view, {})
-    return replace(source, columns=table.column_names, **fields)
+    return replace(scan_source(file, view), columns=table.column_names, **fields)
 
 
-def scan_source(
-    connection: Connection, name: str, split: int, scan: str, parameters: dict[str, Any]
-) -> Source:
+def scan_source(file: InputFile, scan: str, **parameters: Any) -> Source:
     """The source of a table expression whose columns and types DuckDB knows."""
-    with duckdb_errors(name):
-        schema = connection.execute(f"DESCRIBE SELECT * FROM {scan}", parameters).fetchall()
+    with duckdb_errors(file.path):
+        schema = file.connection.execute(f"DESCRIBE SELECT * FROM {scan}", parameters).fetchall()
     columns = [column for column, *_ in schema]
     floats = frozenset(n for n, (_, sql_type, *_) in enumerate(schema) if sql_type in ("FLOAT", "DOUBLE"))
-    return Source(connection, name, split, columns, scan, parameters, floats=floats)
+    return Source(file, columns, scan, parameters, floats=floats)
 
 
 def register_view(connection: Connection, frame: Any) -> str:

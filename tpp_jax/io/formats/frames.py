@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from tpp_jax.errors import InputError
-from tpp_jax.io.formats.base import Connection, Source, cell_text, duckdb_errors, register_view, scan_source
+from tpp_jax.io.formats.base import InputFile, Source, cell_text, duckdb_errors, register_view, scan_source
 
 # What pandas calls a column of Python objects whose values are all of one type
 _UNIFORM = ("string", "integer", "floating", "boolean", "decimal", "date", "time", "bytes", "empty")
 
 
-def open_frame(connection: Connection, frame: Any, name: str, split: int) -> Source:
+def open_frame(file: InputFile, frame: Any) -> Source:
     """A column of a type that DuckDB lacks is left out, so it is an error only if it is needed."""
     if hasattr(frame, "iterrows"):
         frame = _plain_pandas(frame)
@@ -24,34 +24,32 @@ def open_frame(connection: Connection, frame: Any, name: str, split: int) -> Sou
         raise InputError(
             f"Cannot read events from a {kind}: give a path, or a pandas, polars or Arrow frame."
         )
-    unreadable: list[Any] = []
-    view = _try_view(connection, frame)
-    if view is None:
-        frame, unreadable = _drop_unreadable(connection, frame)
-        with duckdb_errors(name, "Give a table of plain columns"):
-            view = register_view(connection, frame)
-    source = scan_source(connection, name, split, view, {})
-    return replace(source, unreadable_columns=list(map(str, unreadable)))
+    if view := _try_view(file, frame):
+        return scan_source(file, view)
+    frame, unreadable = _drop_unreadable(file, frame)
+    with duckdb_errors(file.path, "Give a table of plain columns"):
+        view = register_view(file.connection, frame)
+    return replace(scan_source(file, view), unreadable_columns=list(map(str, unreadable)))
 
 
-def _try_view(connection: Connection, frame: Any) -> str | None:
+def _try_view(file: InputFile, frame: Any) -> str | None:
     import duckdb
 
     try:
-        return register_view(connection, frame)
+        return register_view(file.connection, frame)
     except duckdb.Error:
         return None
 
 
-def _drop_unreadable(connection: Connection, frame: Any) -> tuple[Any, list[Any]]:
+def _drop_unreadable(file: InputFile, frame: Any) -> tuple[Any, list[Any]]:
     """The frame without the columns that DuckDB refuses, and the names of those."""
     if hasattr(frame, "iterrows"):
-        unreadable = [column for column in frame.columns if not _try_view(connection, frame[[column]])]
+        unreadable = [column for column in frame.columns if not _try_view(file, frame[[column]])]
         return frame.drop(columns=unreadable), unreadable
     if not hasattr(frame, "select"):  # The columns of an Arrow stream cannot be tried one by one.
         return frame, []
     columns = frame.collect_schema() if hasattr(frame, "collect_schema") else frame.column_names
-    unreadable = [column for column in columns if not _try_view(connection, frame.select([column]))]
+    unreadable = [column for column in columns if not _try_view(file, frame.select([column]))]
     return frame.select([column for column in columns if column not in unreadable]), unreadable
 
 
@@ -83,15 +81,9 @@ def _plain_column(column: Any) -> Any:
             return column
         return pd.Series(plain.array.take(column.array.codes, allow_fill=True))
     is_complex = dtype.kind == "c"
-    if isinstance(dtype, pd.IntervalDtype) or is_complex or _has_mixed_types(column):
+    is_mixed = dtype == "object" and pd.api.types.infer_dtype(column) not in _UNIFORM
+    if is_mixed and all(isinstance(cell, list | tuple | np.ndarray) for cell in column.dropna()):
+        return column  # Ready-made sequences have columns of lists.
+    if is_mixed or is_complex or isinstance(dtype, pd.IntervalDtype):
         return column.astype(object).map(cell_text, na_action="ignore").astype("string")
     return column
-
-
-def _has_mixed_types(column: Any) -> bool:
-    """A column of lists, as ready-made sequences have, does not count as mixed."""
-    import pandas as pd
-
-    if column.dtype != "object" or pd.api.types.infer_dtype(column) in _UNIFORM:
-        return False
-    return not all(isinstance(cell, list | tuple | np.ndarray) for cell in column.dropna())

@@ -20,7 +20,7 @@ def open_json(file: InputFile) -> Source:
             f"{file.path} is empty of records: give one JSON object a line, or an array of objects."
         )
     scan = f"read_json({_ARGUMENTS}, records = true, columns = $columns)"
-    return JsonSource(file.connection, file.path, file.split, columns, scan, parameters)
+    return JsonSource(file, columns, scan, parameters)
 
 
 class JsonSource(Source):

@@ -13,7 +13,7 @@ _NULL_FOLDERS = ("__HIVE_DEFAULT_PARTITION__", "NULL")  # How a folder's name sp
 
 def open_parquet(file: InputFile) -> Source:
     """A folder named `key=value` gives the column `key` to a file that lacks it."""
-    source = scan_source(file.connection, file.path, file.split, _SCAN, {"path": file.duckdb_path})
+    source = scan_source(file, _SCAN, path=file.duckdb_path)
     own_columns = set(map(folded, source.columns))
     folders = Path(file.path).absolute().parent.parts
     partitions = dict(unquote(folder).split("=", 1) for folder in folders if "=" in folder)

@@ -62,9 +62,8 @@ class Dialect:
     def reader(self, lines: Iterable[str]) -> Any:
         """A `csv.reader` of the lines."""
         lines = map(self.with_field_breaks, lines)
-        if self.quote:
-            return csv.reader(lines, delimiter=_FIELD_BREAK, quotechar=self.quote)
-        return csv.reader(lines, delimiter=_FIELD_BREAK, quoting=csv.QUOTE_NONE, quotechar=None)
+        # Without a quote character, the `csv` module turns quoting off.
+        return csv.reader(lines, delimiter=_FIELD_BREAK, quotechar=self.quote or None)
 
     def split(self, line: str) -> list[str]:
         """The fields of one line, without their spaces and quotes."""
@@ -103,16 +102,24 @@ def open_text(file: InputFile) -> Source:
         notes.append(f"{file.path}: skipped {len(titles)} line(s) of text above the header.")
     names = dialect.split(lines[position])
     skip = config.skip_rows + position
-    if not config.header:
-        return TextSource(file, dialect, [f"column{n}" for n in range(len(names))], skip, notes)
-    columns = _with_unnamed_columns(names, below, dialect, config)
+    if config.header:
+        columns = _with_unnamed_columns(names, below, dialect, config)
+        skip += 1
+    else:
+        columns = [f"column{n}" for n in range(len(names))]
     if (extra := len(columns) - len(names)) > 1:
         last_name = next(filter(None, reversed(names)), "")
         notes.append(
             f"{file.path}: the rows have {extra:,} more fields than the header, whose last name, "
             f"{last_name!r}, is taken to stand for them. They are not read."
         )
-    return TextSource(file, dialect, columns, skip + 1, notes)
+    parameters = {
+        "columns": dict.fromkeys(sql_names(len(columns)), "VARCHAR"),
+        "separator": _FIELD_BREAK if dialect.gap else dialect.separator,
+        "quote": dialect.quote,
+        "skip": skip,
+    }
+    return TextSource(file, columns, _SCAN, parameters, notes, untyped=True, dialect=dialect, skip=skip)
 
 
 def _find_header(lines: dict[int, str], config: DataConfig) -> tuple[int, Dialect]:
@@ -182,24 +189,10 @@ def _with_unnamed_columns(
     return names
 
 
+@dataclass(kw_only=True)
 class TextSource(Source):
-    """The rows of a text file, which begin after its first `skip` lines."""
-
-    def __init__(
-        self, file: InputFile, dialect: Dialect, columns: list[str], skip: int, notes: list[str]
-    ) -> None:
-        parameters = {
-            "columns": dict.fromkeys(sql_names(len(columns)), "VARCHAR"),
-            "separator": _FIELD_BREAK if dialect.gap else dialect.separator,
-            "quote": dialect.quote,
-            "skip": skip,
-        }
-        super().__init__(
-            file.connection, file.path, file.split, columns, _SCAN, parameters, notes, untyped=True
-        )
-        self.file = file
-        self.dialect = dialect
-        self.skip = skip
+    dialect: Dialect
+    skip: int  # The number of lines before the first row
 
     def locate(self, noun: str, row: int) -> str:
         """Adds the line on which the row begins, since a quoted field may span several lines."""
@@ -227,7 +220,7 @@ class TextSource(Source):
                 raise self._explain(error) from None
         # Text cannot hold lists, so the staging table is one with the columns `time` and `blank`.
         hide_extra_row = "UPDATE rows SET time = NULL, blank = NULL WHERE prefix(time, ?)"
-        (hidden,) = self.connection.execute(hide_extra_row, [_END_OF_FILE]).fetchone()
+        (hidden,) = self.file.connection.execute(hide_extra_row, [_END_OF_FILE]).fetchone()
         if not hidden:
             raise InputError(f"{self.name}, near row {max(count, 1)}: {_UNCLOSED}")
         return count
@@ -236,9 +229,10 @@ class TextSource(Source):
         with _open_lines(self.file) as stream, open(target, "w", encoding="utf-8", newline="\n") as copy:
             # The skipped lines may hold stray quotes. Placeholders keep the numbers of the other lines.
             copy.writelines("-\n" for _ in islice(stream, self.skip))
-            blocks = (
-                self._aligned_lines(stream) if self.dialect.gap else iter(lambda: stream.read(1 << 20), "")
-            )
+            if self.dialect.gap:
+                blocks = self._aligned_lines(stream)
+            else:
+                blocks = iter(lambda: stream.read(1 << 20), "")
             block = "\n"
             for block in blocks:
                 copy.write(block)

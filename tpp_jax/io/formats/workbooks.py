@@ -1,5 +1,6 @@
 """One sheet of an Excel or OpenDocument workbook, as a table of text."""
 
+from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
@@ -18,18 +19,18 @@ def open_workbook(file: InputFile) -> Source:
     """Read `data.sheet`, or else the sheet whose header names the most of the wanted columns."""
     path, config = file.path, file.config
     names, sheets = _read_sheets(path, config.sheet)
-    headers = {name: top for name, rows in sheets.items() if (top := _find_header(rows, config)) is not None}
-    matches = {name: _match(sheets[name][top], config) for name, top in headers.items()}
-    if not matches:
+    headers = {name: header for name, rows in sheets.items() if (header := _find_header(rows, config))}
+    if not headers:
         raise InputError(f"{path} is empty: give a file with events in it.")
-    best = [name for name, match in matches.items() if match == max(matches.values())]
+    best_match = max(match for match, _ in headers.values())
+    best = [name for name, (match, _) in headers.items() if match == best_match]
     if len(best) > 1:
         raise InputError(
             f"{path} has several sheets that could be meant, {_listed(best)}: set data.sheet, or "
             "save the sheet as a file of its own."
         )
     rows = sheets[best[0]]
-    top = headers[best[0]]
+    _, top = headers[best[0]]
 
     if config.header:
         columns = [cell_text(cell).strip() for cell in rows[top]]
@@ -65,16 +66,13 @@ def _read_sheets(path: str, wanted: str | None) -> tuple[list[str], dict[str, li
     return names, sheets
 
 
-def _find_header(rows: list[Row], config: DataConfig) -> int | None:
-    """The first row that best names the columns, or the first with text if the sheet has no header."""
+def _find_header(rows: list[Row], config: DataConfig) -> tuple[HeaderMatch, int] | None:
+    """The match and position of the row that best names the columns, or without a header of the first."""
     searched = range(config.skip_rows, min(config.skip_rows + LINES_SEARCHED, len(rows)))
     filled = [n for n in searched if _has_text(rows[n])]
     candidates = filled if config.header else filled[:1]
-    return max(candidates, key=lambda n: _match(rows[n], config), default=None)
-
-
-def _match(row: Row, config: DataConfig) -> HeaderMatch:
-    return match_header(map(cell_text, row), config)
+    matches = [(match_header(map(cell_text, rows[n]), config), n) for n in candidates]
+    return max(matches, key=itemgetter(0), default=None)
 
 
 def _has_text(row: Row) -> bool:
