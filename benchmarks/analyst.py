@@ -5,7 +5,6 @@ python benchmarks/analyst.py TABLE --data DATA
 
 import argparse
 import warnings
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,6 +23,7 @@ from tpp_jax.runs.backtesting import pasts_in
 from tpp_jax.runs.snapshots import read_snapshot
 
 CDNOW = {"user": "customer", "time": "date", "baskets": True}
+CDNOW_CUTOFF = "1997-10-01"  # the end of the 39 weeks of training data
 RETAIL = {"user": "customer", "mark": "product", "amount": "amount", "baskets": True}
 HELP_DESK = {"user": "case", "mark": "activity", "final_marks": ["Closed"]}
 HELP_DESK_FEATURES = ["resource", "seriousness", "product", "workgroup"]
@@ -31,7 +31,8 @@ HELP_DESK_FEATURES = ["resource", "seriousness", "product", "workgroup"]
 
 def purchases(data: Path, runs: Path) -> None:
     """CDNOW's purchase days over the 39 weeks that follow the training data."""
-    cutoff, rows = "1997-10-01", []
+    cutoff = CDNOW_CUTOFF
+    rows = []
     for name in ("cdnow", "cdnow_full"):
         path = data / f"{name}.csv.gz"
         run = tpp_jax.fit(tpp_jax.load_events(path, end=cutoff, **CDNOW), out=runs / name)
@@ -45,13 +46,15 @@ def purchases(data: Path, runs: Path) -> None:
 
 def baskets(data: Path, runs: Path) -> None:
     """Who orders in the 28 days after the training data, and what their next basket holds."""
-    path, cutoff = data / "retail_orders.csv.gz", pd.Timestamp("2011-10-01")
+    path = data / "retail_orders.csv.gz"
+    cutoff = pd.Timestamp("2011-10-01")
     run = tpp_jax.fit(tpp_jax.load_events(path, end=cutoff, **RETAIL), out=runs / "retail_orders")
     predicted = tables.predict(run, path, "28d", cutoff, top=10).set_index("user")
     lines = pd.read_csv(path, dtype={"customer": str, "product": str}, parse_dates=["time"])
     past = lines[lines["time"] < cutoff]
     future = lines[lines["time"].between(cutoff, cutoff + pd.Timedelta(days=28), inclusive="left")]
-    ordered, times = predicted.index.isin(future["customer"]), past.groupby("customer")["time"]
+    ordered = predicted.index.isin(future["customer"])
+    times = past.groupby("customer")["time"]
     first = future[future["time"] == future.groupby("customer")["time"].transform("min")]
     next_basket = first.groupby("customer")["product"].agg(set)[predicted.index[ordered]]
 
@@ -123,8 +126,9 @@ def cases(data: Path, runs: Path) -> None:
 def noise(data: Path, runs: Path) -> None:
     """What a column of pure noise costs, on the test users."""
 
-    def rows(name: str, settings: dict[str, Any]) -> Iterator[list[str]]:
-        log, rng = pd.read_csv(data / f"{name}.csv.gz"), np.random.default_rng(0)
+    def row(name: str, settings: dict[str, Any]) -> list[str]:
+        log = pd.read_csv(data / f"{name}.csv.gz")
+        rng = np.random.default_rng(0)
         log = log.assign(
             number=rng.normal(size=len(log)), text=[f"v{n}" for n in rng.integers(50, size=len(log))]
         )
@@ -133,20 +137,21 @@ def noise(data: Path, runs: Path) -> None:
             events = tpp_jax.load_events(log, features=features, **settings)
             run = tpp_jax.fit(events, out=runs / "-".join([name, "noise", *features]))
             scores.append(tpp_jax.evaluate(run, events)["likelihood"]["ll_per_event"])
-        yield [name, f"{scores[0]:.3f}", *(f"{scores[0] - score:+.3f}" for score in scores[1:])]
+        return [name, f"{scores[0]:.3f}", *(f"{scores[0] - score:+.3f}" for score in scores[1:])]
 
-    found = [*rows("cdnow", CDNOW), *rows("helpdesk", HELP_DESK)]
+    found = [row("cdnow", CDNOW), row("helpdesk", HELP_DESK)]
     print_table(["Log", "Log-likelihood", "Cost of a number", "Cost of a text with 50 values"], found)
 
 
 def totals(data: Path, runs: Path) -> None:
     """How often a week's total lies inside its 90% interval, over the 39 weeks after the training data."""
-    path, cutoff = data / "cdnow_full.csv.gz", "1997-10-01"
+    path = data / "cdnow_full.csv.gz"
+    cutoff = CDNOW_CUTOFF
     run = tpp_jax.fit(tpp_jax.load_events(path, end=cutoff, **CDNOW), out=runs / "cdnow_full")
     days = pd.read_csv(path, parse_dates=["date"])[["customer", "date"]].drop_duplicates()
     rows = []
     for name, variant in {
-        "With what users share": run,
+        "With the common factor": run,
         "As if independent": replace(run, shocks=None),
     }.items():
         table = tables.forecast(variant, path, "39w", cutoff, every="1w", total=True, samples=20)

@@ -8,6 +8,7 @@ Without --data, the retail rows are left out.
 
 import argparse
 import json
+import statistics
 import subprocess
 import tarfile
 import tempfile
@@ -19,7 +20,8 @@ from measure import command_cost, print_table
 
 from tpp_jax.cli.parsing import FLIGHTS
 
-RELEASE, CUSTOMERS = "41e314a", 665
+RELEASE = "41e314a"  # version 0.1
+CUSTOMERS = 665  # sampled from the retail log
 RETAIL = "--data.user CustomerID --data.time InvoiceDate --data.mark StockCode --data.window 28d"
 ONE_EPOCH = "train --train.epochs 1"
 NIGHTLY = "track runs/flights ../day.csv --states year.states --out today.states"
@@ -59,8 +61,8 @@ def checked_out(folder: Path) -> Path:
 
 def cells(costs: Sequence[tuple[float, float]]) -> list[str]:
     """The first run, the median of the later ones, and the peak memory."""
-    found = pd.DataFrame(costs)
-    return [f"{found[0][0]:.1f}", f"{found[0][1:].median():.2f}" * (len(costs) > 1), f"{found[1].max():.2f}"]
+    (first, *later), peaks = zip(*costs, strict=True)
+    return [f"{first:.1f}", f"{statistics.median(later):.2f}" if later else "", f"{max(peaks):.2f}"]
 
 
 def score_of(run: Path) -> str:
@@ -75,7 +77,7 @@ def rows(folder: Path, data: Path | None) -> Iterator[list[str]]:
         place.mkdir()
 
     def row(name: str, command: str, repeats: int, in_release: bool) -> list[str]:
-        turns = list(sides.items())[: 1 + in_release]
+        turns = list(sides.items())[: 2 if in_release else 1]
         costs = [[command_cost(command, *side) for side in turns] for _ in range(repeats)]
         found = [cells(of_one_side) for of_one_side in zip(*costs, strict=True)]
         return [name, *found[0], *(found[1] if in_release else [""] * 3)]
@@ -98,7 +100,8 @@ def rows(folder: Path, data: Path | None) -> Iterator[list[str]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="A folder that holds online_retail.csv.gz.")
-    arguments, figures = parser.parse_args(), ["First, s", "Again, s", "Peak GB"]
+    arguments = parser.parse_args()
+    figures = ["First, s", "Again, s", "Peak GB"]
     with tempfile.TemporaryDirectory() as folder:
         found = rows(Path(folder), arguments.data)
         print_table(["Command", *figures, *(f"0.1: {name}" for name in figures)], found)

@@ -21,8 +21,9 @@ WORK = [("predict", "flights", "small"), ("predict", "retail", "retail"), ("fore
 
 
 def row(table: str, run_name: str, log_name: str, folder: Path) -> list[str]:
-    """The command once its cache is filled; and the table alone, from states, with its programs loaded."""
-    run_path, log = folder / "runs" / run_name, folder.parent / f"{log_name}.csv"
+    """Time the command's second run, its imports, and the table alone from states once it is compiled."""
+    run_path = folder / "runs" / run_name
+    log = folder.parent / f"{log_name}.csv"
     words = [sys.executable, "-X", "importtime", "-m", "tpp_jax", table, run_path, log, "--out", "table.csv"]
     printed = []
     for _ in range(2):

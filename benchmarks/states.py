@@ -17,12 +17,14 @@ import tpp_jax
 from tpp_jax import functional, tables
 from tpp_jax.cli.runtime import start_jax
 
-START, YEAR = pd.Timestamp("2013-01-01", tz="UTC"), 365 * 1440
+START = pd.Timestamp("2013-01-01", tz="UTC")
+YEAR = 365 * 1440  # in minutes
 
 
 def flights_of(run: tpp_jax.Run, users: int, events: int, first: int = 0, last: int = YEAR) -> pd.DataFrame:
     """A log that the run can read, between two minutes of its year. Each user keeps to a few marks."""
-    rng, user = np.random.default_rng(0), np.arange(events) % users
+    rng = np.random.default_rng(0)
+    user = np.arange(events) % users
     marks = pd.Categorical.from_codes((user + rng.integers(5, size=events)) % 100, run.marks[:100])
     times = START + pd.to_timedelta(rng.integers(first, last, events), "min")
     return pd.DataFrame({"aircraft": user, "departure": times, "destination": marks})
@@ -31,8 +33,10 @@ def flights_of(run: tpp_jax.Run, users: int, events: int, first: int = 0, last: 
 def one_user(folder: Path) -> None:
     """Medians of warm calls."""
     run = tpp_jax.load(folder)
-    states, event = run.track(flights_of(run, 1, 100)), flights_of(run, 1, 1, YEAR, YEAR + 600)
-    later, state = states.update(event), functional.init(run.model, run.params)
+    states = run.track(flights_of(run, 1, 100))
+    event = flights_of(run, 1, 1, YEAR, YEAR + 600)
+    later = states.update(event)
+    state = functional.init(run.model, run.params)
 
     @jax.jit
     def pure(params: dict, state: object, gap: float, mark: int) -> tuple:
@@ -52,7 +56,9 @@ def one_user(folder: Path) -> None:
 
 def busy_user(folder: Path) -> None:
     """`tables.score` on so many events, shared among more or fewer users."""
-    run, events, rows = tpp_jax.load(folder), 50_000, []
+    run = tpp_jax.load(folder)
+    events = 50_000
+    rows = []
     for users in (500, 1):
         score = functools.partial(tables.score, run, flights_of(run, users, events))
         rows.append([users, f"{seconds(score):.1f}", f"{1e6 * median_seconds(score, 9) / events:.0f}"])
@@ -61,8 +67,10 @@ def busy_user(folder: Path) -> None:
 
 def _keep(folder: Path, users: int) -> list[str]:
     start_jax()
-    run, found = tpp_jax.load(folder), {}
-    past, day = flights_of(run, users, 3 * users), flights_of(run, users, users // 10, YEAR, YEAR + 1440)
+    run = tpp_jax.load(folder)
+    past = flights_of(run, users, 3 * users)
+    day = flights_of(run, users, users // 10, YEAR, YEAR + 1440)
+    found = {}  # Popping the states frees them before the last step.
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "users.states")
         steps = (

@@ -122,10 +122,10 @@ class Snapshot(ABC):
     def followed_by(self, source: Any, now: Any, reading: dict[str, Any]) -> "Snapshot":
         """The snapshot at a later instant, with the events of `source`, if any."""
         log, old_users = self.log.followed_by(read_after(self.run, self.log, source, reading, now))
-        grown = self._among(old_users, len(log.user_ids))
+        grown = self._with_room(old_users, len(log.user_ids))
         return replace(grown, run=with_calendar(self.run, source, reading), events=log)
 
-    def _among(self, positions: Users, count: int) -> "Snapshot":
+    def _with_room(self, positions: Users, count: int) -> "Snapshot":
         """Prepare to hold `count` users, among whom the present ones have the given positions."""
         return self
 
@@ -306,7 +306,7 @@ class StreamSnapshot(LogSnapshot):
     def select(self, users: Users) -> Snapshot:
         return replace(self, events=self.log.select(users), stored=self.stored.take(users))
 
-    def _among(self, positions: Users, count: int) -> Snapshot:
+    def _with_room(self, positions: Users, count: int) -> Snapshot:
         if count == len(positions):
             return self
         return replace(self, stored=StoredStates.fresh(self.run, count).replaced(positions, [self.stored]))

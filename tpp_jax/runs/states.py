@@ -117,8 +117,8 @@ def snapshot_at(run: Trained, source: Any, now: Any, reading: dict[str, Any]) ->
     """The compacted snapshot of a log at `now`, or that of states after a silence until then."""
     if not is_states(source):
         return read_snapshot(run, source, now, reading).compacted()
-    for key in reading.keys() - {"calendar_path"}:
-        raise InputError(f"States are already read, so {key!r} cannot apply: leave it out.")
+    if unusable := reading.keys() - {"calendar_path"}:
+        raise InputError(f"States are already read, so {min(unusable)!r} cannot apply: leave it out.")
     snapshot = _snapshot_in(run, source)
     snapshot = replace(snapshot, run=with_calendar(snapshot.run, None, reading))
     return snapshot if now is None else snapshot.followed_by(None, now, {}).compacted()

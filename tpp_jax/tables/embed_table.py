@@ -28,7 +28,7 @@ def embed(run: Trained, data: LogOrStates, *, now: Time = None, **reading: Any) 
 
     Returns:
         DataFrame: A row for each user, with the summary of their state. With an encoder it holds the
-            posterior mean of z.
+        posterior mean of z.
 
     Examples:
         >>> tables.embed(run, states).columns.tolist()

@@ -53,7 +53,7 @@ def forecast(
 
     Returns:
         DataFrame: A row for each user, with `expected_count`, its interval, and the chance of at least
-            one event.
+        one event.
 
     Examples:
         >>> len(tables.forecast(run, states, horizon="3d", every="1d", total=True))

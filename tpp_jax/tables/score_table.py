@@ -51,7 +51,7 @@ def score(
 
     Returns:
         DataFrame: A row for each window, with its `log_likelihood` and `p_value`; or for each event,
-            with its `surprise`.
+        with its `surprise`.
 
     Examples:
         >>> len(tables.score(run, log, by="event"))
