@@ -17,7 +17,6 @@ from weekly import SIZES, START, ZONE, shaken_run, shop_data, shop_log, shop_run
 import tpp_jax
 from tpp_jax import EventSequence, InputError, tables
 from tpp_jax.runs import states_file, stored_states
-from tpp_jax.runs.fitting import untrained
 
 pytestmark = [with_the_shop, pytest.mark.filterwarnings("ignore:.*marks are new to the run")]
 
@@ -47,7 +46,7 @@ def with_data(run, **settings):
 @functools.cache
 def windowed_run():
     model = tpp_jax.ModelConfig(decoder="hazard", encoder_size=4, **SIZES)
-    run = untrained(shop_data(), tpp_jax.Config(shop_data().config, model)).run
+    run = tpp_jax.Run.untrained(model, data=shop_data())
     rng = np.random.default_rng(0)
     params = {name: rng.normal(0, 0.2, shape).astype(np.float32) for name, shape in run.model.shapes.items()}
     return with_data(replace(run, params=params), max_references=3)

@@ -15,7 +15,7 @@ from tpp_jax.cli.parsing import Parser, names_in_flag, settings_in
 from tpp_jax.cli.runtime import start_jax
 from tpp_jax.errors import InputError
 from tpp_jax.io.files import local_path
-from tpp_jax.runs.reading import READING
+from tpp_jax.runs.data_settings import READING
 from tpp_jax.runs.run import Run, load
 from tpp_jax.runs.snapshots import Snapshot
 from tpp_jax.runs.states import States, is_states, snapshot_with_events

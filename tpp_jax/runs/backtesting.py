@@ -9,7 +9,7 @@ from tpp_jax.baselines.lifetimes import BetaGeometricNBD, CountForecast, GammaPo
 from tpp_jax.errors import InputError, warn
 from tpp_jax.events.details import AMOUNT
 from tpp_jax.events.log import EventLog
-from tpp_jax.runs.futures import Edges, Factors, Quantiles, Simulation, Sums, path_sizes, period_of
+from tpp_jax.runs.futures import Edges, Quantiles, Simulation, Sums, path_sizes, period_of
 from tpp_jax.runs.snapshots import Snapshot, Users, snapshot_of
 
 DEFAULT_CUTOFFS = 3  # how many there are if none are given
@@ -119,7 +119,8 @@ def backtest(
 
     def curve(totals: Sums, values: PerEvent | None = None) -> Curve:
         actual = np.array([observed(0, edge, values).sum() for edge in edges[1:]])
-        return _curve(edges, actual, totals, factors, quantiles)
+        draws = np.cumsum(totals.draws(np.arange(len(actual)), factors), 0)
+        return Curve(edges[1:], actual, np.cumsum(totals.means()), *np.quantile(draws, quantiles, 1))
 
     counts = {"model": model.counts, "last_period": last_period(observed(-length, 0), quantiles)}
     counts |= _fitted_forecasts(past, at_cutoff.open_users, length, quantiles)
@@ -205,12 +206,6 @@ def _curve_edges(length: float, tick: float) -> Edges:
     if tick and length / tick < 50 * CURVE_POINTS:
         return np.unique(np.append(np.floor(edges / tick) * tick, length).round(9))
     return edges
-
-
-def _curve(edges: Edges, actual: Points, totals: Sums, factors: Factors, quantiles: Quantiles) -> Curve:
-    draws = np.cumsum(totals.draws(np.arange(len(actual)), factors), 0)
-    low, high = np.quantile(draws, quantiles, 1)
-    return Curve(edges[1:], actual, np.cumsum(totals.means()), low, high)
 
 
 def _count_errors(actual: PerUser, forecast: CountForecast) -> dict[str, float]:

@@ -24,14 +24,15 @@ from tpp_jax.errors import InputError
 from tpp_jax.events.clock import Clock
 from tpp_jax.events.dataset import EventData
 from tpp_jax.events.log import ROUNDING, EventLog
-from tpp_jax.events.sequences import Sequences, ranges
-from tpp_jax.events.ties import rank_in_run, run_starts
+from tpp_jax.events.segments import ranges, rank_in_run, run_starts
+from tpp_jax.events.sequences import Sequences
 from tpp_jax.events.views import sequences_of, windows_of
 from tpp_jax.inference.histories import Carried, Histories
 from tpp_jax.inference.progress import progress
 from tpp_jax.inference.trained import Trained
 from tpp_jax.runs import states_file
-from tpp_jax.runs.reading import read, read_after, with_calendar
+from tpp_jax.runs.reading import read, read_after
+from tpp_jax.runs.side_tables import with_calendar
 from tpp_jax.runs.stored_states import StoredStates
 
 MAX_SEGMENTS = 100_000  # Windows are simulated in turn, so a horizon that spans more would take hours.

@@ -12,7 +12,7 @@ from tpp_jax.errors import InputError
 from tpp_jax.inference.trained import Trained
 from tpp_jax.io.files import local_path
 from tpp_jax.runs import states_file
-from tpp_jax.runs.reading import require_run, with_calendar
+from tpp_jax.runs.side_tables import require_run, with_calendar
 from tpp_jax.runs.snapshots import Snapshot, read_snapshot, snapshot_of
 
 

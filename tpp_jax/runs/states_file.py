@@ -18,7 +18,7 @@ from tpp_jax.events.report import Report
 from tpp_jax.inference.trained import Trained
 from tpp_jax.io.files import replacing
 from tpp_jax.runs import migrations
-from tpp_jax.runs.reading import as_history
+from tpp_jax.runs.data_settings import as_history
 from tpp_jax.runs.stored_states import Matrix, StoredStates, state_shapes
 
 FORMAT = 2

@@ -10,7 +10,8 @@ from jaxtyping import Float, Int
 from scipy.sparse import csr_array, vstack
 
 from tpp_jax.events.details import rows_of
-from tpp_jax.events.sequences import Sequences, ranges
+from tpp_jax.events.segments import ranges
+from tpp_jax.events.sequences import Sequences
 from tpp_jax.inference.histories import Histories
 from tpp_jax.inference.policies import fresh_states
 from tpp_jax.inference.progress import progress
@@ -108,8 +109,6 @@ def _flattened(states: State) -> dict[str, np.ndarray]:
 
 def _first_events(sequences: Sequences, counts: Int[np.ndarray, " sequences"]) -> Sequences:
     """Each sequence with only its first `counts` events. The time of the others joins its tail."""
-    if counts.sum() == len(sequences.gaps):
-        return sequences
     kept = ranges(sequences.offsets[:-1], counts)
     owner = np.repeat(np.arange(len(sequences)), np.diff(sequences.offsets))
     dropped_time = np.bincount(np.delete(owner, kept), np.delete(sequences.gaps, kept), len(sequences))

@@ -1,7 +1,7 @@
 """The `backtest` table."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,16 +10,12 @@ from tpp_jax.errors import InputError
 from tpp_jax.inference.trained import Trained
 from tpp_jax.runs.snapshots import read_snapshot
 from tpp_jax.runs.states import is_states
-from tpp_jax.tables.columns import interval_quantiles
-from tpp_jax.tables.definition import Duration, Log, Rows, Times, table
-
-if TYPE_CHECKING:
-    from tpp_jax.runs.backtesting import Backtest
+from tpp_jax.tables.definition import Duration, Log, Rows, Times, interval_quantiles, table
 
 
 @dataclass(frozen=True)
 class BacktestRows(Rows):
-    results: "list[Backtest]"  # with the curves that the command can plot
+    results: list[Any]  # a `Backtest` for each cutoff, with the curves that the command can plot
 
 
 @table

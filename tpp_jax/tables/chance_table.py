@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from tpp_jax.errors import InputError, require_whole
 from tpp_jax.events.batching.pieces import sum_before
 from tpp_jax.events.config import names_in
-from tpp_jax.events.ties import run_starts
+from tpp_jax.events.segments import run_starts
 from tpp_jax.events.vocabulary import Vocabulary
 from tpp_jax.inference.sampling import Events
 from tpp_jax.inference.trained import Trained
@@ -18,8 +18,16 @@ from tpp_jax.process.forbidding import Query
 from tpp_jax.runs.futures import MAX_SAMPLES, Simulation
 from tpp_jax.runs.snapshots import Users
 from tpp_jax.runs.states import snapshot_at
-from tpp_jax.tables.columns import marks_named, text_column
-from tpp_jax.tables.definition import Duration, LogOrStates, Marks, Rows, Time, table
+from tpp_jax.tables.definition import (
+    Duration,
+    LogOrStates,
+    Marks,
+    Rows,
+    Time,
+    marks_named,
+    table,
+    text_column,
+)
 
 
 @table

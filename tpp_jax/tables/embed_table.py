@@ -10,8 +10,7 @@ from tpp_jax.inference import tracking
 from tpp_jax.inference.trained import Trained
 from tpp_jax.runs.snapshots import Block, Snapshot
 from tpp_jax.runs.states import snapshot_at
-from tpp_jax.tables.columns import text_column
-from tpp_jax.tables.definition import LogOrStates, Rows, Time, table
+from tpp_jax.tables.definition import LogOrStates, Rows, Time, table, text_column
 
 BLOCK_USERS = 4096  # in one part of the table
 

@@ -1,7 +1,6 @@
 """The `forecast` table."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,17 @@ from tpp_jax.events.log import ROUNDING
 from tpp_jax.inference.sampling import Events
 from tpp_jax.inference.trained import Trained
 from tpp_jax.runs.futures import Edges, Quantiles, Simulation, Summary, Sums, period_of
-from tpp_jax.runs.snapshots import Block, Snapshot, Users
+from tpp_jax.runs.snapshots import Snapshot, Users
 from tpp_jax.runs.states import snapshot_at
-from tpp_jax.tables.columns import interval_quantiles, text_column
-from tpp_jax.tables.definition import Duration, LogOrStates, Rows, Time, table
+from tpp_jax.tables.definition import (
+    Duration,
+    LogOrStates,
+    Rows,
+    Time,
+    interval_quantiles,
+    table,
+    text_column,
+)
 
 MAX_PERIODS = 10_000  # in one horizon
 
@@ -61,9 +67,8 @@ def forecast(
     """
     snapshot = snapshot_at(run, data, now, reading)
     edges = _period_edges(snapshot, horizon, every)
-    forecaster = _Forecaster(
-        Simulation(snapshot, horizon, samples, seed), edges, interval_quantiles(interval), by_mark
-    )
+    simulation = Simulation(snapshot, horizon, samples, seed)
+    forecaster = _Forecaster(simulation, edges, interval_quantiles(interval), by_mark)
     if total:
         return Rows(snapshot, [forecaster.totals()])
     return Rows.of_open_users(snapshot, forecaster.of_users)
@@ -78,60 +83,47 @@ def _period_edges(snapshot: Snapshot, horizon: Any, every: Any) -> Edges:
     return np.append(np.arange(0, length * (1 - ROUNDING), step), length)
 
 
-@dataclass(frozen=True)
 class _Forecaster:
     """Puts each simulated event into the row of its user, period and mark, and summarises the rows."""
 
-    simulation: Simulation
-    edges: Edges
-    quantiles: Quantiles
-    by_mark: bool
-
-    @property
-    def periods(self) -> int:
-        return len(self.edges) - 1
-
-    @property
-    def marks(self) -> int:
-        """How many kinds of event are counted apart."""
-        return self.simulation.snapshot.run.model.num_marks if self.by_mark else 1
-
-    @property
-    def has_amounts(self) -> bool:
-        """A basket's amount is not split among its marks."""
-        model = self.simulation.snapshot.run.model
-        return model.has_amounts and not (self.by_mark and model.has_baskets)
+    def __init__(self, simulation: Simulation, edges: Edges, quantiles: Quantiles, by_mark: bool) -> None:
+        self.simulation = simulation
+        self.snapshot = simulation.snapshot
+        self.edges = edges
+        self.quantiles = quantiles
+        self.by_mark = by_mark
+        model = self.snapshot.run.model
+        self.periods = len(edges) - 1
+        self.marks = model.num_marks if by_mark else 1
+        # A basket's amount is not split among its marks.
+        self.has_amounts = model.has_amounts and not (by_mark and model.has_baskets)
 
     def of_users(self, users: Users) -> Iterator[pa.Table]:
-        for block, events in self.simulation.futures(users, rows_per_user=self.periods):
-            yield self._of_block(block, self._counted(events))
-
-    def _of_block(self, block: Block, events: Events) -> pa.Table:
         samples = self.simulation.samples
-        shape = len(block.users), self.periods, self.marks
-        user, sample = np.divmod(events.path, samples)
-        cell = np.ravel_multi_index((user, period_of(events.wait, self.edges), events.mark), shape)
-        # Every user and period has a row, but a mark has one only if it was sampled.
-        cells = np.unique(cell) if self.by_mark else np.arange(np.prod(shape))
-        row = np.searchsorted(cells, cell)
-
-        def summary(values: Float[np.ndarray, " events"] | None) -> Summary:
-            return Sums(len(cells), samples).add(row, sample, values).summary(self.quantiles)
-
-        user, period, mark = np.unravel_index(cells, shape)
-        amounts = summary(events.amount) if self.has_amounts else None
-        columns = self._columns(block.now[user], period, mark, summary(None), amounts)
-        return pa.table({"user": text_column(self.simulation.snapshot.user_ids, block.users[user])} | columns)
+        for block, events in self.simulation.futures(users, rows_per_user=self.periods):
+            events = self._counted(events)
+            user, sample = np.divmod(events.path, samples)
+            shape = len(block.users), self.periods, self.marks
+            cell = np.ravel_multi_index((user, period_of(events.wait, self.edges), events.mark), shape)
+            # Every user and period has a row, but a mark has one only if it was sampled.
+            cells = np.unique(cell) if self.by_mark else np.arange(np.prod(shape))
+            row = np.searchsorted(cells, cell)
+            summaries = [
+                Sums(len(cells), samples).add(row, sample, values).summary(self.quantiles)
+                for values in ([None, events.amount] if self.has_amounts else [None])
+            ]
+            user, period, mark = np.unravel_index(cells, shape)
+            columns = self._columns(block.now[user], period, mark, *summaries)
+            yield pa.table({"user": text_column(self.snapshot.user_ids, block.users[user])} | columns)
 
     def totals(self) -> pa.Table:
         """The sums over all users."""
-        snapshot = self.simulation.snapshot
+        now = self.snapshot.log.now
         samples = self.simulation.samples
-        now = snapshot.log.now
         shape = self.periods, self.marks
         counts = Sums(self.periods * self.marks, samples)
         amounts = Sums(self.periods * self.marks, samples)
-        for _, events in self.simulation.futures(snapshot.open_users):
+        for _, events in self.simulation.futures(self.snapshot.open_users):
             events = self._counted(events)
             cell = np.ravel_multi_index((period_of(events.wait, self.edges), events.mark), shape)
             counts.add(cell, events.path % samples)
@@ -141,13 +133,11 @@ class _Forecaster:
         cells = np.flatnonzero(counts.means()) if self.by_mark else np.arange(self.periods)
         period, mark = np.unravel_index(cells, shape)
         factors = self.simulation.common_factors(self.edges)
-
-        def summary(sums: Sums) -> Summary:
-            return sums.summary_of_totals(cells, period, factors, self.quantiles)
-
-        return pa.table(
-            self._columns(now, period, mark, summary(counts), summary(amounts) if self.has_amounts else None)
-        )
+        summaries = [
+            sums.summary_of_totals(cells, period, factors, self.quantiles)
+            for sums in ([counts, amounts] if self.has_amounts else [counts])
+        ]
+        return pa.table(self._columns(now, period, mark, *summaries))
 
     def _counted(self, events: Events) -> Events:
         """One entry for each thing that is counted. Without `by_mark`, a basket counts once, as mark 0."""
@@ -162,9 +152,9 @@ class _Forecaster:
         period: Int[np.ndarray, " rows"],
         mark: Int[np.ndarray, " rows"],
         counts: Summary,
-        amounts: Summary | None,
+        amounts: Summary | None = None,
     ) -> dict[str, Any]:
-        snapshot = self.simulation.snapshot
+        snapshot = self.snapshot
         columns = {"mark": text_column(snapshot.run.vocabulary.labels, mark)} if self.by_mark else {}
         columns |= {
             "start": snapshot.clock.column(now + self.edges[period]),

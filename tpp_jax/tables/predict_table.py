@@ -13,8 +13,17 @@ from tpp_jax.inference.trained import Trained
 from tpp_jax.runs.futures import Simulation
 from tpp_jax.runs.snapshots import Block, Snapshot, Users
 from tpp_jax.runs.states import snapshot_at
-from tpp_jax.tables.columns import interval_quantiles, marks_named, text_column
-from tpp_jax.tables.definition import Duration, LogOrStates, Marks, Rows, Time, table
+from tpp_jax.tables.definition import (
+    Duration,
+    LogOrStates,
+    Marks,
+    Rows,
+    Time,
+    interval_quantiles,
+    marks_named,
+    table,
+    text_column,
+)
 
 BLOCK_SEGMENTS = 2048  # A block holds at most this many segments of users' horizons,
 BLOCK_PROBS = 2**22  # and at most this many probabilities, one for each segment and mark.

@@ -10,8 +10,7 @@ from tpp_jax.inference.trained import Trained
 from tpp_jax.runs.futures import Simulation
 from tpp_jax.runs.snapshots import Users
 from tpp_jax.runs.states import snapshot_at
-from tpp_jax.tables.columns import text_column
-from tpp_jax.tables.definition import Duration, LogOrStates, Rows, Time, table
+from tpp_jax.tables.definition import Duration, LogOrStates, Rows, Time, table, text_column
 
 
 @table

@@ -1,28 +1,59 @@
 """The `score` table."""
 
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int, UInt64
 
 from tpp_jax.errors import InputError, require_whole
-from tpp_jax.events.batching.pieces import in_chunks
+from tpp_jax.events import hashing
+from tpp_jax.events.batching.pieces import in_chunks, sum_before
 from tpp_jax.events.details import AMOUNT, BASKET, has, rows_of
 from tpp_jax.events.log import ROUNDING
-from tpp_jax.events.ties import run_starts
+from tpp_jax.events.segments import rank_in_run, run_starts
+from tpp_jax.inference.p_values import p_values
+from tpp_jax.inference.progress import progress
+from tpp_jax.inference.scoring import gap_scores
 from tpp_jax.inference.trained import FORMAT, Trained
+from tpp_jax.process.gap_scores import GapScores
 from tpp_jax.runs.snapshots import Snapshot, Windows
 from tpp_jax.runs.states import snapshot_with_events
-from tpp_jax.runs.surprises import EventScores, Index, Scores, WindowSums, score_windows, window_sums
-from tpp_jax.tables.columns import text_column
-from tpp_jax.tables.definition import EarlierStates, Log, Rows, Time, table
+from tpp_jax.tables.definition import EarlierStates, Log, Rows, Time, table, text_column
 
 BASKET_SEPARATOR = " | "  # between the marks of one basket
 
-IsNew = Bool[np.ndarray, " events"]
+Index = Int[np.ndarray, " chosen"]  # sorted positions of windows
+PerWindow = Float[np.ndarray, " windows"]
+PerEvent = Float[np.ndarray, " events"]
+PerGap = Float[np.ndarray, " gaps"]
+Keys = tuple[UInt64[np.ndarray, " gaps"], ...]  # what identifies the window of each gap in a random draw
+
+
+class EventScores(NamedTuple):
+    """They are NaN for an event that is not scored."""
+
+    time_surprise: PerEvent
+    mark_surprise: PerEvent
+    wait_quantile: PerEvent
+    time_p_value: PerEvent
+    mark_p_value: PerEvent
+    amount_surprise: PerEvent
+
+
+class Scores:
+    """The model scores windows in no set order, so all the numbers are gathered before any row is written.
+
+    Only the events from `since` on are new. The others were scored by an earlier call, and get no rows.
+    """
+
+    def __init__(self, windows: Windows, since: float = -np.inf) -> None:
+        self.windows = windows
+        self.is_new = windows.data.stamps >= since
+        self.log_likelihood, self.integral, self.p_value = np.zeros((3, len(windows.number)))
+        self.events = EventScores(*np.full((len(EventScores._fields), len(self.is_new)), np.nan))
 
 
 @table
@@ -63,56 +94,145 @@ def score(
     snapshot, earlier = snapshot_with_events(run, data, states, now, reading)
     run = snapshot.run
     windows = snapshot.windows()
+    since = -np.inf if earlier is None else earlier.log.now
+    scores = Scores(windows, since)
     has_row = ~windows.after_final_mark
-    is_new = np.ones(len(windows.data.stamps), bool)
-    already = WindowSums.zeros(windows)
 
     if earlier is not None:
         # Format 1 draws z anew in each call, and then the parts of one window would not add up.
         run = replace(run, format=FORMAT)
-        since = earlier.log.now
-        is_new = windows.data.stamps >= since
         known_ids = set(earlier.user_ids)
         is_known = np.array([user in known_ids for user in snapshot.user_ids])
         has_row &= ~is_known[windows.data.user] | (windows.end > since + ROUNDING * windows.data.window)
         if by == "event":
             has_row &= np.isin(windows.data.user, snapshot.log.user[snapshot.log.stamp >= since])
         else:
-            windows, already = _resumed(run, windows, earlier, is_known, seed)
+            _subtract_earlier_parts(scores, run, earlier, is_known, seed)
 
     index = np.flatnonzero(has_row)
-    scores = score_windows(run, windows, index, seed, is_new, already)
+    _add_scores(scores, run, index, seed)
     rows_of_chunk = _window_rows if by == "window" else _event_rows
     chunks = in_chunks(windows.data.sequences, index)
-    return Rows(snapshot, (rows_of_chunk(windows, chunk, scores, is_new) for chunk in chunks))
+    return Rows(snapshot, (rows_of_chunk(scores, chunk) for chunk in chunks))
 
 
-def _resumed(
-    run: Trained, windows: Windows, earlier: Snapshot, is_known: Bool[np.ndarray, " users"], seed: int
-) -> tuple[Windows, WindowSums]:
-    """A window that was open in the earlier snapshot gets a row for its remainder.
-
-    Returns the windows with those starts moved, and the sums over the parts that came before.
-    """
+def _subtract_earlier_parts(
+    scores: Scores, run: Trained, earlier: Snapshot, is_known: Bool[np.ndarray, " users"], seed: int
+) -> None:
+    """A window that was open in the earlier snapshot gets a row only for its remainder."""
     counts = earlier.log.window_counts
     open_then = np.cumsum(counts) - 1
-    same_now = np.flatnonzero(run_starts(windows.data.user))[is_known] + counts - 1
-    sums_then = window_sums(run, earlier.windows(), open_then, seed)
-    already = WindowSums.zeros(windows)
-    already.log_likelihood[same_now] = sums_then.log_likelihood[open_then]
-    already.integral[same_now] = sums_then.integral[open_then]
-    start = windows.start.copy()
-    start[same_now] = earlier.log.now
-    return windows._replace(start=start), already
+    then = Scores(earlier.windows())
+    _add_scores(then, run, open_then, seed)
+    same_now = np.flatnonzero(run_starts(scores.windows.data.user))[is_known] + counts - 1
+    scores.log_likelihood[same_now] -= then.log_likelihood[open_then]
+    scores.integral[same_now] -= then.integral[open_then]
+    scores.windows.start[same_now] = earlier.log.now
 
 
-def _window_rows(windows: Windows, index: Index, scores: Scores, is_new: IsNew) -> pa.Table:
+def _add_scores(scores: Scores, run: Trained, index: Index, seed: int) -> None:
+    """Run the model over the windows at `index`, and add what it finds to `scores`."""
+    if not len(index):
+        return
+    windows = scores.windows
+    data = windows.data
+    # A stream's wait for an event may have begun in an earlier window, so whole streams are scored.
+    stream = np.arange(len(data.user)) if run.model.windowed else data.user
+    index = np.flatnonzero(np.isin(stream, stream[index]))
+    subtracted = -scores.integral
+    # Random draws depend on the user, the window and the time, so the rest of the file does not change them.
+    user_keys = hashing.hash_texts(data.user_ids, seed, "p-values")
+    config = replace(run.config.eval, seed=seed)
+
+    with progress(len(index), "window") as bar:
+        for gaps in gap_scores(run, data, index, config, ranks=True, carried=windows.carried):
+            np.add.at(scores.log_likelihood, gaps.sequence, gaps.log_likelihood)
+            np.add.at(scores.integral, gaps.sequence, gaps.integral)
+            keys = user_keys[data.user[gaps.sequence]], windows.number[gaps.sequence].astype(np.uint64)
+            event = (data.sequences.offsets[gaps.sequence] + rank_in_run(gaps.first))[gaps.scored]
+            mark_p_value = _mark_p_values(gaps, keys, data.stamps[event])
+            found = _event_scores(gaps, run_starts(stream[gaps.sequence]), mark_p_value)
+            for column, values in zip(scores.events, found, strict=True):
+                column[event] = values[gaps.scored]
+
+            ends_in_new_event = gaps.scored.copy()
+            ends_in_new_event[gaps.scored] = scores.is_new[event]
+            scores.p_value[gaps.sequence[gaps.first]] = _window_p_values(
+                gaps, keys, mark_p_value, ends_in_new_event, subtracted
+            )
+            bar.update(int(gaps.first.sum()))
+
+
+def _event_scores(
+    gaps: GapScores, opens_stream: Bool[np.ndarray, " gaps"], mark_p_value: PerGap
+) -> EventScores:
+    """The scores of the event that ends each gap."""
+    # The first gap of a window continues the wait that the previous window of its stream left open.
+    wait = np.cumsum(opens_stream | ~gaps.first) - 1
+    integral = np.bincount(wait, gaps.integral)[wait]
+    shorter_prob = -np.expm1(-integral)
+    return EventScores(
+        time_surprise=integral - gaps.log_rate,
+        mark_surprise=-gaps.log_mark,
+        wait_quantile=shorter_prob,
+        time_p_value=2 * np.minimum(shorter_prob, np.exp(-integral)),
+        mark_p_value=mark_p_value,
+        amount_surprise=np.full(len(wait), np.nan) if gaps.log_amount is None else -gaps.log_amount,
+    )
+
+
+def _mark_p_values(gaps: GapScores, keys: Keys, stamps: Float[np.ndarray, " scored"]) -> PerGap:
+    """The chance of a mark as unlikely as the true one. Ties are broken at random, so that it is uniform."""
+    stamp = np.zeros(len(gaps.scored))
+    stamp[gaps.scored] += stamps  # Adding turns -0.0 into 0.0, whose bits differ.
+    rank_at_stamp = rank_in_run(gaps.first | run_starts(stamp))
+    draws = hashing.uniform(*keys, stamp.view(np.uint64), rank_at_stamp.view(np.uint64))
+    assert gaps.mark_rank is not None
+    without_ties, with_ties = gaps.mark_rank.T
+    return np.clip(without_ties + draws * (with_ties - without_ties), 1e-300, 1)
+
+
+def _window_p_values(
+    gaps: GapScores,
+    keys: Keys,
+    mark_p_value: PerGap,
+    ends_in_new_event: Bool[np.ndarray, " gaps"],
+    scored_integral: PerWindow,
+) -> Float[np.ndarray, " these_windows"]:
+    """Turn each window into steps that are Exp(1) under the model, and test those.
+
+    The steps are the wait and the mark of each new event, and then the wait that is open at the window's end.
+    They start after `scored_integral`, the part of each window's integral that an earlier call has scored.
+    """
+    is_last = np.roll(gaps.first, -1)
+    chosen = np.flatnonzero(ends_in_new_event | is_last)
+    is_first = run_starts(gaps.sequence[chosen])
+    is_open = is_last[chosen]
+
+    integral_so_far = sum_before(gaps.integral, gaps.first) + gaps.integral
+    new_integral = (integral_so_far - scored_integral[gaps.sequence])[chosen].clip(min=0)
+    waits = np.where(is_first, new_integral, np.diff(new_integral, prepend=0)).clip(min=0)
+    # An exponential wait has no memory, so a fresh Exp(1) draw completes the one that is still open.
+    window_keys = [key[is_last] for key in keys]
+    waits[is_open] -= np.log(hashing.uniform(*window_keys))
+
+    # Interleave the waits and the marks. An open wait has no mark.
+    values = np.column_stack([waits, -np.log(mark_p_value[chosen])])
+    is_step = np.column_stack([np.ones(len(chosen), bool), ~is_open])
+    owner, column = np.nonzero(is_step)
+    is_mark = column == 1
+    draws = hashing.uniform(*window_keys, *window_keys)  # Repeating the keys gives another, independent draw.
+    return p_values(values[is_step], is_mark, is_first[owner] & ~is_mark, draws)
+
+
+def _window_rows(scores: Scores, index: Index) -> pa.Table:
+    windows = scores.windows
     data = windows.data
     sequences = data.sequences
     events = sequences.event_index(index)
     row = np.repeat(np.arange(len(index)), sequences.lengths(index))
     first_scored = sequences.offsets[index] + sequences.given[index]
-    counted = is_new[events] & (events >= first_scored[row])
+    counted = scores.is_new[events] & (events >= first_scored[row])
     surprise = scores.events.time_surprise[events] + scores.events.mark_surprise[events]
     max_surprise = np.full(len(index), np.nan)
     np.fmax.at(max_surprise, row[counted], surprise[counted])
@@ -123,20 +243,21 @@ def _window_rows(windows: Windows, index: Index, scores: Scores, is_new: IsNew) 
             "start": data.clock.column(windows.start[index]),
             "end": data.clock.column(windows.end[index]),
             "events": np.bincount(row[counted], minlength=len(index)),
-            "expected_events": scores.sums.integral[index],
-            "log_likelihood": scores.sums.log_likelihood[index],
+            "expected_events": scores.integral[index],
+            "log_likelihood": scores.log_likelihood[index],
             "max_surprise": _nan_as_null(max_surprise),
             "p_value": scores.p_value[index],
         }
     )
 
 
-def _event_rows(windows: Windows, index: Index, scores: Scores, is_new: IsNew) -> pa.Table:
+def _event_rows(scores: Scores, index: Index) -> pa.Table:
+    windows = scores.windows
     data = windows.data
     sequences = data.sequences
     events = sequences.event_index(index)
-    window = np.repeat(index, sequences.lengths(index))[is_new[events]]
-    events = events[is_new[events]]
+    window = np.repeat(index, sequences.lengths(index))[scores.is_new[events]]
+    events = events[scores.is_new[events]]
     found = EventScores(*(column[events] for column in scores.events))
     columns = {
         "user": text_column(data.user_ids, data.user[window]),
