@@ -129,7 +129,3 @@ def _describe(kind: Any) -> str:
         return "one of " + ", ".join(map(repr, choices))
     members = [member for member in alternatives_of(kind) if member is not NoneType]
     return " or ".join(TYPE_NAMES.get(member, f"a {member.__name__}") for member in members)
-
-
-def require_type(config: Any, section: str, key: str, kind: Any) -> None:
-    _require_type(f"{section}.{key}", getattr(config, key), kind)

@@ -138,6 +138,22 @@ def test_every_decoder_has_a_space_that_holds_its_defaults(decoder):
     assert choices_in(config, found).keys() == found.keys()
 
 
+def test_the_usual_space_follows_the_parts():
+    def varied(**model):
+        config = tpp_jax.Config(model=resolved(tpp_jax.ModelConfig(decoder="stream", **model)))
+        return distributions(config, [], {}).keys() & {"model.knots", "model.layers", "model.components"}
+
+    assert varied() == {"model.knots", "model.layers"}
+    assert varied(cell="gru", time_law="lognormal") == {"model.components"}
+
+
+def test_a_search_over_a_setting_that_the_model_ignores_is_warned_of(data):
+    model = {"decoder": "hawkes", "encoder": "none"}
+    stop = mock.patch("tpp_jax.training.loop.Trainer", side_effect=KeyboardInterrupt)
+    with stop, pytest.raises(KeyboardInterrupt), pytest.warns(UserWarning, match="not use model.heads"):
+        tpp_jax.tune(data, trials=1, model=model, space={"model.heads": [1, 4]})
+
+
 @pytest.mark.parametrize(
     ("space", "words"),
     [

@@ -88,7 +88,7 @@ class Parser(ArgumentParser):
             given |= values_in_file(Path(path))
         given |= {key: value for key, value in flags.items() if value is not None}
         given |= settings_in(flags)
-        return Config().with_settings(_implied_by(given) | _settings_among(given)), given
+        return _config_from({key: value for key, value in given.items() if key in SETTINGS}), given
 
 
 def _flag_form(kind: Any) -> dict[str, Any]:
@@ -100,24 +100,17 @@ def _flag_form(kind: Any) -> dict[str, Any]:
     return {"metavar": "|".join(choices_of(kind)) or "VALUE"}
 
 
-def _settings_among(given: dict[str, Any]) -> dict[str, Any]:
-    """The given settings. If they name no data, the bundled flights are used."""
-    settings = {key: value for key, value in given.items() if key in SETTINGS}
+def _config_from(settings: dict[str, Any]) -> Config:
+    """The given settings over those that they imply. If they name no data, it is the bundled flights."""
+    implied = {}
     if settings.get("data.path") is None:
         settings["data.path"] = str(FLIGHTS)
-    return settings
-
-
-def _implied_by(given: dict[str, Any]) -> dict[str, Any]:
-    """The settings that follow from the given ones, unless those say otherwise."""
-    implied = {}
-    if given.get("data.path") is None:
         implied = values_in_file(BUNDLED / "flights.yaml")
-    elif given.get("train.init_from"):
-        implied = _reading_of(Path(given["train.init_from"]).expanduser())
-    if given.get("data.timezone") == "UTC":
+    elif settings.get("train.init_from"):
+        implied = _reading_of(Path(settings["train.init_from"]).expanduser())
+    if settings.get("data.timezone") == "UTC":
         implied["data.aware_times"] = True
-    return implied
+    return Config().with_settings(implied | settings)
 
 
 def _reading_of(folder: Path) -> dict[str, Any]:

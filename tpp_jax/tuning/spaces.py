@@ -26,9 +26,9 @@ _KNOTS = {"model.knots": [24, 64, 128]}
 _LAYERS = {"model.layers": [1, 2, 3]}
 _ATTENTION = _WIDTHS | _LAYERS | {"model.heads": [1, 2, 4], "model.time_size": [8, 16, 64]}
 DECODER_SPACES: dict[str, Space] = {
-    "stream": _WIDTHS | _KNOTS | _LAYERS | {"train.batch_size": [16, 32, 64, 128]},
-    "hazard": _WIDTHS | _KNOTS | {"model.cell": ["gru", "lstm"]},
-    "lognormal": _WIDTHS | {"model.components": [4, 16, 64], "model.cell": ["gru", "lstm"]},
+    "stream": _WIDTHS | {"train.batch_size": [16, 32, 64, 128]},
+    "hazard": _WIDTHS | {"model.cell": ["gru", "lstm"]},
+    "lognormal": _WIDTHS | {"model.cell": ["gru", "lstm"]},
     "nhp": _WIDTHS,
     "rmtpp": _WIDTHS | {"model.cell": ["gru", "lstm", "plain"], "model.log_gap": [True, False]},
     "ssm": _WIDTHS | _LAYERS | {"model.state_size": [8, 16, 32]},
@@ -36,29 +36,26 @@ DECODER_SPACES: dict[str, Space] = {
     "attnhp": _ATTENTION,
     "hawkes": {"train.learning_rate": {"low": 3e-3, "high": 0.3, "log": True}},
 }
+TIME_LAW_SPACES = {"steps": _KNOTS, "hazard": _KNOTS, "lognormal": {"model.components": [4, 16, 64]}}
+HISTORY_SPACES = {"linear": _LAYERS}
 
 
 def distributions(config: Config, fixed: Collection[str], given: Space) -> dict[str, BaseDistribution]:
     """What to search over: the usual space of a resolved config without `fixed`, and the `given` space."""
     if not isinstance(given, Mapping):
         raise InputError("tune.space is not a mapping: write `section.key: [values]` for each setting.")
-    space = {key: values for key, values in _usual_space(config).items() if key not in fixed}
-    space.update(given)
+    usual = dict(TRAINING_SPACE)
+    if config.train.init_from is None:  # otherwise the model is that run's, so it cannot vary
+        usual |= DECODER_SPACES.get(config.model.decoder, {})
+        usual |= TIME_LAW_SPACES.get(config.model.time_law, {})
+        usual |= HISTORY_SPACES.get(config.model.cell, {})
+        usual |= ENCODER_SPACE if config.model.encoder != "none" else {}
+    space = {key: values for key, values in usual.items() if key not in fixed} | dict(given)
     if not space:
         raise InputError(
             "Every setting of the usual space is fixed: leave one out, or name one in tune.space."
         )
     return {key: _distribution(config, key, values) for key, values in sorted(space.items())}
-
-
-def _usual_space(config: Config) -> Space:
-    space = dict(TRAINING_SPACE)
-    if config.train.init_from is not None:  # the model is that run's, so it cannot vary
-        return space
-    space.update(DECODER_SPACES.get(config.model.decoder, {}))
-    if config.model.encoder != "none":
-        space.update(ENCODER_SPACE)
-    return space
 
 
 def _distribution(config: Config, key: str, values: Any) -> BaseDistribution:
