@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields, replace
+from operator import attrgetter
 from typing import Any, Literal
 
 from tpp_jax.errors import InputError
@@ -149,16 +150,8 @@ class TrainConfig:
             if not isinstance(self.init_from, str | os.PathLike):
                 raise InputError("train.init_from is not a path: give a run's folder, which run.save writes.")
             object.__setattr__(self, "init_from", os.fspath(self.init_from))
-        may_be_zero = (
-            "tolerance",
-            "seed",
-            "warmup_steps",
-            "weight_decay",
-            "averaging",
-            "beta",
-            "reference_dropout",
-            "checkpoint_seconds",
-        )
+        may_be_zero = ["tolerance", "seed", "warmup_steps", "weight_decay", "averaging", "beta"]
+        may_be_zero += ["reference_dropout", "checkpoint_seconds"]
         check_settings(self, "train", at_least={"max_length": 16} | dict.fromkeys(may_be_zero, 0))
         if (self.reference_dropout or 0) > 1:
             raise InputError("train.reference_dropout is a share: give a number from 0 to 1.")
@@ -251,11 +244,7 @@ class Config:
 
     def as_settings(self) -> dict[str, Any]:
         """Every setting's value by its `section.key`."""
-        return {
-            f"{section}.{name}": value
-            for section in SECTIONS
-            for name, value in vars(getattr(self, section)).items()
-        }
+        return {key: attrgetter(key)(self) for key in SETTINGS}
 
 
 SECTIONS: dict[str, Any] = {section.name: section.type for section in fields(Config)}

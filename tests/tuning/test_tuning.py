@@ -15,7 +15,9 @@ from tiny_run import SETTINGS, history_of, refusal, signal_at, status_of
 
 import tpp_jax
 from tpp_jax.cli.config_files import read_yaml
-from tpp_jax.models.model import DECODERS, decoder_class, resolved
+from tpp_jax.models.model import resolved
+from tpp_jax.models.network import decoder_class
+from tpp_jax.models.registry import DECODERS
 from tpp_jax.tuning.spaces import DECODER_SPACES, choices_in, distributions
 
 RATE = "train.learning_rate"

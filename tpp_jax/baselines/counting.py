@@ -33,8 +33,7 @@ class Baseline(ABC):
     """A point process whose rate and marks depend only on the counts in a `Past`."""
 
     @abstractmethod
-    def past_of(self, data: EventData, index: Index) -> Past:
-        """The slots of some sequences, with the counts that this baseline reads."""
+    def past_of(self, data: EventData, index: Index) -> Past: ...
 
     @abstractmethod
     def log_marks(self, past: Past) -> Values:
@@ -49,8 +48,7 @@ class Baseline(ABC):
         """The integral of the rate over the scored part of each gap."""
 
     @abstractmethod
-    def posterior(self, tally: Tally) -> CountPosterior:
-        """What the baseline expects after each moment."""
+    def posterior(self, tally: Tally) -> CountPosterior: ...
 
     def log_likelihood(self, past: Past) -> Values:
         at_events = self.log_marks(past) + self.log_rates(past)
@@ -179,11 +177,8 @@ class CountBaseline(Baseline):
             yield integrals / integrals[:, -1:]
 
     def posterior(self, tally: Tally) -> CountPosterior:
-        return CountPosterior(
-            events=self.shape + tally.counts.sum(1),
-            time=self._prior_time + tally.time,
-            weights=tally.counts + self.smoothing * self.prior.shares,
-        )
+        weights = tally.counts + self.smoothing * self.prior.shares
+        return CountPosterior(self.shape + tally.counts.sum(1), self._prior_time + tally.time, weights)
 
 
 @dataclass(frozen=True, eq=False)

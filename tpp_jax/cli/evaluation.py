@@ -109,8 +109,9 @@ def _open_all(flags: Any) -> dict[str, "HeldOut"]:
 
     evaluations: dict[str, HeldOut] = {}
     for folder, name, run in zip(folders, names, runs, strict=True):
-        if entries_differ:
-            run = _scored_from_first_event(run)
+        if entries_differ and run.config.data.entry != "first_event":
+            # Without its folder, the run does not store figures under a rule that is not its own.
+            run = replace(run, folder=None, config=run.config.with_settings({"data.entry": "first_event"}))
         split = flags.split or _default_split(replace(run.config.data, **paths))
         data = data_of(replace(run, folder=folder), paths, split)
         held_out = HeldOut(run, data, split, run.config.with_settings(overrides).eval, flags.effort)
@@ -121,13 +122,6 @@ def _open_all(flags: Any) -> dict[str, "HeldOut"]:
             )
         evaluations[name if names.count(name) == 1 else str(folder)] = held_out
     return evaluations
-
-
-def _scored_from_first_event(run: "Trained") -> "Trained":
-    """A run that had another rule of entry loses its folder, so that these figures are not stored there."""
-    if run.config.data.entry == "first_event":
-        return run
-    return replace(run, folder=None, config=run.config.with_settings({"data.entry": "first_event"}))
 
 
 def _default_split(config: DataConfig) -> str:

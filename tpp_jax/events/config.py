@@ -130,10 +130,7 @@ class DataConfig:
             raise InputError(
                 "data.validation_share and data.test_share leave nothing to train on: lower them."
             )
-        self._check_times()
-        self._check_text_format()
 
-    def _check_times(self) -> None:
         if self.window is not None:
             length, _ = parse_duration(self.window, "data.window")
             if length == 0:
@@ -141,10 +138,8 @@ class DataConfig:
         if self.tick is not None:
             parse_duration(self.tick, "data.tick")
         zone_named(self.timezone)
-        if self.tick_zone:
-            zone_named(self.tick_zone, "data.tick_zone")
+        zone_named(self.tick_zone or "UTC", "data.tick_zone")
 
-    def _check_text_format(self) -> None:
         separator = self.separator
         if separator is not None and not re.fullmatch(rb"[^\r\n]{1,4}", separator.encode()):
             wanted = "up to four characters, \\t for a tab, or \\s+ for runs of spaces"

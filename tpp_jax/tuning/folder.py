@@ -28,7 +28,7 @@ def open_study(folder: Path | None, identity: dict[str, Any]) -> Iterator[optuna
     with contextlib.ExitStack() as stack:
         stack.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        storage = stack.enter_context(_locked_journal(folder)) if folder else None
+        storage = _locked_journal(folder, stack) if folder else None
         study = optuna.create_study(
             storage=storage, study_name="tpp-jax", direction="maximize", load_if_exists=True
         )
@@ -39,19 +39,17 @@ def open_study(folder: Path | None, identity: dict[str, Any]) -> Iterator[optuna
         yield study
 
 
-@contextlib.contextmanager
-def _locked_journal(folder: Path) -> Iterator[journal.JournalStorage]:
+def _locked_journal(folder: Path, stack: contextlib.ExitStack) -> journal.JournalStorage:
     is_occupied = folder.is_file() or any(folder.glob("[!.]*"))
     if is_occupied and not (folder / JOURNAL).exists():
         raise InputError(f"{folder} exists and is not a study: choose a new or empty folder for --out.")
     folder.mkdir(parents=True, exist_ok=True)
-    with contextlib.ExitStack() as stack:
-        try:
-            stack.enter_context(locked(folder / LOCK, blocking=False))
-        except Timeout:
-            raise InputError(f"Another process is tuning in {folder}: wait for it to end.") from None
-        path = str(folder / JOURNAL)
-        yield journal.JournalStorage(journal.JournalFileBackend(path, journal.JournalFileOpenLock(path)))
+    try:
+        stack.enter_context(locked(folder / LOCK, blocking=False))
+    except Timeout:
+        raise InputError(f"Another process is tuning in {folder}: wait for it to end.") from None
+    path = str(folder / JOURNAL)
+    return journal.JournalStorage(journal.JournalFileBackend(path, journal.JournalFileOpenLock(path)))
 
 
 def write_results(folder: Path, best: Config, trials: pd.DataFrame) -> None:

@@ -38,7 +38,7 @@ def search(
     data: EventData, config: Config, named: list[str], space: Space, trials: int, folder: Path | None
 ) -> Results:
     """Run trials until the study has `trials` of them. Settings that are `named` or changed stay fixed."""
-    explicit = _without_auto(config, data)
+    explicit = replace(config, model=resolved(config.model, data.kind == "log"))  # without `auto`
     varied = distributions(explicit, [*named, *changed_settings(config)], space)
 
     with open_study(folder, _identity(config, data, varied)) as study:
@@ -60,10 +60,6 @@ def search(
         raise NumericalError("Every trial diverged: search a lower train.learning_rate.")
 
 
-def _without_auto(config: Config, data: EventData) -> Config:
-    return replace(config, model=resolved(config.model, data.kind == "log"))
-
-
 def _identity(config: Config, data: EventData, varied: Distributions) -> dict[str, Any]:
     """Everything that must stay the same for the scores of trials to be comparable."""
     incidental = {f"{section}.{key}" for section, keys in INCIDENTAL.items() for key in keys}
@@ -73,7 +69,7 @@ def _identity(config: Config, data: EventData, varied: Distributions) -> dict[st
         if key not in incidental and not key.startswith("eval.")
     }
     # Up to version 0.3, `model.cell` was gru by default and the stream decoder ignored it.
-    usual = _without_auto(config.with_settings({"model.cell": "auto"}), data).model
+    usual = resolved(replace(config.model, cell="auto"), data.kind == "log")
     if config.model.cell == usual.cell:
         identity.pop("model.cell", None)
     if usual.decoder == "stream" and ("model.cell" in identity or "model.cell" in varied):

@@ -14,6 +14,7 @@ from tpp_jax.evaluation.report.table import printable
 Marks = Int[np.ndarray, " events"]
 
 OTHERS_COLOUR = "#b4b4b4"
+TIGHT_LEGEND: dict = {"labelspacing": 0.2, "handletextpad": 0.1, "borderaxespad": 0.2, "borderpad": 0}
 
 
 class Palette:
@@ -44,10 +45,7 @@ class Palette:
             loc="upper left",
             bbox_to_anchor=(1, 1),
             fontsize=8.5,
-            labelspacing=0.2,
-            handletextpad=0.1,
-            borderaxespad=0.2,
-            borderpad=0,
+            **TIGHT_LEGEND,
         )
 
 
