@@ -8,13 +8,12 @@ from jaxtyping import Float
 
 from tpp_jax.errors import InputError
 from tpp_jax.events import limits
-from tpp_jax.events.baskets import join_baskets
 from tpp_jax.events.dataset import EventData, assemble
 from tpp_jax.events.details import renumbered
 from tpp_jax.events.grid import ExactTimes, Grid
 from tpp_jax.events.layout import lay_grids
 from tpp_jax.events.log import EventLog
-from tpp_jax.events.report import EVENTS_AFTER_FINAL_MARK, USERS_AFTER_END, with_remedy
+from tpp_jax.events.report import USERS_AFTER_END, with_remedy
 from tpp_jax.events.rows import Rows
 from tpp_jax.events.segments import ranges, run_starts
 from tpp_jax.events.ties import spread_events
@@ -24,8 +23,7 @@ from tpp_jax.events.vocabulary import among
 
 def build_log(rows: Rows) -> EventLog:
     """The log of some rows. They are changed in place."""
-    grids = _apply_settings(rows)
-    return _log_of(rows, grids)
+    return _log_of(rows, _apply_settings(rows))
 
 
 def build_data(rows: Rows) -> EventData:
@@ -45,10 +43,10 @@ def build_data(rows: Rows) -> EventData:
 def _apply_settings(rows: Rows) -> dict[int, Grid]:
     """Turn the rows into events, with their stamps in fixed point, and give the grid of each file."""
     if rows.config.baskets:
-        join_baskets(rows)
+        rows.join_baskets()
     grids = lay_grids(rows)
     if rows.config.final_marks:
-        _drop_events_after_final_marks(rows)
+        rows.drop_after_final_marks()
     users_read = len(rows.user_ids)
     rows.user, rows.user_ids = renumbered(rows.user, rows.user_ids)
     rows.mark, rows.labels = renumbered(rows.mark, rows.labels, rows.details)
@@ -57,22 +55,6 @@ def _apply_settings(rows: Rows) -> dict[int, Grid]:
     )
     rows.report.drop(reason, users_read - len(rows.user_ids))
     return grids
-
-
-def _drop_events_after_final_marks(rows: Rows) -> None:
-    """A user's life in a file ends at their first final mark. Other marks with its stamp are kept."""
-    is_final = among(rows.labels, rows.config.final_marks)[rows.mark]
-    life = np.cumsum(run_starts(rows.user, rows.file)) - 1
-    ended, first_final = np.unique(life[is_final], return_index=True)
-    final_rows = np.flatnonzero(is_final)[first_final]
-    end = np.full(life[-1] + 1, np.inf)
-    end[ended] = rows.stamp[final_rows]
-    kept = (rows.stamp <= end[life]) & ~is_final
-    kept[final_rows] = True
-    rows.report.drop(EVENTS_AFTER_FINAL_MARK, (~kept).sum())
-    rows.keep(kept)
-    if absent := [mark for mark in rows.config.final_marks if mark not in rows.labels]:
-        rows.report.notes.append(f"No event has the final mark {absent[0]!r}.")
 
 
 def _log_of(rows: Rows, grids: dict[int, Grid]) -> EventLog:
@@ -129,19 +111,18 @@ def _windows_of_file(rows: Rows, log: EventLog, grid: Grid) -> EventData:
     """Each user's windows, from that of their first event to the last one, or to that of their final mark."""
     times = ExactTimes(grid, rows.stamp, _first_stamps(rows))
     events = spread_events(log, times, keep_stamp_order=False)
-    first = np.flatnonzero(run_starts(log.user))
-    users = log.user[first]
-    first_window = events.window[first]
+    is_first = run_starts(log.user)
+    users = log.user[is_first]
+    first_window = events.window[is_first]
     if log.config.min_events:  # Quiet windows would only be dropped again, so they are never made.
         occupied = run_starts(log.user, events.window)
         quiet = (grid.num_windows - first_window).sum() - occupied.sum()
         rows.report.drop("windows without events, since data.min_events is set", quiet)
-        return cut(log, times, events, log.user[occupied], events.window[occupied])
-    last_stamp = rows.stamp[np.append(first[1:], len(log.user)) - 1]
-    has_ended = np.isfinite(log.last_stamp[users])
-    last_window = np.where(has_ended, grid.window_of(last_stamp), grid.num_windows - 1)
+        return cut(log, events, log.user[occupied], events.window[occupied])
+    is_last = np.roll(is_first, -1)
+    last_window = np.where(np.isfinite(log.last_stamp[users]), events.window[is_last], grid.num_windows - 1)
     counts = last_window + 1 - first_window
-    return cut(log, times, events, np.repeat(users, counts), ranges(first_window, counts))
+    return cut(log, events, np.repeat(users, counts), ranges(first_window, counts))
 
 
 def _require_few_enough_windows(rows: Rows, grids: dict[int, Grid]) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from tpp_jax.errors import InputError
-from tpp_jax.events import limits, splits
+from tpp_jax.events import limits
 from tpp_jax.events.clock import Clock
 from tpp_jax.events.config import DataConfig
 from tpp_jax.events.details import FEATURE, USER_FEATURE, Table, renumbered
@@ -19,7 +19,7 @@ from tpp_jax.events.log import EventLog
 from tpp_jax.events.report import Report, with_remedy
 from tpp_jax.events.segments import run_starts
 from tpp_jax.events.sequences import Sequences
-from tpp_jax.events.splits import SPLITS, TEST, TRAIN
+from tpp_jax.events.splits import SPLITS, TEST, TRAIN, VALIDATION, HoldOut
 from tpp_jax.events.vocabulary import Vocabulary, among
 
 KINDS = {"log": "a flat log", "sequences": "one sequence a line", "easytpp": "in EasyTPP's format"}
@@ -63,7 +63,8 @@ class EventData:
         """The split of each sequence, as a position in `SPLITS`. A split without a file is held out."""
         split = np.array(self.file, np.int8)
         is_scored = np.diff(self.sequences.offsets) > self.sequences.given
-        if shares := splits.shares_to_hold_out(self.config, split):
+        wanted = {TEST: self.config.test_share, VALIDATION: self.config.validation_share}
+        if shares := {number: share for number, share in wanted.items() if share and number not in split}:
             pool = np.flatnonzero(split == TRAIN)
             split[pool] = self._hold_out(pool, is_scored[pool], shares)
         has_test = self.config.test_share or TEST in split
@@ -79,20 +80,20 @@ class EventData:
         return split
 
     def _hold_out(
-        self, pool: Int[np.ndarray, " pool"], is_scored: Bool[np.ndarray, " pool"], shares: splits.Shares
+        self, pool: Int[np.ndarray, " pool"], is_scored: Bool[np.ndarray, " pool"], shares: dict[int, float]
     ) -> Int[np.ndarray, " pool"]:
         """The splits of the training file's sequences, by the rule that suits the settings and the file."""
-        config = self.config
-        name = self.report.files[0]
-        has_users = self.kind != "log" or config.user is not None
-        if config.split == "users" and has_users:
-            return splits.by_user(self.user[pool], is_scored, self.user_ids, config.seed, shares, name)
+        rules = HoldOut(shares, self.config, self.report.files[0])
+        has_users = self.kind != "log" or self.config.user is not None
+        if self.config.split == "users" and has_users:
+            return rules.by_user(self.user[pool], is_scored, self.user_ids)
         if self.kind != "log":
-            return splits.by_last_sequences(self.user[pool], shares, name)
-        # The longest of the last windows, since one that opens at its user's first event is shorter.
+            return rules.by_last_sequences(self.user[pool])
         origin = self.origin[pool]
+        number = np.rint((origin - origin.min()) / self.window).astype(np.int64)
+        # The longest of the last windows, since one that opens at its user's first event is shorter.
         last_length = self.sequences.durations(pool[origin > origin.max() - self.window / 2]).max()
-        return splits.by_window(origin, self.window, last_length, config, shares, name)
+        return rules.by_window(number, last_is_whole=last_length > self.window * (1 - 1e-9))
 
     def indices(self, split: str) -> Int[np.ndarray, " chosen"]:
         """The sequences of `train`, `validation` or `test`."""

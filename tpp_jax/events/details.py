@@ -3,7 +3,7 @@
 Features stay text here, since only the training split decides which of them are numbers.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 from jaxtyping import Int
@@ -37,7 +37,7 @@ def stacked(*parts: Table | None) -> Table | None:
     return pa.concat_tables(present).combine_chunks() if present else None
 
 
-def has(details: Table | None, column: str) -> bool:
+def has(details: Table | None, column: str) -> TypeGuard[Table]:
     return details is not None and column in details.column_names
 
 
@@ -49,21 +49,14 @@ def codes_among(texts: Any, names: tuple[str, ...]) -> Codes:
     return np.asarray(pc.index_in(texts, pa.array(names, pa.string())).fill_null(-1))
 
 
-def items_of(details: Table | None, marks: Codes, labels: tuple[str, ...]) -> tuple[Codes, Codes]:
-    """Every mark that some events hold, as the event's position and the mark's among the labels."""
-    if details is None or not has(details, BASKET):
-        return np.arange(len(marks)), marks
-    baskets = details[BASKET].combine_chunks()
-    event = np.repeat(np.arange(len(marks)), baskets.value_lengths())
-    return event, codes_among(baskets.flatten(), labels)
-
-
 def renumbered(
     codes: Codes, names: tuple[str, ...], details: Table | None = None
 ) -> tuple[Codes, tuple[str, ...]]:
     """Drop the names that neither a code nor a basket of `details` uses, and renumber the codes to match."""
     used = np.zeros(len(names), bool)
-    used[items_of(details, codes, names)[1] if has(details, BASKET) else codes] = True
+    used[codes] = True
+    if has(details, BASKET):
+        used[codes_among(details[BASKET].combine_chunks().flatten(), names)] = True
     if used.all():
         return codes, names
     new_code = np.cumsum(used, dtype=np.int32) - 1

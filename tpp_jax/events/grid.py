@@ -14,9 +14,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from tpp_jax.events.clock import DAY, Clock
-from tpp_jax.events.ticks import in_months
+from tpp_jax.events.ticks import Times, in_months
 
-Times = Float[np.ndarray, " n"]
 WindowNumbers = Int[np.ndarray, " n"]
 
 _LARGEST_EXACT = 2**51  # whole numbers below this keep their last digit through a few operations
@@ -31,34 +30,36 @@ class FixedPoint:
     too many digits for that stay as they are.
     """
 
-    dated: bool
-    stamp_scale: float | None = None  # the power of ten that makes plain stamps whole, if there is one
+    stamp_scale: float | None = None  # the factor that makes the stamps whole, if there is one
     extra_scale: float = 1.0  # a further power of ten, for a window or a tick that is finer than the stamps
 
     @classmethod
     def fitting(cls, stamps: Times, clock: Clock) -> "FixedPoint":
         """The scaling for a log with these stamps."""
-        stamp_scale = None if clock.dated else _decimal_scale(stamps)
-        if stamp_scale is None:
-            return cls(clock.dated)
-        largest = max(np.rint(np.abs(stamps).max() * stamp_scale), 1)
-        extra_digits = np.clip(np.floor(np.log10(_LARGEST_EXACT / largest)), 0, _MOST_EXTRA_DIGITS)
-        return cls(clock.dated, stamp_scale, float(10.0**extra_digits))
+        if clock.dated:
+            return cls(float(DAY))
+        largest = np.abs(stamps).max()
+        for scale in 10.0 ** np.arange(16):
+            if scale > 1 and largest * scale >= _LARGEST_EXACT:
+                break
+            # The first few stamps rule out most scales cheaply.
+            if all((np.rint(part * scale) / scale == part).all() for part in (stamps[:1000], stamps)):
+                spare_digits = np.floor(np.log10(_LARGEST_EXACT / max(np.rint(largest * scale), 1)))
+                return cls(float(scale), float(10.0 ** np.clip(spare_digits, 0, _MOST_EXTRA_DIGITS)))
+        return cls()
 
     @property
     def is_whole(self) -> bool:
         """Whether the stamps do become whole numbers."""
-        return self.dated or self.stamp_scale is not None
+        return self.stamp_scale is not None
 
     @property
     def scale(self) -> float:
         """The factor from the model's unit to fixed point."""
-        return float(DAY) if self.dated else (self.stamp_scale or 1.0) * self.extra_scale
+        return (self.stamp_scale or 1.0) * self.extra_scale
 
     def of_stamps(self, stamps: Times) -> Times:
         """Convert the log's stamps from the model's unit."""
-        if self.dated:
-            return np.rint(stamps * DAY)
         return np.rint(stamps * self.stamp_scale) * self.extra_scale if self.stamp_scale else stamps
 
     def of(self, time: float) -> float:
@@ -67,18 +68,6 @@ class FixedPoint:
         nearest = np.rint(scaled)
         is_close = abs(scaled - nearest) <= 4 * np.spacing(abs(nearest))
         return float(nearest if self.is_whole and is_close else scaled)
-
-
-def _decimal_scale(stamps: Times) -> float | None:
-    """The smallest power of ten that makes every stamp a whole number."""
-    largest = np.abs(stamps).max()
-    for scale in 10.0 ** np.arange(16):
-        if scale > 1 and largest * scale >= _LARGEST_EXACT:
-            break
-        # The first few stamps rule out most scales cheaply.
-        if all((np.rint(part * scale) / scale == part).all() for part in (stamps[:1000], stamps)):
-            return float(scale)
-    return None
 
 
 @dataclass(frozen=True)
@@ -114,10 +103,6 @@ class Grid:
         """The number of each stamp's window."""
         number = np.floor((stamps - self.start + self.lead) / self.window)
         return number.clip(0, self.num_windows - 1).astype(np.int64)
-
-    def time_within(self, stamps: Times, window: WindowNumbers) -> Times:
-        """The time from the start of each stamp's window to the stamp."""
-        return np.maximum(stamps - self.start - window * self.window, 0)
 
     def start_of(self, window: WindowNumbers) -> Times:
         return self.start + window * self.window

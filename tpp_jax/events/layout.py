@@ -7,11 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from tpp_jax.errors import InputError
 from tpp_jax.events import limits
 from tpp_jax.events.clock import DAY
 from tpp_jax.events.grid import FixedPoint, Grid
-from tpp_jax.events.report import EVENTS_AFTER_END
 from tpp_jax.events.rows import Rows
 from tpp_jax.events.segments import run_starts
 from tpp_jax.events.tick_inference import lattice_of_dates, lattice_of_numbers
@@ -37,14 +35,16 @@ def lay_grids(rows: Rows) -> dict[int, Grid]:
         rows.stamp = fixed.of_stamps(rows.stamp)
     start = -np.inf if config.start is None else fixed.of(rows.clock.instant(config.start, "data.start"))
     end = np.inf if config.end is None else fixed.of(rows.clock.instant(config.end, "data.end"))
-    _keep_between(rows, start, end, scale)
+    rows.keep_between(start, end, scale)
 
     if config.tick is None:
         tick = _infer_tick(rows, fixed)
         rows.config = replace(rows.config, tick=rows.clock.spell_duration(tick / scale))
     else:
         tick = fixed.of(rows.clock.duration(config.tick, "data.tick"))
-    spans = _spans(rows, _start_on_lattice(rows, tick) if config.start is None else start, end, tick)
+    if config.start is None:
+        start = _start_on_lattice(rows, tick)
+    spans = _spans(rows, start, end, tick)
     rows.report.start = float(min(start for start, _ in spans.values()) / scale)
 
     suggested = _suggest_window(rows, spans, tick, scale)
@@ -62,24 +62,6 @@ def lay_grids(rows: Rows) -> dict[int, Grid]:
             "its window's end: make data.window a multiple of the tick."
         )
     return {file: Grid(scale, tick, window, *span, rows.clock) for file, span in spans.items()}
-
-
-def _keep_between(rows: Rows, start: float, end: float, scale: float) -> None:
-    early = rows.stamp < start
-    late = rows.stamp >= end
-    kept = ~(early | late)
-    if kept.all():
-        return
-    if not np.array_equal(np.unique(rows.file[kept]), np.unique(rows.file)):
-        first = rows.clock.spell_instant(rows.stamp.min() / scale)
-        last = rows.clock.spell_instant(rows.stamp.max() / scale)
-        raise InputError(
-            f"{', '.join(rows.report.files[:3])}: data.start and data.end leave a file with no events. "
-            f"The times run from {first} to {last}: move the two apart."
-        )
-    rows.report.drop("events before data.start", early.sum())
-    rows.report.drop(EVENTS_AFTER_END, late.sum())
-    rows.keep(kept)
 
 
 def _infer_tick(rows: Rows, fixed: FixedPoint) -> float:
@@ -146,10 +128,9 @@ def _spans(rows: Rows, start: float, end: float, tick: float) -> dict[int, Span]
 
 def _suggest_window(rows: Rows, spans: dict[int, Span], tick: float, scale: float) -> float:
     """A round length, in the model's unit, that holds about a dozen of a user's events."""
-    ends = np.zeros(max(spans) + 1)
-    ends[list(spans)] = [end for _, end in spans.values()]
-    first_events = np.flatnonzero(run_starts(rows.user, rows.file))
-    time_observed = (ends[rows.file[first_events]] - rows.stamp[first_events]).sum() / scale
+    first = np.flatnonzero(run_starts(rows.user, rows.file))
+    ends = np.select([rows.file[first] == file for file in spans], [end for _, end in spans.values()])
+    time_observed = (ends - rows.stamp[first]).sum() / scale
     start, end = spans[0]
     span = (end - start) / scale
 

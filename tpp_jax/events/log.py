@@ -58,13 +58,14 @@ class EventLog:
     # The grid of windows.
 
     @cached_property
-    def _fixed_point(self) -> FixedPoint:
+    def fixed_point(self) -> FixedPoint:
+        """The scaling that makes the stamps whole numbers."""
         stamps = np.append(self.first_stamp, self.stamp) if self.user_ids else np.array([self.now])
         return FixedPoint.fitting(stamps, self.clock)
 
     @cached_property
     def _grid(self) -> Grid:
-        fixed = self._fixed_point
+        fixed = self.fixed_point
         tick, window, start, end = map(fixed.of, (self.tick, self.window, self.start, self.now))
         grid = Grid(fixed.scale, tick, window, start, end, self.clock)
         if grid.num_windows > limits.MAX_WINDOWS:
@@ -76,11 +77,11 @@ class EventLog:
 
     def exact_times(self) -> ExactTimes:
         """The grid and the stamps in fixed point, in which no rounding moves an event to another window."""
-        fixed = self._fixed_point
+        fixed = self.fixed_point
         return ExactTimes(self._grid, fixed.of_stamps(self.stamp), fixed.of_stamps(self.first_stamp))
 
     def _window_of(self, stamps: Float[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
-        return self._grid.window_of(self._fixed_point.of_stamps(stamps))
+        return self._grid.window_of(self.fixed_point.of_stamps(stamps))
 
     @property
     def current_window(self) -> int:
@@ -136,7 +137,7 @@ class EventLog:
 
     def with_anchor(self) -> "EventLog":
         """Record the lattice that most stamps lie on, so that it is still known when they are forgotten."""
-        fixed = self._fixed_point
+        fixed = self.fixed_point
         stamps = fixed.of_stamps(np.append(self.stamp, self.first_stamp))
         anchor = find_anchor(stamps, fixed.of(self.tick), self.clock, share=0.5)
         return replace(self, anchor=self.start if anchor is None else anchor / fixed.scale)
@@ -147,7 +148,7 @@ class EventLog:
         A time is rounded down to the lattice, but never to before `now`: one in the tick that holds `now`
         takes the next point. If no point lies between `now` and `end`, the times stay as they are.
         """
-        fixed = self._fixed_point
+        fixed = self.fixed_point
         tick = fixed.of(self.tick)
         if not tick:
             return times
@@ -262,8 +263,9 @@ def _united(
 ) -> tuple[tuple[str, ...], Int[np.ndarray, " old"], Int[np.ndarray, " new"]]:
     """All names, in the order that one file with them all would give, and where the old and the new are."""
     names = {*old, *new}
-    # Most updates bring no new name, and then nothing needs sorting.
-    united = next((given for given in (old, new) if len(given) == len(names)), None) or in_label_order(names)
+    longer = max(old, new, key=len)
+    # In most updates one of the two has all the names already, and then nothing needs sorting.
+    united = longer if len(longer) == len(names) else in_label_order(names)
     position = {name: index for index, name in enumerate(united)}
     old_positions = np.array([position[name] for name in old], np.int32)
     new_positions = np.array([position[name] for name in new], np.int32)

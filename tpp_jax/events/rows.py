@@ -1,14 +1,18 @@
-"""What a reader of flat logs hands over to `building`."""
+"""What a reader of flat logs hands over to `building`, and the settings that join or drop its rows."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from tpp_jax.errors import InputError
+from tpp_jax.events import hashing
 from tpp_jax.events.clock import Clock
 from tpp_jax.events.config import DataConfig
-from tpp_jax.events.details import Table, rows_of
-from tpp_jax.events.report import Report
+from tpp_jax.events.details import AMOUNT, BASKET, Table, has, rows_of
+from tpp_jax.events.report import EVENTS_AFTER_END, EVENTS_AFTER_FINAL_MARK, Report
+from tpp_jax.events.segments import run_starts
+from tpp_jax.events.vocabulary import among
 
 
 @dataclass
@@ -37,3 +41,71 @@ class Rows:
         self.stamp = self.stamp[index]
         self.mark = self.mark[index]
         self.details = rows_of(self.details, index)
+
+    def join_baskets(self) -> None:
+        """Join one user's rows at one time into one event, which is called a basket.
+
+        It has the set of their marks, the sum of their amounts and the first of their features. Where an
+        event must have a single mark, that is its final mark if it has one, and else one drawn at random.
+        """
+        import pyarrow as pa
+
+        opens_basket = run_starts(self.user, self.file, self.stamp)
+        first_rows = np.flatnonzero(opens_basket)
+        self.report.notes.append(f"{len(opens_basket):,} rows make {len(first_rows):,} baskets.")
+        columns = {}  # of the details, for which the first row does not stand
+        if has(self.details, AMOUNT):
+            columns[AMOUNT] = np.add.reduceat(self.details[AMOUNT].to_numpy(), first_rows)
+
+        # The items are the distinct pairs of a basket and a mark, sorted by basket.
+        basket_of_row = np.cumsum(opens_basket) - 1
+        items = np.unique(basket_of_row * len(self.labels) + self.mark)
+        basket, mark = np.divmod(items, len(self.labels))
+        first_items = np.flatnonzero(run_starts(basket))
+        if self.config.mark is not None:
+            offsets = np.append(first_items, len(items)).astype(np.int32)
+            columns[BASKET] = pa.ListArray.from_arrays(offsets, pa.array(self.labels, pa.string()).take(mark))
+        self.keep(first_rows)
+        if self.details is not None:
+            columns = {name: self.details[name] for name in self.details.column_names} | columns
+        self.details = pa.table(columns) if columns else None
+
+        user_keys = hashing.hash_texts(self.user_ids, self.config.seed, "basket")[self.user]
+        mark_keys = hashing.hash_texts(self.labels, self.config.seed, "mark")
+        draws = hashing.uniform(user_keys[basket], self.stamp.view(np.uint64)[basket], mark_keys[mark])
+        is_final = among(self.labels, self.config.final_marks)[mark]
+        preferred_first = np.lexsort((draws, ~is_final, basket))
+        self.mark = mark[preferred_first[first_items]].astype(np.int32)
+
+    def keep_between(self, start: float, end: float, scale: float) -> None:
+        """Drop the rows before `start` and from `end` on. All times are in fixed point with this `scale`."""
+        early = self.stamp < start
+        late = self.stamp >= end
+        kept = ~(early | late)
+        if kept.all():
+            return
+        if not np.array_equal(np.unique(self.file[kept]), np.unique(self.file)):
+            first = self.clock.spell_instant(self.stamp.min() / scale)
+            last = self.clock.spell_instant(self.stamp.max() / scale)
+            raise InputError(
+                f"{', '.join(self.report.files[:3])}: data.start and data.end leave a file with no events. "
+                f"The times run from {first} to {last}: move the two apart."
+            )
+        self.report.drop("events before data.start", early.sum())
+        self.report.drop(EVENTS_AFTER_END, late.sum())
+        self.keep(kept)
+
+    def drop_after_final_marks(self) -> None:
+        """A user's life in a file ends at their first final mark. Other marks with its stamp are kept."""
+        is_final = among(self.labels, self.config.final_marks)[self.mark]
+        life = np.cumsum(run_starts(self.user, self.file)) - 1
+        ended, first_final = np.unique(life[is_final], return_index=True)
+        final_rows = np.flatnonzero(is_final)[first_final]
+        end = np.full(life[-1] + 1, np.inf)
+        end[ended] = self.stamp[final_rows]
+        kept = (self.stamp <= end[life]) & ~is_final
+        kept[final_rows] = True
+        self.report.drop(EVENTS_AFTER_FINAL_MARK, (~kept).sum())
+        self.keep(kept)
+        if absent := [mark for mark in self.config.final_marks if mark not in self.labels]:
+            self.report.notes.append(f"No event has the final mark {absent[0]!r}.")

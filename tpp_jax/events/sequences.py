@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,8 @@ from jaxtyping import Bool, Float, Int
 
 from tpp_jax.errors import InputError
 from tpp_jax.events.clock import Clock
-from tpp_jax.events.details import BASKET, Codes, Table, has, items_of, rows_of, stacked
-from tpp_jax.events.segments import ranges
+from tpp_jax.events.details import BASKET, Codes, Table, codes_among, has, rows_of, stacked
+from tpp_jax.events.segments import ranges, run_starts
 from tpp_jax.events.vocabulary import among
 
 
@@ -60,13 +59,6 @@ class EventSequence:
     def __len__(self) -> int:
         return len(self.marks)
 
-    def in_baskets(self) -> "tuple[EventSequence, list[list[str]]]":
-        """The sequence with one event at each distinct time, and all the marks of each such event."""
-        times, first = np.unique(self.times, return_index=True)
-        baskets = [self.marks[start:stop] for start, stop in pairwise([*first, len(self)])]
-        first_marks = [marks[0] for marks in baskets]
-        return EventSequence(times, first_marks, self.end, self.start, self.origin), baskets
-
 
 @dataclass(frozen=True, eq=False)
 class Sequences:
@@ -113,8 +105,11 @@ class Sequences:
 
     def items(self, events: Int[np.ndarray, " chosen"]) -> tuple[Codes, Codes]:
         """Every mark that some events hold: the event's position among them, and the mark's label."""
-        baskets = self.details.select([BASKET]) if self.details and has(self.details, BASKET) else None
-        return items_of(rows_of(baskets, events), self.marks[events], self.labels)
+        if not has(self.details, BASKET):
+            return np.arange(len(events)), self.marks[events]
+        baskets = self.details[BASKET].take(events).combine_chunks()
+        event = np.repeat(np.arange(len(events)), baskets.value_lengths())
+        return event, codes_among(baskets.flatten(), self.labels)
 
     def take(self, index: Int[np.ndarray, " chosen"]) -> "Sequences":
         """Only the sequences at `index`, in that order."""
@@ -192,26 +187,33 @@ class Sequences:
         """Flatten some sequences. With `baskets`, the marks at one time are one event."""
         import pyarrow as pa
 
-        labels = tuple(dict.fromkeys(mark for sequence in sequences for mark in sequence.marks))
-        codes = {label: code for code, label in enumerate(labels)}
+        count = len(sequences)
+        owner = np.repeat(np.arange(count), [len(sequence) for sequence in sequences])
+        times = np.concatenate([np.zeros(0), *(sequence.times for sequence in sequences)])
+        marks = [mark for sequence in sequences for mark in sequence.marks]
+        codes = {label: code for code, label in enumerate(dict.fromkeys(marks))}
         details = None
         if baskets and sequences:
-            sequences, contents = zip(*(sequence.in_baskets() for sequence in sequences), strict=True)
-            details = pa.table({BASKET: pa.array(chain(*contents), pa.list_(pa.string()))})
-        gaps, tail, given, wait = [np.zeros(0)], [], [], []
-        for sequence in sequences:
-            times = np.append(0.0, sequence.times)
-            gaps.append(np.diff(times))
-            tail.append(sequence.end - times[-1])
-            given.append(np.searchsorted(sequence.times, sequence.start))
-            wait.append(sequence.start - times[given[-1]])
+            first = np.flatnonzero(run_starts(owner, times))
+            offsets = np.append(first, len(marks)).astype(np.int32)
+            details = pa.table({BASKET: pa.ListArray.from_arrays(offsets, pa.array(marks, pa.string()))})
+            owner = owner[first]
+            times = times[first]
+            marks = [marks[row] for row in first]
+
+        start = np.array([sequence.start for sequence in sequences])
+        is_given = times < start[owner]
+        last_time = np.zeros(count)
+        np.maximum.at(last_time, owner, times)
+        last_given_time = np.zeros(count)
+        np.maximum.at(last_given_time, owner[is_given], times[is_given])
         return cls(
-            offsets=np.cumsum([0, *map(len, sequences)]),
-            gaps=np.concatenate(gaps),
-            marks=np.array([codes[mark] for sequence in sequences for mark in sequence.marks], np.int32),
-            tail=np.array(tail),
-            given=np.array(given, np.int32),
-            wait=np.array(wait),
-            labels=labels,
+            offsets=np.searchsorted(owner, np.arange(count + 1)),
+            gaps=np.where(run_starts(owner), times, np.diff(times, prepend=0.0)),
+            marks=np.array([codes[mark] for mark in marks], np.int32),
+            tail=np.array([sequence.end for sequence in sequences]) - last_time,
+            given=np.bincount(owner[is_given], minlength=count).astype(np.int32),
+            wait=start - last_given_time,
+            labels=tuple(codes),
             details=details,
         )

@@ -15,7 +15,7 @@ from jaxtyping import Float, Int
 
 from tpp_jax.events import hashing, limits
 from tpp_jax.events.details import rows_of
-from tpp_jax.events.grid import ExactTimes
+from tpp_jax.events.grid import ExactTimes, Grid
 from tpp_jax.events.log import EventLog
 from tpp_jax.events.segments import order_within_runs, rank_in_run, run_starts
 from tpp_jax.events.ticks import tick_lengths
@@ -25,6 +25,7 @@ from tpp_jax.events.vocabulary import among
 class SpreadEvents(NamedTuple):
     """A log's events after spreading, sorted by user and then by spread time."""
 
+    grid: Grid
     window: Int[np.ndarray, " events"]  # the number of each event's window
     time: Float[np.ndarray, " events"]  # since the start of that window, in fixed point
     source: Int[np.ndarray, " events"]  # each event's position in the log
@@ -40,7 +41,7 @@ def spread_events(log: EventLog, times: ExactTimes, *, keep_stamp_order: bool) -
     """
     grid = times.grid
     window = grid.window_of(times.stamp)
-    time = grid.time_within(times.stamp, window)
+    time = np.maximum(times.stamp - grid.start - window * grid.window, 0)  # within the window
     source = np.arange(len(window))
     for part, draws in _draws(log, times):
         stamp = times.stamp[part]
@@ -58,7 +59,7 @@ def spread_events(log: EventLog, times: ExactTimes, *, keep_stamp_order: bool) -
     if log.config.final_marks:
         is_final = among(log.labels, log.config.final_marks)[log.mark[source]]
         source = source[np.lexsort((is_final, log.user))]
-    return SpreadEvents(window, time, source)
+    return SpreadEvents(grid, window, time, source)
 
 
 def with_duplicates_shuffled(log: EventLog) -> EventLog:

@@ -11,7 +11,6 @@ from jaxtyping import Float, Int
 from tpp_jax.events.dataset import EventData
 from tpp_jax.events.details import rows_of
 from tpp_jax.events.entry import from_first_event, require_within_limit
-from tpp_jax.events.grid import ExactTimes
 from tpp_jax.events.log import EventLog
 from tpp_jax.events.segments import ranges, run_starts
 from tpp_jax.events.sequences import Sequences
@@ -26,9 +25,7 @@ def sequences_of(log: EventLog, since: Float[np.ndarray, " users"] | None = None
             the user's entry. It is not used where `log.opens_at_first_event`: such a sequence opens at
             that event's spread time, which may have moved, and the event is given and not scored.
     """
-    times = log.exact_times()
-    grid = times.grid
-    window, time, source = spread_events(log, times, keep_stamp_order=True)
+    grid, window, time, source = spread_events(log, log.exact_times(), keep_stamp_order=True)
     window_start = grid.start_of(window)
     offsets = np.searchsorted(log.user, np.arange(len(log.user_ids) + 1))
     has_events = np.diff(offsets) > 0
@@ -63,33 +60,28 @@ def sequences_of(log: EventLog, since: Float[np.ndarray, " users"] | None = None
 def windows_of(log: EventLog) -> EventData:
     """Every user's windows up to `log.now`, quiet ones included, under the log's rule of entry."""
     require_within_limit(int(log.window_counts.sum()), log.config)
-    times = log.exact_times()
+    events = spread_events(log, log.exact_times(), keep_stamp_order=True)
     user = np.repeat(np.arange(len(log.user_ids)), log.window_counts)
     number = ranges(log.first_window, log.window_counts)
-    data = cut(log, times, spread_events(log, times, keep_stamp_order=True), user, number)
+    data = cut(log, events, user, number)
     data = from_first_event(data, run_starts(data.user) & log.opens_at_first_event[data.user])
     return replace(data, log=log)
 
 
 def cut(
-    log: EventLog,
-    times: ExactTimes,
-    events: SpreadEvents,
-    user: Int[np.ndarray, " windows"],
-    number: Int[np.ndarray, " windows"],
+    log: EventLog, events: SpreadEvents, user: Int[np.ndarray, " n"], number: Int[np.ndarray, " n"]
 ) -> EventData:
     """Cut a log into the windows with these users and numbers, which are sorted and hold all its events."""
-    grid = times.grid
+    grid = events.grid
     first = np.flatnonzero(run_starts(log.user, events.window))  # of each window that has events
     counts = np.diff(first, append=len(log.user))
     gaps = np.diff(events.time, prepend=0.0)
     gaps[first] = events.time[first]
     gaps /= grid.scale
 
-    def sort_key(user: Int[np.ndarray, " n"], number: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
-        return user.astype(np.int64) * grid.num_windows + number
-
-    occupied = np.searchsorted(sort_key(user, number), sort_key(log.user[first], events.window[first]))
+    keys = user.astype(np.int64) * grid.num_windows + number  # sorted, and one for each window
+    occupied_keys = log.user[first].astype(np.int64) * grid.num_windows + events.window[first]
+    occupied = np.searchsorted(keys, occupied_keys)
     lengths = np.zeros(len(user), np.int64)
     lengths[occupied] = counts
     last_time = np.zeros(len(user))

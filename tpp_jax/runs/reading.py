@@ -8,7 +8,7 @@ import numpy as np
 from tpp_jax.errors import InputError, warn
 from tpp_jax.events.dataset import EventData
 from tpp_jax.events.details import FEATURE, USER_FEATURE, has
-from tpp_jax.events.grid import FixedPoint, boundary_before
+from tpp_jax.events.grid import boundary_before
 from tpp_jax.events.log import EventLog
 from tpp_jax.events.report import Report, with_remedy
 from tpp_jax.events.ticks import grid_start, tick_after
@@ -147,7 +147,7 @@ def _require_same_clock(run: Trained, log: EventLog) -> None:
 def _require_readable_features(run: Trained, log: EventLog) -> None:
     """Encode each feature once, so that a value which cannot be read is refused before any work starts."""
     codebook = run.model.codebook
-    if codebook is None or log.details is None:
+    if codebook is None:
         return
     for kind, features in ((FEATURE, codebook.features), (USER_FEATURE, codebook.user_features)):
         for feature in features:
@@ -199,7 +199,7 @@ def _start(run: Trained, log: EventLog) -> float:
         start = boundary_before(first, run.origin, log.window, log.clock)
         return min(start, run.origin) if log.config.entry == "start" else start
     start = first if log.config.start is None else log.clock.instant(log.config.start)
-    fixed = FixedPoint.fitting(log.stamp, log.clock)
+    fixed = log.fixed_point
     return grid_start(fixed.of(start), fixed.of(log.tick), log.clock) / fixed.scale
 
 
@@ -216,6 +216,6 @@ def _end(log: EventLog, now: Any) -> float:
     if stated is not None:
         return stated
     last = float(log.stamp.max())
-    fixed = FixedPoint.fitting(log.stamp, log.clock)
+    fixed = log.fixed_point
     end = tick_after(fixed.of(last), fixed.of(log.tick), log.clock) / fixed.scale
     return max(end, float(np.nextafter(last, np.inf)))
