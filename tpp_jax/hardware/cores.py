@@ -4,8 +4,8 @@ The figures are for the default model on two cores.
 
 - Threads run whole calls, because XLA gains little by splitting small operations among cores. Training steps
   run 1.5 times as fast as in one program (`start_on_cores`), and so does a large forecast (`map_on_cores`).
-- `lean_compilation` has the likelihood compiled by XLA's older code generator. Training on the flights then
-  peaks at 0.8 GB in place of 1.3 GB.
+- Some programs are compiled by XLA's older code generator (`lean_compilation`, `one_off_compilation`).
+  Training on the flights then peaks at 0.77 GB in place of 1.35 GB.
 """
 
 import functools
@@ -79,12 +79,17 @@ def lean_compilation(num_marks: int) -> dict[str, Any] | None:
     return _older_code_generator() if on_one_cpu() and num_marks < MANY_MARKS else None
 
 
+def one_off_compilation() -> dict[str, Any] | None:
+    """The same for a program that runs only once, and so is not worth optimising."""
+    return _older_code_generator() | {"xla_backend_optimization_level": 0} if on_one_cpu() else None
+
+
 @functools.cache
-def _older_code_generator() -> dict[str, Any] | None:
-    """The option that selects it, or None if this version of XLA no longer has it."""
+def _older_code_generator() -> dict[str, Any]:
+    """The option that selects it, if this version of XLA still has it."""
     options = {"xla_cpu_use_fusion_emitters": False}
     try:
         jax.jit(lambda: 0, compiler_options=options).lower().compile()
     except jax.errors.JaxRuntimeError:
-        return None
+        return {}
     return options

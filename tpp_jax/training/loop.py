@@ -15,6 +15,7 @@ from tpp_jax.errors import InputError, NumericalError
 from tpp_jax.events.dataset import EventData
 from tpp_jax.events.slots import Batch
 from tpp_jax.events.statistics import TrainingStatistics
+from tpp_jax.hardware.cores import one_off_compilation
 from tpp_jax.hardware.devices import Devices, on_any_host, warn_of_an_idle_accelerator
 from tpp_jax.models.model import Model, Params
 from tpp_jax.training.checkpoints import Checkpoints, Position
@@ -61,7 +62,8 @@ class Trainer:
         self.batcher = self.policy.training_batcher(data, config, self.devices.shards)
         self.validate = Validator(model, data, statistics.columns, self.devices)
 
-        params = start(model.init(jax.random.key(config.seed), statistics.mark_shares.astype(np.float32)))
+        init = jax.jit(Model.init, static_argnums=0, compiler_options=one_off_compilation())
+        params = start(init(model, jax.random.key(config.seed), statistics.mark_shares.astype(np.float32)))
         self.stepper = Stepper(
             model, config, params, self.devices, self.batcher.steps, self.batcher.slots_a_step
         )
