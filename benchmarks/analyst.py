@@ -152,7 +152,7 @@ def totals(data: Path, runs: Path) -> None:
     rows = []
     for name, variant in {
         "With the common factor": run,
-        "As if independent": replace(run, shocks=None),
+        "As if independent": replace(run, common_factor=None),
     }.items():
         table = tables.forecast(variant, path, "39w", cutoff, every="1w", total=True, samples=20)
         actual = np.diff(days["date"].sort_values().searchsorted([*table["start"], table["end"].max()]))

@@ -61,7 +61,7 @@ def shop_run():
 
 
 @functools.cache
-def shaken_run():
+def perturbed_run():
     """With noise on every parameter, so that all of the history matters."""
     run, rng = shop_run(), np.random.default_rng(1)
     params = {

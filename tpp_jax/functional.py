@@ -207,7 +207,7 @@ def encode(model: Model, params: Params, example: Example, key: PRNGKeyArray | N
     posterior = network.posterior(references)
     if model.windowed:
         return take(posterior, 0)
-    summary = network.stream.summary(take(network.initial_states(posterior.mean, references), 0))[None]
+    summary = network.stream.user_vector(take(network.initial_states(posterior.mean, references), 0))[None]
     return Posterior(summary, jnp.full_like(summary, -jnp.inf), jnp.ones(1, bool))
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from test_functional_layer import assert_stays_on_the_device
 from textbook import SIGNIFICANCE, marks_p_value, rescaling_p_value
-from weekly import CHANGE, ZONE, shaken_run, shop_data, shop_run, with_the_shop
+from weekly import CHANGE, ZONE, perturbed_run, shop_data, shop_run, with_the_shop
 
 from tpp_jax import EventSequence, InputError, functional, integrators, tables
 from tpp_jax.events.zones import clock_changes
@@ -44,7 +44,7 @@ def dense_log_likelihood(run, seq):
 
 @pytest.mark.parametrize("origin", [ORIGIN, "2024-10-24T22:00Z", "2024-06-03", None])
 def test_the_likelihood_is_the_dense_integral_s(origin):
-    run, seq = shaken_run(), EventSequence(TIMES, MARKS, 9.0, origin=origin)
+    run, seq = perturbed_run(), EventSequence(TIMES, MARKS, 9.0, origin=origin)
     wanted = dense_log_likelihood(run, seq)
     assert run.log_likelihood([seq])[0] == pytest.approx(wanted, abs=1e-3)
     pure = jax.jit(functools.partial(functional.log_likelihood, run.model))
@@ -102,7 +102,7 @@ def test_samples_pass_time_rescaling_across_the_change(method):
     ("horizon", "origin"), [(0.3, ORIGIN), (12.0, ORIGIN), (120.0, ORIGIN), (12.0, None)]
 )
 def test_the_next_event_is_the_dense_integral_s(horizon, origin):
-    run, seq = shaken_run(), EventSequence(TIMES[:3], MARKS[:3], 2.2, origin=origin)
+    run, seq = perturbed_run(), EventSequence(TIMES[:3], MARKS[:3], 2.2, origin=origin)
     found = run.predict([seq], horizon=horizon)
     middles, edges = cells(2.2, 2.2 + horizon, 3 * MINUTE)
     steps = run.intensity(seq, middles) * np.diff(edges)[:, None]
@@ -117,7 +117,7 @@ def test_the_next_event_is_the_dense_integral_s(horizon, origin):
 
 
 def test_references_are_earlier_history_laid_end_to_end():
-    run, whole = shaken_run(), EventSequence(TIMES, MARKS, 9.0, start=4.0, origin=ORIGIN)
+    run, whole = perturbed_run(), EventSequence(TIMES, MARKS, 9.0, start=4.0, origin=ORIGIN)
     earlier = [
         EventSequence(TIMES[:3], MARKS[:3], 2.0),
         EventSequence([], [], 1.0),
@@ -144,7 +144,7 @@ def test_references_are_earlier_history_laid_end_to_end():
 
 @pytest.mark.parametrize("clock", ["at the start", "with each event", "never"])
 def test_the_pure_state_gives_the_run_s_intensity_under_jit_and_vmap(clock):
-    run, elapsed = shaken_run(), np.array([0.0, 0.1, 1.0, 2.5])
+    run, elapsed = perturbed_run(), np.array([0.0, 0.1, 1.0, 2.5])
     init, update, intensity = (
         jax.jit(functools.partial(function, run.model, run.params))
         for function in (functional.init, functional.update, functional.intensity)
@@ -159,7 +159,7 @@ def test_the_pure_state_gives_the_run_s_intensity_under_jit_and_vmap(clock):
 
 
 def test_a_table_scores_a_user_from_their_first_event_as_a_sequence_does():
-    run, times = shaken_run(), ORIGIN + pd.to_timedelta([0.375, 1.5, 9.25, 30.0], unit="D")
+    run, times = perturbed_run(), ORIGIN + pd.to_timedelta([0.375, 1.5, 9.25, 30.0], unit="D")
     log, end = pd.DataFrame({"user": "u", "time": times, "mark": MARKS[:4]}), ORIGIN + pd.Timedelta("33D")
     windows, events = (tables.score(run, log, by=by, now=end, tick=0) for by in ("window", "event"))
     since = (times - times[0]) / pd.Timedelta("1D")
@@ -174,7 +174,7 @@ def test_a_table_scores_a_user_from_their_first_event_as_a_sequence_does():
 
 
 def test_the_next_event_has_a_gradient_through_the_calendar():
-    run, name = shaken_run(), "decoder.time_law.baseline"
+    run, name = perturbed_run(), "decoder.time_law.baseline"
     example = take(run.to_arrays([SEQUENCE]), 0)
 
     @jax.jit

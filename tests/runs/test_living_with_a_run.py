@@ -37,7 +37,7 @@ def test_a_saved_run_loads_whole_and_overwrites_nothing(log, left_alone, tmp_pat
         run.config,
         run.history,
     )
-    assert (copy.shocks, copy.trained_until) == (run.shocks, run.trained_until) != (None, None)
+    assert (copy.common_factor, copy.trained_until) == (run.common_factor, run.trained_until) != (None, None)
     with pytest.raises(tpp_jax.InputError, match="does not hold this run"):
         tpp_jax.Run.untrained(run.config.model, "ab").save(tmp_path / "copy")
     assert "train.init_from" in refusal(command(log, tmp_path / "copy", "--train.epochs", "9"), capsys)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from tiny_run import refusal, status_of
-from weekly import SIZES, START, ZONE, shaken_run, shop_data, shop_log, shop_run, with_the_shop
+from weekly import SIZES, START, ZONE, perturbed_run, shop_data, shop_log, shop_run, with_the_shop
 
 import tpp_jax
 from tpp_jax import EventSequence, InputError, tables
@@ -87,7 +87,7 @@ def test_saved_states_hold_no_events_and_predict_as_whole_sequences_do(sparse, t
     if sparse:
         monkeypatch.setattr(stored_states, "MAX_ALWAYS_DENSE", 0)
         monkeypatch.setattr(stored_states, "MAX_SPARSE_FILL", 1)
-    run, path = with_data(shaken_run(), tick=0), tmp_path / "users.states"
+    run, path = with_data(perturbed_run(), tick=0), tmp_path / "users.states"
     events = log().drop_duplicates(["user", "time"]).sort_values("time")
     run.track(events, CUTS[1]).save(path)
     run.load_states(path).update(between(CUTS[1], CUTS[-1], events), CUTS[-1]).save(path)
@@ -115,10 +115,10 @@ def test_saved_states_hold_no_events_and_predict_as_whole_sequences_do(sparse, t
 @pytest.mark.parametrize(
     ("make", "settings"),
     [
-        (shaken_run, {}),
-        (shaken_run, {"entry": "start"}),
-        (shaken_run, {"entry": "window", "tick": "3d", "ties": "file_order"}),
-        (shaken_run, {"tick": "1d"}),
+        (perturbed_run, {}),
+        (perturbed_run, {"entry": "start"}),
+        (perturbed_run, {"entry": "window", "tick": "3d", "ties": "file_order"}),
+        (perturbed_run, {"tick": "1d"}),
         (windowed_run, {"entry": "start", "tick": "1d"}),
     ],
 )
@@ -148,7 +148,7 @@ def test_a_log_in_pieces_with_saves_between_gives_what_it_gives_whole(make, sett
 
 
 def test_arrays_turn_sparse_and_dense_by_their_size_and_content(tmp_path, monkeypatch):
-    run, path = shaken_run(), tmp_path / "users.states"
+    run, path = perturbed_run(), tmp_path / "users.states"
     wine = between(START, CUTS[3]).query("mark == 'wine'")
     early, late = between(START, CUTS[0], wine), between(CUTS[0], CUTS[3], wine)
     every_mark = pd.DataFrame(
@@ -171,7 +171,7 @@ def test_arrays_turn_sparse_and_dense_by_their_size_and_content(tmp_path, monkey
 
 
 def test_saved_states_keep_the_log_s_time_of_day(tmp_path):
-    run = with_data(shaken_run(), tick="1d")
+    run = with_data(perturbed_run(), tick="1d")
     at_nine = pd.DataFrame(
         {"user": "u", "time": pd.date_range("2024-02-06 09:00", periods=9), "mark": "wine"}
     )
@@ -181,7 +181,7 @@ def test_saved_states_keep_the_log_s_time_of_day(tmp_path):
 
 
 def test_an_update_leaves_the_old_states_and_a_selection_answers_alike():
-    run, old = shaken_run(), shaken_run().track(between(START, CUTS[1]), CUTS[1])
+    run, old = perturbed_run(), perturbed_run().track(between(START, CUTS[1]), CUTS[1])
     before = tables.predict(run, old)
     new = old.update(between(CUTS[1], CUTS[-1]))
     pd.testing.assert_frame_equal(tables.predict(run, old), before)
@@ -191,7 +191,7 @@ def test_an_update_leaves_the_old_states_and_a_selection_answers_alike():
 
 
 def test_a_later_now_is_a_silence_and_forecasts_start_from_states():
-    run, seen = shaken_run(), between(START, CUTS[1])
+    run, seen = perturbed_run(), between(START, CUTS[1])
     states = run.track(seen)
     assert_alike(tables.predict(run, states, now=CUTS[3]), tables.predict(run, seen, now=CUTS[3]))
     assert states.update(seen[:0]).now == states.now
@@ -199,7 +199,7 @@ def test_a_later_now_is_a_silence_and_forecasts_start_from_states():
 
 
 def test_a_night_of_23_hours_scores_as_in_the_whole_log_and_keeps_the_zone_of_its_states():
-    run, zone = with_data(shaken_run(), tick="1d"), "America/New_York"
+    run, zone = with_data(perturbed_run(), tick="1d"), "America/New_York"
     dates = pd.date_range("2024-03-07", "2024-03-12").strftime("%Y-%m-%d")
     whole = pd.DataFrame({"user": "u", "time": dates.repeat(3), "mark": "wine"})
     states = run.track(whole[:9], timezone=zone)
@@ -215,7 +215,7 @@ def test_events_that_were_loaded_in_no_zone_get_a_warning_unless_they_name_their
 
 
 def test_watched_from_the_start_a_user_s_state_does_not_depend_on_who_else_is_in_the_file():
-    run, last = with_data(shaken_run(), entry="start"), log().groupby("user")["time"].min().idxmax()
+    run, last = with_data(perturbed_run(), entry="start"), log().groupby("user")["time"].min().idxmax()
     alone = tables.embed(run, log()[log()["user"] == last], now=CUTS[-1])
     assert_alike(alone, tables.embed(run, run.track(log(), CUTS[-1]).select(np.int64(last))))
 
@@ -239,7 +239,7 @@ def saved(tmp_path):
             "plain numbers",
         ),
         (lambda states: states.select(["nobody"]), "no user 'nobody'"),
-        (lambda states: tables.predict(shaken_run(), states), "from another run"),
+        (lambda states: tables.predict(perturbed_run(), states), "from another run"),
         (lambda states: tables.predict(shop_run(), states, separator=";"), "already read"),
         (lambda states: tables.score(shop_run(), states), "in place of events"),
         (lambda states: tables.backtest(shop_run(), states), "give the log"),
@@ -262,7 +262,7 @@ def test_a_file_has_a_format_and_no_pickle_and_belongs_to_its_run(saved, monkeyp
         assert all(archive[name].dtype != object for name in archive if name != "states.json")
         assert json.loads(archive["states.json"])["format"] == states_file.FORMAT == 2
     with pytest.raises(InputError, match="from another run"):
-        shaken_run().load_states(saved)
+        perturbed_run().load_states(saved)
     monkeypatch.setattr(states_file, "FORMAT", 0)
     with pytest.raises(InputError, match="upgrade tpp-jax"):
         shop_run().load_states(saved)

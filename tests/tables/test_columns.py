@@ -148,10 +148,12 @@ def test_a_total_s_interval_widens_by_what_users_share():
         return (row["count_high"] - row["count_low"]) / row["expected_count"]
 
     run = club_run()
-    assert max(run.shocks.passing, run.shocks.lasting) < 0.1  # the calendar already explains the sales
-    assert width(replace(run, shocks=replace(run.shocks, passing=0.5))) > 1.5 > 2 * width(run)
+    assert (
+        max(run.common_factor.passing, run.common_factor.lasting) < 0.1
+    )  # the calendar already explains the sales
+    assert width(replace(run, common_factor=replace(run.common_factor, passing=0.5))) > 1.5 > 2 * width(run)
     with pytest.warns(InputWarning, match="treats them as independent"):
-        width(replace(run, shocks=None))
+        width(replace(run, common_factor=None))
 
 
 def test_nothing_follows_a_final_mark():

@@ -27,6 +27,7 @@ TASKS = {
     "integrals": ("integrals:integrals", "The error and cost of every integrator."),
     "track": ("tables:track", "Save every user's state, or bring saved states up to date."),
 }
+LONG_TASKS = ("train", "tune")  # may run for hours, so their warnings cannot wait for the end
 
 
 def _table_summaries() -> dict[str, str]:
@@ -55,7 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with _unwinding_on_sigterm(), _warnings_as_notes():
+        with _unwinding_on_sigterm(), _warnings_as_notes(at_once=name in LONG_TASKS):
             _command(name)(Parser(prog=f"tpp-jax {name}", description=COMMANDS[name]), arguments[1:])
     except (InputError, NumericalError, OSError) as error:
         print(f"tpp-jax {name}: {error}", file=sys.stderr)
@@ -78,21 +79,24 @@ def _command(name: str) -> Callable[[Parser, list[str]], None]:
 
 
 @contextlib.contextmanager
-def _warnings_as_notes() -> Iterator[None]:
-    """Print each `InputWarning` as a plain sentence when the command ends. If it fails, print none."""
+def _warnings_as_notes(at_once: bool) -> Iterator[None]:
+    """Print each distinct `InputWarning` as a plain sentence: at once, or else if the command succeeds."""
     show = warnings.showwarning
-    notes = []
+    notes: list[str] = []
 
     def note(message: Warning | str, category: type[Warning], *place: Any) -> None:
-        if issubclass(category, InputWarning):
-            notes.append(f"{message}\n")
-        else:
+        if not issubclass(category, InputWarning):
             show(message, category, *place)
+        elif f"{message}\n" not in notes:
+            notes.append(f"{message}\n")
+            if at_once:
+                print(message, file=sys.stderr)
 
     with warnings.catch_warnings(action="default", category=InputWarning):
         warnings.showwarning = note  # type: ignore[assignment]
         yield
-    sys.stderr.writelines(notes)
+    if not at_once:
+        sys.stderr.writelines(notes)
 
 
 @contextlib.contextmanager

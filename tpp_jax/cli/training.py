@@ -1,11 +1,7 @@
 """The commands `inspect`, `train` and `tune`."""
 
-import contextlib
 import json
 import shlex
-import sys
-import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +9,6 @@ from tpp_jax.cli.evaluation import report_on
 from tpp_jax.cli.parsing import FLIGHTS, Parser
 from tpp_jax.cli.runtime import start_jax
 from tpp_jax.config import Config
-from tpp_jax.errors import InputWarning
 from tpp_jax.io.files import local_path
 from tpp_jax.io.inspection import describe
 from tpp_jax.io.loading import prepare
@@ -43,8 +38,7 @@ def train(parser: Parser, arguments: list[str]) -> None:
     introduction = describe(data) + "\n"
     if config.data.path == str(FLIGHTS):
         introduction = BUNDLED_NOTE + introduction
-    with _warnings_at_once():
-        run = train_or_reopen(data, config, folder, introduction)
+    run = train_or_reopen(data, config, folder, introduction)
     report_on(run, data)
 
 
@@ -67,8 +61,7 @@ def tune(parser: Parser, arguments: list[str]) -> None:
     start_jax(join_hosts=False)
     from tpp_jax import tuning
 
-    with _warnings_at_once():
-        found = tuning.tune(data, config, out=folder, **options, **named)
+    found = tuning.tune(data, config, out=folder, **options, **named)
     print(f"The best of {len(found.trials)} trials has a validation score of {found.score:.4f}.")
     print(f"Train it with: tpp-jax train --config {shlex.quote(str(folder / 'best.yaml'))}")
 
@@ -82,21 +75,3 @@ def _name_of(config: Config) -> str:
     """The name of the data's first file, without its suffixes."""
     first_file = find_files(config.data.path or "")[0]
     return Path(first_file).name.partition(".")[0]
-
-
-@contextlib.contextmanager
-def _warnings_at_once() -> Iterator[None]:
-    """Print an `InputWarning` when it is first raised. `main` holds them to the end, maybe hours later."""
-    show_other = warnings.showwarning
-    shown = set()
-
-    def show(message: Warning | str, category: type[Warning], *place: Any) -> None:
-        if not issubclass(category, InputWarning):
-            show_other(message, category, *place)
-        elif str(message) not in shown:  # every trial of a search may raise the same one
-            shown.add(str(message))
-            print(message, file=sys.stderr)
-
-    with warnings.catch_warnings():
-        warnings.showwarning = show  # type: ignore[assignment]
-        yield

@@ -176,7 +176,7 @@ def _measure_in_packs(run: Trained, job: MeasureJob) -> Iterator[Measured]:
     columns = run.vocabulary.columns(data.sequences.labels)
     params = devices.replicate(run.params)
     measure_packs = _compiled(run.model, job.measure, job.draws)
-    identities = _identities(data) if run.model.personalised and run.format > 1 else None
+    identities = _identities(data) if run.model.personalised and run.first_format > 1 else None
     sampled = set(job.sample(sum(1 for _ in batcher.plan()))) if job.share < 1 else None
 
     for number, step in enumerate(batcher.plan()):

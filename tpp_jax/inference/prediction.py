@@ -132,7 +132,7 @@ def _predict_row(
     return event, means[0] if len(means) == 1 else means @ event.mark_probs
 
 
-class PredictionOverLegs:
+class PredictionOverSegments:
     """The next event within a horizon that the boundaries of windows cut into segments.
 
     Until that event every window is empty, so each segment has an exact prediction, and the whole is their
@@ -197,7 +197,7 @@ def _after_silence(run: Trained, histories: Histories, segments: Float[np.ndarra
 class FirstOfMarks:
     """The first event with one of some marks, estimated from sampled paths that end at that event.
 
-    It has the members of `PredictionOverLegs`. They are NaN for a user none of whose paths has such an event.
+    It has the members of `PredictionOverSegments`. They are NaN for a user none of whose paths has such an event.
     """
 
     def __init__(self, events: Events, marks: Int[np.ndarray, " marks"], users: int, samples: int) -> None:

@@ -124,7 +124,7 @@ def embed(run: Trained, histories: Histories) -> Float[np.ndarray, "histories la
 
 
 def _summary(model: Model, params: Params, states: State) -> Float[Array, " latent"]:
-    return model.bind(params).stream.summary(take(states, 0))
+    return model.bind(params).stream.user_vector(take(states, 0))
 
 
 def require_user_vectors(model: Model) -> None:

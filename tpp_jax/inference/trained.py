@@ -13,7 +13,7 @@ import pyarrow as pa
 from tpp_jax.config import Config
 from tpp_jax.events.clock import Clock
 from tpp_jax.events.vocabulary import Vocabulary
-from tpp_jax.inference.shocks import Shocks
+from tpp_jax.inference.common_factor import CommonFactor
 from tpp_jax.models.model import Model, Params
 
 FORMAT = 3  # of the run folders that this version writes
@@ -32,9 +32,9 @@ class Trained:
     history: list[dict[str, Any]] = field(default_factory=list)  # a record for each epoch
     folder: Path | None = None
     origin: float | None = None  # where the training log's grid of windows began
-    format: int = FORMAT  # in which its folder was first written
+    first_format: int = FORMAT  # in which its folder was first written
     trained_until: float | None = None  # where the training and validation splits of a flat log end
-    shocks: Shocks | None = None
+    common_factor: CommonFactor | None = None
     side_tables: dict[str, pa.Table] = field(default_factory=dict)  # by the setting that names each
 
     @property

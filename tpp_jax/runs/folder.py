@@ -16,7 +16,7 @@ from tpp_jax.errors import InputError, warn
 from tpp_jax.events.clock import Clock
 from tpp_jax.events.codebook import Codebook, hashable
 from tpp_jax.events.vocabulary import Vocabulary
-from tpp_jax.inference.shocks import Shocks
+from tpp_jax.inference.common_factor import CommonFactor
 from tpp_jax.inference.trained import FORMAT, Trained
 from tpp_jax.io.files import HISTORY, SCRATCH, locked, replacing, write_history, write_json
 from tpp_jax.models.calendar import Calendar
@@ -28,27 +28,12 @@ MANIFEST = "run.json"
 PARAMS = "params.npz"
 LOCK = ".lock"
 
-# Settings that cannot change what training makes of the same data.
-INCIDENTAL = {
-    "data": {
-        "path",
-        "validation_path",
-        "test_path",
-        "users_path",
-        "calendar_path",
-        "aware_times",
-        "cache",
-        "use_cache",
-    },
-    "train": {"checkpoint_seconds", "tensorboard", "progress"},
-}
-
 
 def write_manifest(folder: Path, run: Trained, finished: bool) -> None:
     model = run.model
     manifest = {
         "format": FORMAT,
-        "first_format": run.format,
+        "first_format": run.first_format,
         "finished": finished,
         "config": asdict(run.config),
         "fingerprint": run.fingerprint,
@@ -59,7 +44,7 @@ def write_manifest(folder: Path, run: Trained, finished: bool) -> None:
         "marks": run.marks,
         "calendar": model.calendar and asdict(model.calendar),
         "codebook": model.codebook and asdict(model.codebook),
-        "shocks": run.shocks and asdict(run.shocks),
+        "common_factor": run.common_factor and asdict(run.common_factor),
         "trained_until": run.trained_until,
         "side_tables": list(run.side_tables),
     }
@@ -134,9 +119,9 @@ def read_manifest(folder: Path) -> tuple[Trained, bool]:
             "clock": Clock(**manifest["clock"]),
             "fingerprint": manifest["fingerprint"],
             "origin": manifest["origin"],
-            "format": manifest["first_format"],
+            "first_format": manifest["first_format"],
             "trained_until": manifest["trained_until"],
-            "shocks": manifest["shocks"] and Shocks(**manifest["shocks"]),
+            "common_factor": manifest["common_factor"] and CommonFactor(**manifest["common_factor"]),
         }
         finished, table_keys = manifest["finished"], manifest["side_tables"]
     side_tables = {}

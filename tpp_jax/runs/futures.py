@@ -60,7 +60,7 @@ class Simulation:
     def common_factors(self, edges: Edges) -> Factors:
         """Draws of the factor that multiplies everyone's rate in each period. Every sample gets as many."""
         draws = self.samples * math.ceil(FACTOR_DRAWS / self.samples)
-        law = self.snapshot.run.shocks
+        law = self.snapshot.run.common_factor
         if law is None:
             warn(
                 "This run has no measure of what its users share, so a total's interval treats them as "

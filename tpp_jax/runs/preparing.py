@@ -20,7 +20,7 @@ from tpp_jax.events.report import with_remedy
 from tpp_jax.events.statistics import TrainingStatistics
 from tpp_jax.events.vocabulary import Vocabulary
 from tpp_jax.hardware.devices import Devices, default_shards
-from tpp_jax.inference.shocks import Shocks
+from tpp_jax.inference.common_factor import CommonFactor
 from tpp_jax.inference.trained import Trained
 from tpp_jax.models.calendar import FEWEST_DAYS, Calendar, Dates
 from tpp_jax.models.model import Model, mark_groups, resolved
@@ -143,4 +143,4 @@ def _placed_in_time(run: Trained, data: EventData, parent: Trained | None) -> Tr
     until = data.fitted_until
     if parent is not None and parent.trained_until is not None:
         until = max(until, parent.trained_until)
-    return replace(run, trained_until=until, shocks=Shocks.of(data, run.model.calendar))
+    return replace(run, trained_until=until, common_factor=CommonFactor.of(data, run.model.calendar))

@@ -8,7 +8,21 @@ from tpp_jax.errors import InputError
 from tpp_jax.inference.trained import Trained
 from tpp_jax.models.model import resolved
 from tpp_jax.runs import migrations
-from tpp_jax.runs.folder import INCIDENTAL
+
+# Settings that cannot change what training makes of the same data.
+INCIDENTAL = {
+    "data": {
+        "path",
+        "validation_path",
+        "test_path",
+        "users_path",
+        "calendar_path",
+        "aware_times",
+        "cache",
+        "use_cache",
+    },
+    "train": {"checkpoint_seconds", "tensorboard", "progress"},
+}
 
 # Raising one of these settings under `train` lets a training go on.
 RAISABLE = ("epochs", "patience")
@@ -20,7 +34,7 @@ def completed_config(config: Config, stored: Trained, flat_log: bool) -> Config:
     """Fill in what a command leaves open, as it was filled in when the stored run began."""
     shards = config.train.shards or stored.config.train.shards
     config = replace(config, train=replace(config.train, shards=shards))
-    if stored.format == 1:
+    if stored.first_format == 1:
         return migrations.with_defaults_of_format_1(config)
     return replace(config, model=resolved(config.model, flat_log))
 
@@ -39,7 +53,7 @@ def refuse_other_run(folder: Path, stored: Trained, config: Config, fingerprint:
         remedy += (
             " To go on from its parameters with this data, give it as train.init_from, with another --out."
         )
-        if stored.format == 1:
+        if stored.first_format == 1:
             cause += ". It began under format 1, whose rules read the times of some files differently"
     raise InputError(f"{folder} holds another run: {cause}. {remedy}")
 

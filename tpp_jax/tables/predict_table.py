@@ -8,7 +8,7 @@ import pyarrow as pa
 from jaxtyping import Float, Int
 
 from tpp_jax.errors import require_whole
-from tpp_jax.inference.prediction import FirstOfMarks, PredictionOverLegs
+from tpp_jax.inference.prediction import FirstOfMarks, PredictionOverSegments
 from tpp_jax.inference.trained import Trained
 from tpp_jax.runs.futures import Simulation
 from tpp_jax.runs.snapshots import Block, Snapshot, Users
@@ -28,7 +28,7 @@ from tpp_jax.tables.definition import (
 BLOCK_SEGMENTS = 2048  # A block holds at most this many segments of users' horizons,
 BLOCK_PROBS = 2**22  # and at most this many probabilities, one for each segment and mark.
 
-Predictions = Iterator[tuple[Block, FirstOfMarks | PredictionOverLegs]]
+Predictions = Iterator[tuple[Block, FirstOfMarks | PredictionOverSegments]]
 
 
 @table
@@ -108,7 +108,7 @@ def _next_events(snapshot: Snapshot, users: Users, horizon: Any, seed: int) -> P
     rng = np.random.default_rng(seed)
     share = np.count_nonzero(segments) * max(1 / BLOCK_SEGMENTS, run.model.num_marks / BLOCK_PROBS)
     for block in snapshot.blocks(users, share):
-        yield block, PredictionOverLegs(run, block.histories, segments, int(rng.integers(2**31)))
+        yield block, PredictionOverSegments(run, block.histories, segments, int(rng.integers(2**31)))
 
 
 def _first_with_marks(simulation: Simulation, users: Users, marks: Int[np.ndarray, " marks"]) -> Predictions:

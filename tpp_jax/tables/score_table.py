@@ -100,7 +100,7 @@ def score(
 
     if earlier is not None:
         # Format 1 draws z anew in each call, and then the parts of one window would not add up.
-        run = replace(run, format=FORMAT)
+        run = replace(run, first_format=FORMAT)
         known_ids = set(earlier.user_ids)
         is_known = np.array([user in known_ids for user in snapshot.user_ids])
         has_row &= ~is_known[windows.data.user] | (windows.end > since + ROUNDING * windows.data.window)

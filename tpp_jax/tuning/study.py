@@ -16,7 +16,7 @@ from tpp_jax.errors import InputError, NumericalError, warn
 from tpp_jax.events.dataset import EventData
 from tpp_jax.models.model import resolved
 from tpp_jax.runs.fitting import fit
-from tpp_jax.runs.folder import INCIDENTAL
+from tpp_jax.runs.resuming import INCIDENTAL
 from tpp_jax.tuning.folder import changed_settings, open_study, write_results
 from tpp_jax.tuning.spaces import Space, choices_in, distributions, with_choices
 

@@ -56,7 +56,7 @@ class Stream(FactoredDecoder):
 
         return scan_in_chunks(read_chunk, states, slots)[0]
 
-    def summary(self, state: FactoredState) -> Float[Array, " latent"]:
+    def user_vector(self, state: FactoredState) -> Float[Array, " latent"]:
         return self.backbone.user_vector(state.backbone, state.clock)
 
     def invert(self, state: FactoredState, lower: Scalar, integral: Scalar) -> Scalar:

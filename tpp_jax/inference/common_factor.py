@@ -32,7 +32,7 @@ class _Totals(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Shocks:
+class CommonFactor:
     """The law of the common factor. Run folders store these fields by name."""
 
     width: float  # of a bin
@@ -63,7 +63,7 @@ class Shocks:
         return np.diff(integrals) / np.diff(edges)
 
     @classmethod
-    def of(cls, data: EventData, calendar: Calendar | None) -> "Shocks":
+    def of(cls, data: EventData, calendar: Calendar | None) -> "CommonFactor":
         """Estimate it from how far each bin's total departs from expectation. The test split is not read."""
         index = np.flatnonzero(data.split < 2)
         start, width = _bins(data, index)
