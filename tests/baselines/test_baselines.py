@@ -10,13 +10,13 @@ import tpp_jax
 from tpp_jax.baselines.baskets import Baskets
 from tpp_jax.baselines.counting import CountBaseline, PreviousMarkBaseline
 from tpp_jax.events.codebook import Codebook
-from tpp_jax.events.entry import watched
+from tpp_jax.events.entry import with_entry_rule
 from tpp_jax.events.statistics import TrainingStatistics
 
 
 def prepared(rows, **settings):
     log = pd.DataFrame(rows, columns=["user", "time", "mark"])
-    return watched(tpp_jax.load_events(log, window=5, tick=0, **settings), "first_event")
+    return with_entry_rule(tpp_jax.load_events(log, window=5, tick=0, **settings), "first_event")
 
 
 def lives(data, split):

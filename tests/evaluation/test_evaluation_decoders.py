@@ -5,7 +5,7 @@ import pytest
 from known_process import random_run, write_windows
 
 import tpp_jax
-from tpp_jax.models.model import DECODERS
+from tpp_jax.models.registry import DECODERS
 
 ENCODERS = {"hazard": "pooled", "rmtpp": "mixture"}
 

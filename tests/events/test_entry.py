@@ -6,7 +6,7 @@ import pytest
 
 from tpp_jax import InputError, load_events
 from tpp_jax.events.batching import streams
-from tpp_jax.events.entry import watched
+from tpp_jax.events.entry import with_entry_rule
 
 LOG = pd.DataFrame({"user": list("aaab"), "time": [3.0, 4.0, 25.0, 27.0]})
 
@@ -40,21 +40,21 @@ def scored(data):
 )
 def test_each_rule_of_entry(entry, wanted):
     data = load_events(LOG, window=10, start=0, end=29, tick=0, entry=entry)
-    assert scored(watched(data, entry)) == wanted
+    assert scored(with_entry_rule(data, entry)) == wanted
     assert data.fingerprint == load_events(LOG, window=10, start=0, end=29, tick=0).fingerprint
 
 
 def test_a_file_that_follows_another_is_watched_from_its_own_start():
     later = pd.DataFrame({"user": list("ac"), "time": [100.0, 112.0]})
     data = load_events(LOG, test_path=later, window=10, tick=0)
-    assert [row[:2] for row in scored(watched(data, "start")) if row[0] != "a"] == [
+    assert [row[:2] for row in scored(with_entry_rule(data, "start")) if row[0] != "a"] == [
         *(("b", 3), ("b", 13), ("b", 23), ("c", 100), ("c", 110))
     ]
-    assert sum(row[2] for row in scored(watched(data, "first_event"))) == 2
+    assert sum(row[2] for row in scored(with_entry_rule(data, "first_event"))) == 2
 
 
 def gaps_read_before_testing(**files):
-    data = watched(load_events(**files, window=5, tick=0), "first_event")
+    data = with_entry_rule(load_events(**files, window=5, tick=0), "first_event")
     found = streams.Streams(data, data.indices("test"))
     slots = found.slots(np.zeros(1, int), np.arange(1), False)
     return slots.gap[slots.event].round(6).tolist(), slots.scored[slots.event].tolist()
@@ -76,10 +76,12 @@ def test_a_stream_runs_on_into_a_later_file_and_starts_anew_in_one_that_overlaps
 
 def test_every_split_gets_one_of_the_few_users_who_came_back():
     once = pd.DataFrame({"user": range(200), "time": np.arange(200.0)})
-    data = watched(load_events(pd.concat([once, once[:3].assign(time=300.0)]), window=50), "first_event")
+    data = with_entry_rule(
+        load_events(pd.concat([once, once[:3].assign(time=300.0)]), window=50), "first_event"
+    )
     assert sorted(data.split[np.diff(data.sequences.offsets) > data.sequences.given]) == [0, 1, 2]
     with pytest.raises(InputError, match=r"only if data\.entry is start or window"):
-        watched(load_events(once, window=50), "first_event").indices("train")
+        with_entry_rule(load_events(once, window=50), "first_event").indices("train")
 
 
 def test_an_unknown_rule_is_refused():

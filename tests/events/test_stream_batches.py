@@ -7,7 +7,7 @@ import pytest
 from tpp_jax import load_events
 from tpp_jax.events.batching import streams
 from tpp_jax.events.batching.streams import StreamBatcher, Streams, WholeStreamBatcher
-from tpp_jax.events.entry import watched
+from tpp_jax.events.entry import with_entry_rule
 
 EVERY_PACK = slice(None)
 
@@ -55,7 +55,7 @@ def training_batcher(data, shards):
 
 @pytest.mark.parametrize("split", ["users", "time"])
 def test_an_epoch_scores_every_event_but_those_with_which_a_row_starts(log, split):
-    data = watched(load_events(log, window="7d", tick=0, split=split), "first_event")
+    data = with_entry_rule(load_events(log, window="7d", tick=0, split=split), "first_event")
     batcher = training_batcher(data, shards=2)
     batches = list(batcher.batches(np.arange(len(log)), EVERY_PACK, np.random.default_rng(0)))
     assert_scored_once_at_their_own_instants(data, "train", batches, most_lost=2 * batcher.carried_rows - 1)
@@ -67,7 +67,7 @@ def test_an_epoch_scores_every_event_but_those_with_which_a_row_starts(log, spli
 
 @pytest.mark.parametrize("split", ["users", "time"])
 def test_whole_streams_score_every_event_and_all_the_time(log, split):
-    data = watched(load_events(log, window="7d", tick=0, split=split), "first_event")
+    data = with_entry_rule(load_events(log, window="7d", tick=0, split=split), "first_event")
     index = data.indices("validation")
     batcher = WholeStreamBatcher(Streams(data, index), timed=True, codebook=None, shards=2, pack=512)
     batches = list(batcher.batches(np.arange(len(log)), EVERY_PACK))
@@ -80,7 +80,7 @@ def test_whole_streams_score_every_event_and_all_the_time(log, split):
 
 def test_an_epoch_in_parts_resumes_at_any_step(log, monkeypatch):
     monkeypatch.setattr(streams, "LAID_AT_ONCE", 1000)
-    batcher = training_batcher(watched(load_events(log, window="7d"), "first_event"), shards=1)
+    batcher = training_batcher(with_entry_rule(load_events(log, window="7d"), "first_event"), shards=1)
     whole, rest = (
         list(batcher.batches(np.arange(len(log)), EVERY_PACK, np.random.default_rng(0), start))
         for start in (0, 9)

@@ -67,3 +67,15 @@ def test_runs_with_other_rules_of_entry_are_compared_on_the_same_events(tmp_path
     rows = {line.split()[0]: line.split()[1:] for line in said.out.splitlines()}
     assert rows["old"] == rows["new"] and "22 events" in said.out and "differ in data.entry" in said.err
     assert (new / "metrics.json").exists() and not (old / "metrics.json").exists()
+
+
+def test_a_run_of_format_1_whose_data_now_reads_differently_names_the_way_on(tmp_path, capsys):
+    copy = shutil.copytree(HERE / "1" / "hazard", tmp_path / "run")
+    shifted = log(1).assign(time=lambda frame: frame["time"] * 1.01)
+    with pytest.raises(tpp_jax.InputError, match=r"format 1.*train\.init_from"):
+        tpp_jax.fit(tpp_jax.load_events(shifted, window=10), out=copy, model=SIZES, train=TRAINING)
+
+    shifted.to_csv(tmp_path / "log.csv", index=False)
+    with pytest.raises(SystemExit):
+        main(["eval", str(copy), "--data.path", str(tmp_path / "log.csv")])
+    assert "train.init_from" in capsys.readouterr().err

@@ -24,8 +24,9 @@ from tpp_jax.events.batching.batches import Batcher
 from tpp_jax.events.slots import Slots
 from tpp_jax.extend import Status
 from tpp_jax.hardware import sizes
+from tpp_jax.inference.encoding import MEAN
 from tpp_jax.inference.histories import Histories
-from tpp_jax.inference.tracking import MEAN, opening_states
+from tpp_jax.inference.tracking import opening_states
 from tpp_jax.models.references import References
 from tpp_jax.process import blocks, sampling
 from tpp_jax.process.base import HasBound, take, unroll

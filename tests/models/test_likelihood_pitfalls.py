@@ -27,7 +27,7 @@ from zoo import (
 
 import tpp_jax
 from tpp_jax import EventSequence
-from tpp_jax.models.model import DECODERS
+from tpp_jax.models.registry import DECODERS
 from tpp_jax.models.scales import Scales
 
 

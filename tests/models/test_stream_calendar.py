@@ -15,7 +15,7 @@ from tpp_jax import EventSequence, InputError, functional, integrators, tables
 from tpp_jax.events.zones import clock_changes
 from tpp_jax.models.layers.week import changes_passed
 from tpp_jax.process.base import take
-from tpp_jax.runs.fitting import untrained
+from tpp_jax.runs.preparing import untrained
 from tpp_jax.training.loop import Trainer
 
 pytestmark = with_the_shop

@@ -23,7 +23,7 @@ from weekly import (
 import tpp_jax
 from tpp_jax import InputError, ModelConfig, tables
 from tpp_jax.evaluation.report.page import write_comparison
-from tpp_jax.runs.fitting import untrained
+from tpp_jax.runs.preparing import untrained
 
 FITTED = ("gamma_shape", "leaving", "step_factors")  # by an optimiser, which stops a little short
 END = START + pd.Timedelta(days=DAYS)

@@ -16,7 +16,7 @@ from tpp_jax.baselines.past import Index, Past, count_past
 from tpp_jax.events.batching.pieces import in_chunks
 from tpp_jax.events.codebook import BasketSizes
 from tpp_jax.events.dataset import EventData
-from tpp_jax.events.ties import rank_in_run, run_starts
+from tpp_jax.events.segments import rank_in_run, run_starts
 from tpp_jax.process.gap_scores import GapScores
 
 

@@ -148,10 +148,16 @@ def data_of(run: "Trained", paths: dict[str, Any], split: str) -> EventData:
         return data
     if "test_path" in paths and split == "test" and _differs_only_in_test_file(run, config, data):
         return data
-    raise InputError(
+    message = (
         f"{run.folder} was trained on other data than is now in {', '.join(data.report.files[:3])}. Give the "
         "original as --data.path. To score new events, give them as --data.test_path, with --split test."
     )
+    if run.first_format == 1:
+        message += (
+            " This run began under format 1, whose rules read the times of some files differently. If this "
+            "is the original, train a new run on it with --train.init_from."
+        )
+    raise InputError(message)
 
 
 def _differs_only_in_test_file(run: "Trained", config: DataConfig, data: EventData) -> bool:

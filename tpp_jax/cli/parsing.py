@@ -115,8 +115,8 @@ def _config_from(settings: dict[str, Any]) -> Config:
 
 def _reading_of(folder: Path) -> dict[str, Any]:
     """The settings by which a run read its log, so that `train.init_from` needs only the new file."""
+    from tpp_jax.runs.data_settings import INHERITED, MEANING
     from tpp_jax.runs.folder import read_manifest
-    from tpp_jax.runs.reading import INHERITED, MEANING
 
     run, _ = read_manifest(folder)
     keys = (*INHERITED, *MEANING, *SIDE_TABLES, "window", "tick")

@@ -17,7 +17,7 @@ from tpp_jax.events.statistics import TrainingStatistics
 from tpp_jax.inference.scoring import gap_scores
 from tpp_jax.inference.trained import Trained
 from tpp_jax.process.gap_scores import GapScores
-from tpp_jax.runs.reading import ready_for
+from tpp_jax.runs.loaded_data import ready_for
 
 KEPT_SLOTS = 4_000_000  # a larger split is scored again for each task, so that memory stays bounded
 FEWEST_USERS = 10  # with fewer, a standard error over users is too rough, so it is taken over sequences

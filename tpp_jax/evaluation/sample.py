@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from tpp_jax.baselines.counting import Tally
+from tpp_jax.baselines.past import Tally
 from tpp_jax.evaluation.held_out import HeldOut
 from tpp_jax.events.batching.pieces import flat_slots, sum_before
 from tpp_jax.events.slots import Slots

@@ -11,9 +11,9 @@ from tpp_jax.events.dataset import EventData
 from tpp_jax.events.details import AMOUNT, BASKET, FEATURE, USER_FEATURE, has
 from tpp_jax.events.features import FEWEST_OWNERS, Feature
 from tpp_jax.events.relevance import Classes, by_frequency, by_quantile, relevance
+from tpp_jax.events.segments import run_starts
 from tpp_jax.events.sequences import Sequences
 from tpp_jax.events.slots import Details
-from tpp_jax.events.ties import run_starts
 from tpp_jax.events.vocabulary import Vocabulary
 
 POSITIVE_PARTS = 6  # components of the mixture over positive amounts

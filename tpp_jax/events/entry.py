@@ -19,7 +19,7 @@ from tpp_jax.events.sequences import Sequences
 from tpp_jax.events.splits import SPLITS
 
 
-def watched(data: EventData, entry: Entry) -> EventData:
+def with_entry_rule(data: EventData, entry: Entry) -> EventData:
     """Apply a rule of entry to data as it was loaded. Ready-made sequences keep their own beginnings."""
     if data.config.entry != entry:
         data = replace(data, config=replace(data.config, entry=entry))

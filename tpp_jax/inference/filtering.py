@@ -12,9 +12,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from tpp_jax.events.batching.pieces import flat_slots, gather
+from tpp_jax.events.segments import rank_in_run, run_starts
 from tpp_jax.events.sequences import Sequences
 from tpp_jax.events.slots import Slots
-from tpp_jax.events.ties import rank_in_run, run_starts
 from tpp_jax.hardware.sizes import sizes
 from tpp_jax.inference.batching import (
     SMALL_JOB,

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from tpp_jax.events.ties import rank_in_run, run_starts
+from tpp_jax.events.segments import rank_in_run, run_starts
 from tpp_jax.inference.batching import SMALL_JOB_ROWS, map_rows, rows_that_fit
 from tpp_jax.inference.belief import Belief
 from tpp_jax.inference.encoding import MEAN, Draws

@@ -16,7 +16,7 @@ its mean over the values that give an M at least as high as the true one, and th
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from tpp_jax.events.ties import rank_in_run
+from tpp_jax.events.segments import rank_in_run
 
 Steps = Float[np.ndarray, " steps"]
 ByAlternative = Float[np.ndarray, "steps alternatives"]

@@ -17,9 +17,8 @@ from tpp_jax.events import hashing
 from tpp_jax.events.batching.batches import Batcher
 from tpp_jax.events.batching.examples import stream_examples, window_examples
 from tpp_jax.events.dataset import EventData
-from tpp_jax.events.sequences import ranges
+from tpp_jax.events.segments import ranges, run_starts
 from tpp_jax.events.slots import AnyArray, Batch, Example, Slots, map_slots
-from tpp_jax.events.ties import run_starts
 from tpp_jax.hardware.cores import lean_compilation
 from tpp_jax.hardware.devices import Devices
 from tpp_jax.inference import filtering

@@ -197,7 +197,8 @@ def _after_silence(run: Trained, histories: Histories, segments: Float[np.ndarra
 class FirstOfMarks:
     """The first event with one of some marks, estimated from sampled paths that end at that event.
 
-    It has the members of `PredictionOverSegments`. They are NaN for a user none of whose paths has such an event.
+    It has the members of `PredictionOverSegments`. They are NaN for a user none of whose paths has such an
+    event.
     """
 
     def __init__(self, events: Events, marks: Int[np.ndarray, " marks"], users: int, samples: int) -> None:

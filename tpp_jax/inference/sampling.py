@@ -14,8 +14,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from tpp_jax.errors import NumericalError, require_whole
+from tpp_jax.events.segments import run_starts
 from tpp_jax.events.slots import Details
-from tpp_jax.events.ties import run_starts
 from tpp_jax.hardware.sizes import sizes
 from tpp_jax.inference.batching import concatenate, map_rows, power_of_two_below, put
 from tpp_jax.inference.belief import Belief

@@ -12,8 +12,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from tpp_jax.events.batching.pieces import sum_before
+from tpp_jax.events.segments import run_starts
 from tpp_jax.events.sequences import Sequences
-from tpp_jax.events.ties import run_starts
 from tpp_jax.inference.batching import in_parts, states_held
 from tpp_jax.inference.belief import Belief
 from tpp_jax.inference.encoding import Draws, encode

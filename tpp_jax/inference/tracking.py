@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from tpp_jax.errors import InputError, require_whole
+from tpp_jax.events.segments import run_starts
 from tpp_jax.events.slots import Slots
-from tpp_jax.events.ties import run_starts
 from tpp_jax.inference import filtering
 from tpp_jax.inference.batching import map_rows, rows_for, rows_that_fit, states_held
 from tpp_jax.inference.belief import Belief

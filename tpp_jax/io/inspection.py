@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tpp_jax.errors import InputError
 from tpp_jax.events.dataset import KINDS, EventData
-from tpp_jax.events.entry import watched
+from tpp_jax.events.entry import with_entry_rule
 from tpp_jax.events.splits import SPLITS
 
 # The titles of the summary's lists of names, which are shown only if they are not empty.
@@ -65,7 +65,7 @@ def _lines(data: EventData) -> Iterator[tuple[str, str]]:
 
 def _split_sizes(data: EventData) -> str:
     try:
-        data = watched(data, data.config.entry)
+        data = with_entry_rule(data, data.config.entry)
         return ", ".join(f"{len(data.indices(split)):,} {split}" for split in SPLITS) + " sequences"
     except InputError as error:
         return f"none. {error}"

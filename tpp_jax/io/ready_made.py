@@ -11,7 +11,8 @@ from tpp_jax.events.clock import Clock
 from tpp_jax.events.config import DataConfig
 from tpp_jax.events.dataset import EventData, assemble
 from tpp_jax.events.report import Report
-from tpp_jax.events.sequences import Sequences, ranges
+from tpp_jax.events.segments import ranges
+from tpp_jax.events.sequences import Sequences
 from tpp_jax.events.splits import SPLITS
 from tpp_jax.io.formats.base import Source
 from tpp_jax.io.logs import ONLY_MARK

@@ -10,7 +10,7 @@ from tpp_jax.events.clock import DAY, Clock
 from tpp_jax.events.config import DataConfig
 from tpp_jax.io.staging import Staging
 
-YEAR = 365.25  # In days
+DAYS_PER_YEAR = 365.25
 _ROWS_NAMED = 3  # A message names at most this many strays.
 
 
@@ -64,7 +64,7 @@ def _span_without_strays(times: Float[np.ndarray, " events"], dated: bool) -> tu
         gaps = np.abs(np.diff(inward))
         few_rows = rows_beyond <= len(times) / 100
         if dated:
-            years = YEAR * DAY
+            years = DAYS_PER_YEAR * DAY
             few_times = np.arange(max_strays) < max(3, num_distinct // 10_000)
             huge = (rows_beyond <= len(times) / 4) & (gaps > max(core_span, 15 * years))
             large = few_rows & few_times & (gaps > max(2000 * core_span / num_distinct, years))

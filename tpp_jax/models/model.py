@@ -24,7 +24,7 @@ from tpp_jax.models.mark_groups import MarkGroups
 from tpp_jax.models.mark_laws.base import MarkLaw
 from tpp_jax.models.mark_laws.choosing import mark_law_class
 from tpp_jax.models.network import Network, decoder_class
-from tpp_jax.models.registry import DECODERS, find_class  # noqa: F401
+from tpp_jax.models.registry import find_class
 from tpp_jax.models.scales import Scales
 from tpp_jax.models.time_laws.base import TimeLaw
 from tpp_jax.process.base import select

@@ -10,7 +10,7 @@ from tpp_jax.events.dataset import EventData
 from tpp_jax.events.vocabulary import Vocabulary
 from tpp_jax.inference.trained import Trained
 from tpp_jax.models.model import Model, Params
-from tpp_jax.runs.reading import MEANING
+from tpp_jax.runs.data_settings import MEANING
 
 
 def with_model_of(parent: Trained, config: Config) -> Config:

@@ -14,7 +14,7 @@ import jax
 from tpp_jax.config import Config, EvalConfig, ModelConfig, TrainConfig
 from tpp_jax.errors import InputError
 from tpp_jax.events.dataset import EventData
-from tpp_jax.events.entry import watched
+from tpp_jax.events.entry import with_entry_rule
 from tpp_jax.events.statistics import TrainingStatistics
 from tpp_jax.hardware.devices import is_first_host, on_any_host
 from tpp_jax.io.files import local_path
@@ -108,7 +108,7 @@ def _resume(data: EventData, config: Config, folder: Path, introduction: str, on
         if config.train.progress and is_first_host():
             print(f"The training in {folder} has already finished.", file=sys.stderr)
         return replace(load(folder), config=config)
-    data = watched(data, config.data.entry)
+    data = with_entry_rule(data, config.data.entry)
     statistics = TrainingStatistics.of(data, stored.model.windowed, stored.vocabulary)
     return _train(Untrained(replace(stored, config=config), data, statistics), folder, introduction, on_epoch)
 

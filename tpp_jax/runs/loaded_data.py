@@ -7,7 +7,7 @@ from tpp_jax.errors import InputError, warn
 from tpp_jax.events.config import DataConfig
 from tpp_jax.events.dataset import EventData
 from tpp_jax.events.details import AMOUNT, BASKET, FEATURE, USER_FEATURE, Table
-from tpp_jax.events.entry import watched
+from tpp_jax.events.entry import with_entry_rule
 from tpp_jax.inference.trained import Trained
 from tpp_jax.runs.side_tables import AnyRun, with_calendar
 
@@ -25,7 +25,7 @@ def ready_for(run: AnyRun, data: EventData) -> tuple[AnyRun, EventData]:
             f"The run measures time in {run.clock.unit} but the data in {data.clock.unit}: "
             "load the data with the settings that it was trained with."
         )
-    data = watched(as_the_run_reads(run, data), run.config.data.entry)
+    data = with_entry_rule(as_the_run_reads(run, data), run.config.data.entry)
     run = with_calendar(run, data, {})
     run.model.require_calendar_until(data.end)
     return run, data

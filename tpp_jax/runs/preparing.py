@@ -15,7 +15,7 @@ from tpp_jax.events.batching.streams import slots_a_step
 from tpp_jax.events.codebook import Codebook
 from tpp_jax.events.config import SIDE_TABLES
 from tpp_jax.events.dataset import EventData
-from tpp_jax.events.entry import watched
+from tpp_jax.events.entry import with_entry_rule
 from tpp_jax.events.report import with_remedy
 from tpp_jax.events.statistics import TrainingStatistics
 from tpp_jax.events.vocabulary import Vocabulary
@@ -28,7 +28,8 @@ from tpp_jax.models.network import decoder_class
 from tpp_jax.models.scales import Scales
 from tpp_jax.runs import continuing
 from tpp_jax.runs.folder import read_run
-from tpp_jax.runs.reading import require_prepared, with_calendar
+from tpp_jax.runs.loaded_data import require_prepared
+from tpp_jax.runs.side_tables import with_calendar
 
 
 class Untrained(NamedTuple):
@@ -53,7 +54,7 @@ def untrained(data: EventData, config: Config) -> Untrained:
         raise InputError(with_remedy(data.report.strays))
     settings = resolved(config.model, flat_log=data.kind == "log")
     windowed = decoder_class(settings.decoder).WINDOWED
-    data = watched(data, config.data.entry)
+    data = with_entry_rule(data, config.data.entry)
 
     parent = None if config.train.init_from is None else read_run(Path(config.train.init_from))
     if parent is None:

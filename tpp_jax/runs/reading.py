@@ -16,15 +16,11 @@ from tpp_jax.events.ties import with_duplicates_shuffled
 from tpp_jax.inference.trained import Trained
 from tpp_jax.io.loading import read_events
 from tpp_jax.io.logs import NoEvents
-from tpp_jax.io.strays import YEAR
+from tpp_jax.io.strays import DAYS_PER_YEAR
 from tpp_jax.runs.data_settings import as_history, settings_for_file
 from tpp_jax.runs.loaded_data import as_the_run_reads
 
 # isort: split
-# TEMPORARY: these have moved, and their importers have yet to follow.
-from tpp_jax.runs.data_settings import INHERITED, MEANING, READING  # noqa: F401
-from tpp_jax.runs.loaded_data import ready_for, require_prepared  # noqa: F401
-from tpp_jax.runs.side_tables import require_run, with_calendar  # noqa: F401
 
 
 def read(run: Trained, source: Any, settings: dict[str, Any], now: Any = None) -> EventLog | EventData:
@@ -173,7 +169,7 @@ def _refuse_strays(log: EventLog, now: Any) -> None:
 def _refuse_leap(old: EventLog, new: EventLog) -> None:
     """A few new rows cannot show which of them are strays, so they are judged against the old log's span."""
     span = old.now - old.first_stamp.min()
-    longest_silence = max(span, 15 * YEAR) if old.clock.dated else 1000 * span
+    longest_silence = max(span, 15 * DAYS_PER_YEAR) if old.clock.dated else 1000 * span
     times = np.append(old.now, np.sort(new.stamp))
     leaps = np.flatnonzero(np.diff(times) > longest_silence)
     if len(leaps):

@@ -33,8 +33,8 @@ from tpp_jax.models.model import Model, Params
 from tpp_jax.models.unused import warn_of_unused_settings
 from tpp_jax.process.likelihood import AnyIntegrator
 from tpp_jax.runs import folder as run_folder
+from tpp_jax.runs.loaded_data import ready_for
 from tpp_jax.runs.preparing import untrained, with_data
-from tpp_jax.runs.reading import ready_for
 from tpp_jax.runs.states import States, load_states, track_log
 
 References = Sequence[EventSequence]  # any number of the user's earlier sequences, oldest first

@@ -9,7 +9,7 @@ from tpp_jax.config import Config, ModelConfig, TrainConfig
 from tpp_jax.errors import InputError, require_whole
 from tpp_jax.events.dataset import EventData
 from tpp_jax.io.files import local_path
-from tpp_jax.runs.fitting import with_data
+from tpp_jax.runs.preparing import with_data
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from tpp_jax.errors import InputError
 from tpp_jax.evaluation.integrals.known import KNOWN, WINDOW
 from tpp_jax.events.dataset import EventData
-from tpp_jax.events.entry import watched
+from tpp_jax.events.entry import with_entry_rule
 from tpp_jax.events.slots import Slots
 from tpp_jax.inference.filtering import slots_of
 from tpp_jax.inference.histories import Histories
@@ -73,7 +73,7 @@ class Problem:
 
 def of_run(run: Trained, data: EventData, sequences: int, seed: int) -> Problem:
     """A random sample of the test split, with z at its posterior mean."""
-    data = watched(data, run.config.data.entry)
+    data = with_entry_rule(data, run.config.data.entry)
     model = run.model
     index = np.sort(np.random.default_rng(seed).permutation(data.indices("test"))[:sequences])
     initial = take(opening_states(run, Histories.in_data(data, index), np.arange(len(index))), np.s_[:, 0])

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from tpp_jax.baselines.counting import Baseline, count_past
+from tpp_jax.baselines.counting import Baseline
+from tpp_jax.baselines.past import count_past
 from tpp_jax.evaluation.estimates import means
 from tpp_jax.evaluation.held_out import HeldOut
 from tpp_jax.evaluation.sample import Moments, SequenceSample
 from tpp_jax.events.batching.pieces import sum_before
 from tpp_jax.events.batching.references import reference_ranges
-from tpp_jax.events.sequences import ranges
+from tpp_jax.events.segments import ranges
 from tpp_jax.process.base import take
 
 FIRST_EVENTS = (1, 2, 5, 10, 20)  # a sequence is judged after so many events, and also as a whole

@@ -13,7 +13,7 @@ from tpp_jax.events.batching import packing
 from tpp_jax.events.batching.groups import Groups, Members
 from tpp_jax.events.batching.pieces import Columns, Index, gather, write_slots
 from tpp_jax.events.dataset import EventData
-from tpp_jax.events.sequences import ranges
+from tpp_jax.events.segments import ranges
 from tpp_jax.events.slots import Batch, map_slots
 
 UNCUT = 2**40  # a length that no sequence reaches

@@ -10,7 +10,8 @@ from tpp_jax.events.batching.references import references_of
 from tpp_jax.events.batching.streams import Streams
 from tpp_jax.events.codebook import Codebook
 from tpp_jax.events.dataset import EventData
-from tpp_jax.events.sequences import Sequences, ranges
+from tpp_jax.events.segments import ranges
+from tpp_jax.events.sequences import Sequences
 from tpp_jax.events.slots import Example, Slots
 
 Table = Int[np.ndarray, "examples _"]  # positions of sequences, padded in front with -1

@@ -14,7 +14,7 @@ from tpp_jax.events.batching.packing import Sizes
 from tpp_jax.events.batching.pieces import Index, Pieces
 from tpp_jax.events.batching.references import reference_ranges, reference_table
 from tpp_jax.events.dataset import EventData
-from tpp_jax.events.sequences import ranges
+from tpp_jax.events.segments import ranges
 
 PLANNED_AT_ONCE = 2**16  # targets; this bounds the memory of planning a pass
 

@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Int
 
 from tpp_jax.events.features import UNKNOWN
+from tpp_jax.events.segments import rank_in_run
 from tpp_jax.events.slots import Instant, Slots, map_slots
-from tpp_jax.events.ties import rank_in_run
 
 RESTARTED = 0.1  # the share of streams whose past is forgotten at a random time
 WITHOUT_CLOCK = 0.05  # the share whose instants are unknown

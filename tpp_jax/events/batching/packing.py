@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
-from tpp_jax.events.sequences import ranges
+from tpp_jax.events.segments import ranges
 
 MOST_MISFITS = 6  # a pack stops taking from a queue once this many groups have failed to fit
 MIDDLE_SHAPE_GROWTH = 4  # a third shape is worth compiling if the largest is this many times the smallest

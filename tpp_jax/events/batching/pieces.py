@@ -6,7 +6,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from tpp_jax.events.codebook import Codebook
-from tpp_jax.events.sequences import Sequences, ranges
+from tpp_jax.events.segments import ranges
+from tpp_jax.events.sequences import Sequences
 from tpp_jax.events.slots import Instant, Slots, map_slots
 from tpp_jax.events.vocabulary import among
 

@@ -11,9 +11,8 @@ from tpp_jax.events.batching import masking, packing
 from tpp_jax.events.batching.pieces import Columns, Index, flat_slots, gather
 from tpp_jax.events.codebook import Codebook
 from tpp_jax.events.dataset import EventData
-from tpp_jax.events.sequences import ranges
+from tpp_jax.events.segments import ranges, run_starts
 from tpp_jax.events.slots import Batch, Instant, Slots, map_slots
-from tpp_jax.events.ties import run_starts
 
 Sources = Int[np.ndarray, "packs length rows"]  # positions among flat slots, or -1 for padding
 
