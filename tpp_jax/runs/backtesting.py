@@ -41,6 +41,7 @@ class Backtest(NamedTuple):
     in_sample: bool | None  # None if the run does not record when its training data ended
     figures: dict[str, dict[str, float]]  # by method
     curves: dict[str, Curve]  # of the "count", and of the "amount" if the run has amounts
+    errors: dict[str, PerUser]  # by method: each user's expected count, less what came
 
 
 class _ModelForecast(NamedTuple):
@@ -138,7 +139,8 @@ def backtest(
         curves["amount"] = curve(model.amount_totals, paid)
 
     in_sample = None if run.trained_until is None else bool(cutoff < run.trained_until - SLACK * log.window)
-    return Backtest(cutoff, in_sample, figures, curves)
+    errors = {name: forecast.mean - observed(0, length) for name, forecast in counts.items()}
+    return Backtest(cutoff, in_sample, figures, curves, errors)
 
 
 def _model_forecast(simulation: Simulation, edges: Edges, quantiles: Quantiles) -> _ModelForecast:
