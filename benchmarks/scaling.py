@@ -21,7 +21,7 @@ def measure(length: int, marks: int, batch: int) -> tuple[float, float]:
     """Microseconds an event for the default model, and the peak gigabytes of the whole process."""
     data = simulated(max(FEWEST_EVENTS, 4 * marks) // length, 1, length, marks)
     trainer = trainer_for(data, {}, {"batch_size": batch})
-    batches = list(itertools.islice(trainer.batches(1), TIMED_EVENTS // trainer.batcher.slots_a_step))
+    batches = list(itertools.islice(trainer.batches(1), TIMED_EVENTS // trainer.batcher.slots_per_step))
     return 1e6 / step_rate(trainer, batches), peak_gigabytes()
 
 

@@ -131,7 +131,7 @@ def test_the_training_step_lowers_for_cuda_and_tpu(decoder):
     batcher = Batcher(data, data.indices("train"), personalised=ENCODER_OF[decoder] != "none", batch_size=32)
     batch, _ = batcher.write(next(batcher.plan()), run.vocabulary.columns(data.sequences.labels))
     stepper = Stepper(
-        run.model, run.config.train, run.params, Devices(1), batcher.steps, batcher.slots_a_step
+        run.model, run.config.train, run.params, Devices(1), batcher.steps, batcher.slots_per_step
     )
     assert_stays_on_the_device(stepper.on_devices, stepper.initial_state(run.params), batch)
 

@@ -41,6 +41,23 @@ class Halving(extend.History):
 
 
 @dataclass(frozen=True)
+class WeibullRate(extend.Rate):
+    scale: jax.Array
+    power: jax.Array
+
+    def at(self, time):
+        return self.power / self.scale * (time / self.scale) ** (self.power - 1)
+
+    def integral(self, lower, upper):
+        return (upper / self.scale) ** self.power - (lower / self.scale) ** self.power
+
+
+class Weibull(extend.TimeLaw):
+    def rate(self, summary):
+        return WeibullRate(jnp.exp(summary.hidden[0]), 0.7 + jnp.tanh(summary.hidden[1]) / 10)
+
+
+@dataclass(frozen=True)
 class Hyperbola(extend.Rate):
     height: jax.Array
 
@@ -299,6 +316,20 @@ def test_any_parts_together_are_filtered_as_they_step(settings):
     if model.has_amounts:
         close(filtered.outputs.log_amount, amount * np.asarray(slots.event))
     jax.tree.map(close, filtered.states, last)
+
+
+@pytest.mark.parametrize("calendar", [True, False])
+def test_a_rate_that_is_infinite_at_zero_has_a_finite_gradient(calendar):
+    model, params = model_with(time_law=f"{__name__}:Weibull", calendar=calendar)
+
+    def log_likelihood_of_a_tie(params):
+        network, zero = model.bind(params), jnp.zeros(())
+        state, decoder = network.fresh_state(), network.decoder
+        return decoder.log_intensity(state, zero, 0) - decoder.integral(state, zero, zero + 1)
+
+    gradient = jax.jit(jax.grad(log_likelihood_of_a_tie))(params)
+    assert all(np.isfinite(part).all() for part in gradient.values())
+    assert np.any(gradient["decoder.time_hidden.bias"])
 
 
 def test_a_calendar_multiplies_the_mean_of_any_rate_between_knots():

@@ -96,7 +96,7 @@ def test_the_kl_term_is_the_gaussians_and_enters_the_gradient_by_beta(log):
         [0, 0.5, 1], gradient(2.0, steps), gradient(0.0, steps), strict=True
     ):
         assert sums.kl == pytest.approx(float(kl), rel=0.05)
-        assert (on - off) @ slope / (slope @ slope) * trainer.batcher.slots_a_step == pytest.approx(
+        assert (on - off) @ slope / (slope @ slope) * trainer.batcher.slots_per_step == pytest.approx(
             2 * share, abs=0.15
         )
 

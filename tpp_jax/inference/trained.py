@@ -49,7 +49,9 @@ class Trained:
 
     def __repr__(self) -> str:
         model = self.model.config
-        return f"Run(decoder={model.decoder}, encoder={model.encoder}, {len(self.marks)} marks)"
+        parts = {name: getattr(model, name) for name in ("cell", "time_law", "mark_law", "amount_law")}
+        own_parts = "".join(f", {name}={part}" for name, part in parts.items() if ":" in part)
+        return f"Run(decoder={model.decoder}, encoder={model.encoder}{own_parts}, {len(self.marks)} marks)"
 
 
 def digest_of(run: Trained, parameter_order: list[str]) -> str:

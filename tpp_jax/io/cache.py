@@ -28,7 +28,7 @@ from tpp_jax.events.report import Report
 from tpp_jax.events.sequences import Sequences
 from tpp_jax.io.files import evict, locked, user_cache
 
-Events = TypeVar("Events", bound=EventLog | EventData)
+Loaded = TypeVar("Loaded", bound=EventLog | EventData)
 Description = tuple[str, Any]  # the kind of a stored value, and its content or the name of its file
 
 VERSION = 4  # Raise it whenever the same file and settings would give other arrays.
@@ -51,7 +51,7 @@ _FIELDS = "fields.json"
 _SEAL = "seal.json"
 
 
-def cached(config: DataConfig, files: list[list[str]], purpose: str, build: Callable[[], Events]) -> Events:
+def cached(config: DataConfig, files: list[list[str]], purpose: str, build: Callable[[], Loaded]) -> Loaded:
     """What `build` gives, from the cache if the files are large.
 
     Args:

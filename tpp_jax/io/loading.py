@@ -17,7 +17,7 @@ from tpp_jax.events.details import Table
 from tpp_jax.events.log import EventLog
 from tpp_jax.events.report import Report, with_remedy
 from tpp_jax.events.rows import Rows
-from tpp_jax.io.cache import Events, cached
+from tpp_jax.io.cache import Loaded, cached
 from tpp_jax.io.formats.base import Source
 from tpp_jax.io.logs import read_log
 from tpp_jax.io.ready_made import read_sequences
@@ -97,7 +97,7 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _load(config: DataConfig, inputs: Inputs, build: Callable[[Rows], Events]) -> Events | EventData:
+def _load(config: DataConfig, inputs: Inputs, build: Callable[[Rows], Loaded]) -> Loaded | EventData:
     """Read the inputs, through the cache if all are files. `build` is applied to the rows of a flat log."""
     if inputs["path"] is None:
         raise InputError("No data was given: set data.path.")
@@ -112,7 +112,7 @@ def _load(config: DataConfig, inputs: Inputs, build: Callable[[Rows], Events]) -
     readers = {"users_path": read_users, "calendar_path": read_calendar}
     side_tables = {key: reader(inputs[key], config) for key, reader in readers.items() if key in inputs}
 
-    def read() -> Events | EventData:
+    def read() -> Loaded | EventData:
         found = _read(config, inputs, side_tables)
         return build(found) if isinstance(found, Rows) else found
 

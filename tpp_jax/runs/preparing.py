@@ -11,7 +11,7 @@ from tpp_jax.baselines.counting import CountBaseline
 from tpp_jax.config import Config, ModelConfig
 from tpp_jax.errors import InputError
 from tpp_jax.events import limits
-from tpp_jax.events.batching.streams import slots_a_step
+from tpp_jax.events.batching.streams import slots_per_step
 from tpp_jax.events.codebook import Codebook
 from tpp_jax.events.config import SIDE_TABLES
 from tpp_jax.events.dataset import EventData
@@ -132,7 +132,7 @@ def _require_buildable(model: Model) -> None:
 def _slots_in_a_step(data: EventData, config: Config, windowed: bool) -> float:
     lengths = data.sequences.lengths(data.indices("train"))
     if not windowed:
-        return slots_a_step(int(lengths.sum()), config.train.batch_size)
+        return slots_per_step(int(lengths.sum()), config.train.batch_size)
     mean_slots = (np.minimum(lengths, config.train.max_length) + 1).mean()
     return mean_slots * min(config.train.batch_size, len(lengths))
 

@@ -322,7 +322,11 @@ class StreamSnapshot(LogSnapshot):
         return sequences_of(self.log, since=self.stored.made)
 
     def compacted(self) -> Snapshot:
-        """Read the events into the states, except those whose tick is not over, since they may yet move."""
+        """Read the events into the states, except those of the current tick.
+
+        Events that share a tick are spread evenly within it, so one more in that tick would change their
+        times.
+        """
         pending = self.log.pending()
         counts = _event_counts(self.log) - _event_counts(pending)
         stored = self.stored.advanced(self.run, self._sequences, counts, self.log.now)

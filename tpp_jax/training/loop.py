@@ -65,7 +65,7 @@ class Trainer:
         init = jax.jit(Model.init, static_argnums=0, compiler_options=one_off_compilation())
         params = start(init(model, jax.random.key(config.seed), statistics.mark_shares.astype(np.float32)))
         self.stepper = Stepper(
-            model, config, params, self.devices, self.batcher.steps, self.batcher.slots_a_step
+            model, config, params, self.devices, self.batcher.steps, self.batcher.slots_per_step
         )
         fresh = self.stepper.initial_state(params, self.batcher.carried_rows)
         state, self.best, self.position = self._restore(fresh)
@@ -203,7 +203,8 @@ class Trainer:
             kept = " The best epoch so far is kept." if self.position.best_epoch else ""
             raise NumericalError(
                 f"{streak} steps in a row were not finite.{kept} "
-                "Train into a new folder with a lower train.learning_rate."
+                "Train into a new folder with a lower train.learning_rate. If the model has a part of your "
+                "own, check that its values and gradients are finite."
             )
 
     def save(self) -> None:

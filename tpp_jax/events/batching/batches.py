@@ -86,7 +86,7 @@ class Batcher:
             chosen = self._try(sizes, sample, min(2 * pack * shards, 1.3 * total), int(length), most_shapes=2)
         self.shapes = chosen.shapes
         self.steps = chosen.steps
-        self.slots_a_step = total / chosen.steps
+        self.slots_per_step = total / chosen.steps
 
     def _try(
         self, sizes: packing.Sizes, sample: Members, slots: float, length: int, most_shapes: int = 3
@@ -140,7 +140,7 @@ class Batcher:
         """This host's `share` of the packs of each step of one pass, from step `start` on."""
         steps = (step._replace(packs=step.packs[share]) for step in islice(self.plan(rng), start, None))
         # Writing a small step is mostly NumPy's overhead, so the next steps of each shape are written as one.
-        while coming := list(islice(steps, max(1, int(WRITTEN_AT_ONCE / self.slots_a_step)))):
+        while coming := list(islice(steps, max(1, int(WRITTEN_AT_ONCE / self.slots_per_step)))):
             by_kind = defaultdict(list)
             for step in coming:
                 by_kind[id(step.members), step.shape].append(step)

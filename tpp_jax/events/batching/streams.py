@@ -75,7 +75,7 @@ def _without_quiet_slots(slots: Slots) -> Slots:
     return merged._replace(gap=gap, skip=skip, first=slots.first[merged_from])
 
 
-def slots_a_step(total: int, batch_size: int) -> int:
+def slots_per_step(total: int, batch_size: int) -> int:
     """The size of a training step, for streams of `total` slots."""
     return min(SLOTS_PER_SEQUENCE * batch_size, max(total // FEWEST_STEPS, 2 * STEP_LENGTH))
 
@@ -95,11 +95,11 @@ class StreamBatcher:
 
     def __post_init__(self) -> None:
         total = int(self.streams.sizes.sum())
-        slots_per_pack = -(-slots_a_step(total, self.batch_size) // self.shards)
+        slots_per_pack = -(-slots_per_step(total, self.batch_size) // self.shards)
         self.length = min(STEP_LENGTH, slots_per_pack)
         self.carried_rows = round(slots_per_pack / self.length)  # in each pack
-        self.slots_a_step = self.shards * self.carried_rows * self.length
-        self.steps = -(-total // self.slots_a_step)
+        self.slots_per_step = self.shards * self.carried_rows * self.length
+        self.steps = -(-total // self.slots_per_step)
 
     def batches(
         self, columns: Columns, share: slice, rng: np.random.Generator, start: int = 0
@@ -118,12 +118,12 @@ class StreamBatcher:
                 slots = masking.restart_some(slots, span, rng)
 
             size = len(slots.gap)
-            steps = -(-size // self.slots_a_step)
+            steps = -(-size // self.slots_per_step)
             _start_streams_at(slots, np.arange(0, size, steps * self.length))
             masking.hide_some_clocks(slots, rng)
             masking.hide_some_details(slots, rng)
 
-            sources = np.arange(steps * self.slots_a_step).reshape(self.shards, -1, steps, self.length)
+            sources = np.arange(steps * self.slots_per_step).reshape(self.shards, -1, steps, self.length)
             sources[sources >= size] = -1
             for step in range(steps):
                 yield slots, sources[:, :, step].swapaxes(1, 2)

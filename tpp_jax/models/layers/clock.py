@@ -13,7 +13,7 @@ from tpp_jax.models.calendar import Calendar
 from tpp_jax.models.layers.dense import Vector
 from tpp_jax.models.layers.week import Eras, TimeOfWeek, Week, advanced
 from tpp_jax.models.summary import Summary
-from tpp_jax.models.time_laws.base import TimeLaw
+from tpp_jax.models.time_laws.base import EARLIEST, TimeLaw
 from tpp_jax.models.time_laws.knots import step_edges
 from tpp_jax.process.base import Scalar
 from tpp_jax.process.rates import Rate, ScaledRate, ShiftedRate
@@ -40,7 +40,7 @@ class NoCalendar(nnx.Module):
         self, law: TimeLaw, summary: Summary, factor: Scalar | None, silence: Scalar, clock: Instant | None
     ) -> Rate:
         """The law's rate times the factor, with time 0 at `silence` after the last event."""
-        rate = ShiftedRate(law.rate(summary), silence)
+        rate = ShiftedRate(law.rate(summary), jnp.maximum(silence, EARLIEST))
         return rate if factor is None else ScaledRate(rate, factor)
 
     def adjust(self, hidden: Vector, clock: Instant | None, elapsed: Scalar) -> Vector:

@@ -12,6 +12,7 @@ from tpp_jax.models.summary import Summary
 from tpp_jax.process.rates import Rate
 
 LOG_RATE_LIMIT = 30.0  # a rate stays between exp(−30) and exp(30), far from float32's own limits
+EARLIEST = 1e-9  # a rate is never read at 0 itself, where a power of the time has no finite gradient
 
 
 class TimeLaw(nnx.Module):
@@ -37,7 +38,7 @@ class TimeLaw(nnx.Module):
         closed form.
         """
         ends = np.append(edges[1:], 2 * edges[-1])
-        integrals = jax.vmap(self.rate(summary).integral)(jnp.asarray(edges), jnp.asarray(ends))
+        integrals = jax.vmap(self.rate(summary).integral)(jnp.maximum(edges, EARLIEST), jnp.asarray(ends))
         return jnp.clip(integrals / (ends - edges), np.exp(-LOG_RATE_LIMIT), np.exp(LOG_RATE_LIMIT))
 
 
