@@ -5,10 +5,13 @@ from typing import Any, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from tpp_jax.events.slots import Event, Instant, Slots
 from tpp_jax.process.baskets import BasketDistribution
+
+SHORT_SUM = 256  # see `running_sums`
 
 State = Any  # a pytree of arrays: all that the process remembers just after an event
 Scalar = Float[Array, ""]
@@ -172,7 +175,10 @@ def draw_index(weights: Float[Array, " n"], key: PRNGKeyArray) -> Mark:
 
 
 def running_sums(values: Float[Array, " n"]) -> Float[Array, " n"]:
-    return jnp.cumsum(values)
+    """`jnp.cumsum` of finite values. For a short axis, one product with a triangular matrix is quicker."""
+    if len(values) > SHORT_SUM:
+        return jnp.cumsum(values)
+    return jnp.dot(values, np.tri(len(values), dtype=values.dtype).T, precision="highest")
 
 
 def select(condition: Bool[ArrayLike, "..."], chosen: Any, otherwise: Any) -> Any:
