@@ -1,13 +1,18 @@
-"""The scans of the stream decoder against plain float64 loops."""
+"""The scans of the stream decoder against plain float64 loops, and the bands that it makes of its counts."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
+from flax import nnx
 from jax.test_util import check_grads
 
+from tpp_jax.config import ModelConfig
 from tpp_jax.events.slots import Slots
+from tpp_jax.models.blueprint import Blueprint
 from tpp_jax.models.layers.linear_scan import accumulate
-from tpp_jax.models.mark_laws.counts import scan_counts
+from tpp_jax.models.mark_laws.counts import CountMixture, scan_counts
+from tpp_jax.models.scales import Scales
 
 LENGTH, ROWS, MARKS, FADES = 300, 4, 5, 3
 
@@ -40,3 +45,13 @@ def test_the_parallel_scan_and_its_gradient_equal_a_loop():
         wanted.append(np.asarray(keep[step], float) * wanted[-1] + np.asarray(add[step], float))
     np.testing.assert_allclose(accumulate(keep, add), wanted[1:], rtol=1e-5)
     check_grads(jax.jit(accumulate), (keep, add), order=1, eps=1e-2, rtol=1e-2)
+
+
+@pytest.mark.parametrize("longest_gap", [1, 3, 5, 1000])
+def test_no_band_of_counts_is_negative_even_if_the_gaps_are_all_alike(longest_gap):
+    gaps = np.append(np.ones(200), longest_gap)
+    scales = Scales.of(gaps, np.ones(len(gaps), bool), knots=8)
+    blueprint = Blueprint(ModelConfig(copy=False), scales, jnp.ones(MARKS) / MARKS, windowed=False)
+    mixture = CountMixture(blueprint, blueprint.fades, nnx.Rngs(0))
+    count_of_one_event = jnp.exp(-blueprint.fades.decay(jnp.geomspace(0.01, 10, 20)))
+    assert (count_of_one_event @ mixture.bands.T >= 0).all()

@@ -11,6 +11,9 @@ from tpp_jax.models.rate_prior import RatePrior
 from tpp_jax.process.base import take
 
 STRENGTHS = np.geomspace(0.5, 1e6, 22)  # the pseudo-counts among which smoothing chooses
+# The least ratio of the largest gap to the smallest. `Fades.of_stream` spreads its rates from 4 / largest to
+# 0.1 / smallest, and they must rise. Otherwise a band of counts is negative, and so is a mark's chance.
+NARROWEST_SPAN = 80
 
 
 @dataclass(frozen=True)
@@ -70,8 +73,8 @@ class Scales:
         complete = gaps[ended & (gaps > 0)]
         unit = float(np.median(complete))
         gaps, complete = gaps / unit, complete / unit
-        smallest = min(np.quantile(complete, 0.01), 0.1)
         largest = max(gaps.max(), 2.0)
+        smallest = min(np.quantile(complete, 0.01), 0.1, largest / NARROWEST_SPAN)
         places = _place_knots(complete, smallest, largest, knots)
         rates = _pooled_hazard(gaps, ended, places)
         mean = gaps.sum() / ended.sum()
