@@ -14,7 +14,7 @@ from measure import print_table
 
 import tpp_jax
 from tpp_jax.cli.runtime import start_jax
-from tpp_jax.evaluation.estimates import pool
+from tpp_jax.evaluation.estimates import pool, sums_by_unit
 from tpp_jax.evaluation.report.plots import save_over_time
 from tpp_jax.inference.scoring import gap_scores
 
@@ -128,7 +128,7 @@ def references(runs: Experiments, images: Path) -> None:
             run, scores = runs.run(name, model), []
             for count in REFERENCES:
                 terms = gap_scores(run, data, data.indices("test"), run.config.eval, newest=count)
-                scores.append(pool(terms, data.user, run.vocabulary.reserved)["ll_per_event"])
+                scores.append(pool(sums_by_unit(terms, data.user, run.vocabulary.reserved))["ll_per_event"])
             axes.plot(list(map(str, REFERENCES)), scores, "o-", label=model)
             rows.append([label, model, *(f"{score:.3f}" for score in scores)])
         without = runs.metrics(name, "Hazard, no references")["likelihood"]["ll_per_event"]

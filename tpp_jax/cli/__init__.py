@@ -21,7 +21,7 @@ from tpp_jax.errors import InputError, InputWarning, NumericalError
 # For each command but the tables: its function in this package, and its summary.
 TASKS = {
     "inspect": ("training:inspect", "Show what is read from a file, and what is dropped."),
-    "train": ("training:train", "Train a model, or resume it, and score it on held-out data."),
+    "train": ("training:train", "Train a model, or resume it, and check it on held-out data."),
     "tune": ("training:tune", "Search for the settings that score best on the validation split."),
     "eval": ("evaluation:evaluate", "Score a run beside the baselines, or compare several."),
     "integrals": ("integrals:integrals", "The error and cost of every integrator."),

@@ -62,12 +62,18 @@ def evaluate(parser: Parser, arguments: list[str]) -> None:
 
 
 def report_on(run: "Trained", data: EventData) -> None:
-    """Print a run's held-out figures, and write metrics.json unless a valid one is there."""
+    """Print a run's held-out figures and the verdict. Write metrics.json unless a valid one is there."""
     from tpp_jax.evaluation.held_out import HeldOut
     from tpp_jax.evaluation.stored import bring_up_to_date
+    from tpp_jax.evaluation.verdict import verdict
+    from tpp_jax.hardware.devices import is_first_host
 
     held_out = HeldOut(run, data, _default_split(run.config.data), run.config.eval)
-    _print_tables({"model": bring_up_to_date(held_out, PLAIN, reuse=True)}, held_out.data, PLAIN)
+    metrics = bring_up_to_date(held_out, PLAIN, reuse=True)
+    _print_tables({"model": metrics}, held_out.data, PLAIN)
+    sentences = verdict(held_out, metrics)  # every host takes part, because the backtest runs the model
+    if is_first_host():
+        print("", *sentences, sep="\n")
 
 
 def _parse(parser: Parser, arguments: list[str]) -> Any:

@@ -35,8 +35,10 @@ def means(unit: Int[np.ndarray, " cases"], **values: Shaped[np.ndarray, " cases"
     return figures
 
 
-def pool(parts: Iterable[GapScores], unit: Int[np.ndarray, " sequences"], reserved: int) -> dict[str, float]:
-    """The log-likelihood and its parts (supplement B.2). `reserved` is the mark of unknown labels."""
+def sums_by_unit(
+    parts: Iterable[GapScores], unit: Int[np.ndarray, " sequences"], reserved: int
+) -> dict[str, ByUnit]:
+    """Each unit's sums of the likelihood's terms. `reserved` is the mark of unknown labels."""
     sums: dict[str, ByUnit] = defaultdict(lambda: np.zeros(unit.max() + 1))
     for terms in parts:
         by_slot = {
@@ -55,7 +57,11 @@ def pool(parts: Iterable[GapScores], unit: Int[np.ndarray, " sequences"], reserv
         unit_of_slot = unit[terms.sequence]
         for name, values in by_slot.items():
             np.add.at(sums[name], unit_of_slot, values.astype(np.float64))
+    return sums
 
+
+def pool(sums: dict[str, ByUnit]) -> dict[str, float]:
+    """The log-likelihood and its parts (supplement B.2), from `sums_by_unit`."""
     events = sums["events"].sum()
     figures: dict[str, float] = {"events": int(events), "sequences": int(sums["sequences"].sum())}
     denominators = {"ll_per_event": "events", "sce": "events", "pp_plus": "events", "pp_minus": "time"}

@@ -3,14 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
-from tpp_jax.evaluation.estimates import pool
+from tpp_jax.evaluation.estimates import ByUnit, pool, ratio, sums_by_unit
 from tpp_jax.evaluation.held_out import HeldOut
 from tpp_jax.inference.scoring import gap_scores
 from tpp_jax.process.base import HasIntegral
 
 
 def measure(held_out: HeldOut) -> dict[str, Any]:
-    figures = _pooled(held_out, "model")
+    figures = pool(held_out.once(_sums))
     is_exact = held_out.config.integrator == "auto" and isinstance(held_out.run.model.decoder, HasIntegral)
     change, events = (None, 0) if is_exact else _change_on_doubling(held_out)
     data = held_out.data
@@ -19,11 +19,18 @@ def measure(held_out: HeldOut) -> dict[str, Any]:
 
 
 def measure_baselines(held_out: HeldOut) -> dict[str, Any]:
-    return {name: _pooled(held_out, name) for name in held_out.baselines}
+    """Each baseline's figures, and the model's gain over it. The gain's standard error is a paired one."""
+    model = held_out.once(_sums)
+    figures = {}
+    for name in held_out.baselines:
+        baseline = _sums(held_out, name)
+        gain, error = ratio(model["ll_per_event"] - baseline["ll_per_event"], model["events"])
+        figures[name] = pool(baseline) | {"model_gain": gain, "model_gain_se": error}
+    return figures
 
 
-def _pooled(held_out: HeldOut, source: str) -> dict[str, Any]:
-    return pool(held_out.terms(source), held_out.units, held_out.run.vocabulary.reserved)
+def _sums(held_out: HeldOut, source: str = "model") -> dict[str, ByUnit]:
+    return sums_by_unit(held_out.terms(source), held_out.units, held_out.run.vocabulary.reserved)
 
 
 def _change_on_doubling(held_out: HeldOut) -> tuple[float, int]:
