@@ -21,7 +21,7 @@ from measure import print_table, simulated, trainer_for
 from tpp_jax.hardware import sizes
 from tpp_jax.inference import sampling
 from tpp_jax.process.base import take
-from tpp_jax.process.lanes import Lanes, Queue, Starts
+from tpp_jax.process.lanes import Lanes, Queue, Randomness, Starts
 from tpp_jax.process.sampling import sampler_named
 from tpp_jax.training.gradient import unflatten
 
@@ -64,7 +64,8 @@ def programs(model: dict, batch_size: int, marks: int) -> Iterator[tuple[str, An
     advance = functools.partial(
         sampling.sample_pool, stepper.model, rounds=sampling.EVENTS_PER_CALL, **options
     )
-    given = Lanes(whole, whole, starts), Queue(whole, whole, starts, True), 0, 1
+    keys = Randomness(np.zeros((width, 2), np.uint32))
+    given = Lanes(whole, whole, starts, keys), Queue(whole, whole, keys, starts, True), 1
     yield f"sampling, an event on each of {width:,} lanes", jax.jit(advance).trace(params, *given)
 
 

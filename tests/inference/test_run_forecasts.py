@@ -102,8 +102,8 @@ def test_an_explosion_and_a_broken_model_are_errors(decoder):
 @over("hawkes")
 def test_futures_of_many_histories_can_stop_after_some_events(decoder):
     run, horizons = with_hawkes_parameters(background=1.0, offspring=0.1), np.array([1e4, 0.0, 1e4])
-    sampler = sampling.Sampler(run, np.random.default_rng(0), stop_after=40)
-    [found] = sampler.after(Histories.of([THREE, ONE, NOTHING]), horizons, 50, seed=0)
+    sampler = sampling.Sampler(run, stop_after=40)
+    [found] = sampler.after(Histories.of([THREE, ONE, NOTHING]), horizons, sampling.Owners.numbered(3, 0), 50)
     assert (np.bincount(found.events.path, minlength=150).reshape(3, 50) == [[40], [0], [40]]).all()
     assert (found.cut_short.reshape(3, 50) == [[True], [False], [True]]).all()
 
@@ -145,8 +145,8 @@ def test_bad_arguments_are_refused(decoder, call, message):
 def test_lanes_that_are_refilled_give_each_path_its_own_start_and_horizon(decoder):
     """More histories than a queue holds, with horizons so unlike that lanes finish out of turn."""
     run, horizons = with_hawkes_parameters(background=1.0, offspring=1e-9), np.resize([0.0, 0.5, 30.0], 1500)
-    sampler = sampling.Sampler(run, np.random.default_rng(0))
-    [found] = sampler.after(Histories.of([ONE] * 1500), horizons * run.model.scales.unit, 2, seed=0)
+    sampler, owners = sampling.Sampler(run), sampling.Owners.numbered(1500, 0)
+    [found] = sampler.after(Histories.of([ONE] * 1500), horizons * run.model.scales.unit, owners, 2)
     counts = np.bincount(found.events.path, minlength=3000).reshape(500, 3, 2)
     np.testing.assert_allclose(counts.mean((0, 2)), [0, 1.5, 90], atol=1, rtol=0)
     np.testing.assert_allclose(counts.var((0, 2)), [0, 1.5, 90], rtol=0.15)

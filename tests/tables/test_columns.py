@@ -128,23 +128,25 @@ def test_amounts_follow_the_mark_and_the_user_with_zeros_and_refunds():
     )
 
 
-def test_forecasts_by_period_and_in_total_sum_the_same_samples():
-    run, states, options = club_run(), club_states(), {"samples": 20, "seed": 3}
-    sampled = tables.sample(run, states, "10d", **options)
+def test_forecasts_by_period_by_mark_and_in_total_add_up_to_what_ordinary_samples_give():
+    run, states, columns = club_run(), club_states(), ["expected_count", "expected_amount"]
+    sampled = tables.sample(run, states, "10d", samples=100)
     sampled["start"] = date(DAYS) + (sampled["time"] - date(DAYS)).dt.floor("4D")
-    for total, by_mark in [(False, False), (False, True), (True, False), (True, True)]:
-        table = tables.forecast(run, states, "10d", every="4d", total=total, by_mark=by_mark, **options)
+    finest = tables.forecast(run, states, "10d", every="4d", by_mark=True, samples=20)
+    for total, by_mark in [(False, False), (True, False), (True, True)]:
+        table = tables.forecast(run, states, "10d", every="4d", total=total, by_mark=by_mark, samples=20)
         keys = ["user"] * (not total) + ["start"] + ["mark"] * by_mark
         found = table[table["expected_count"] > 0].set_index(keys).sort_index()
-        wanted = sampled.groupby(keys)["amount"].agg(["size", "sum"]) / 20
-        np.testing.assert_allclose(found[["expected_count", "expected_amount"]], wanted, atol=1e-6)
+        np.testing.assert_allclose(found[columns], finest.groupby(keys)[columns].sum(), atol=1e-6)
         assert set(table["end"]) == {date(DAYS + days) for days in (4, 8, 10)}
         assert (table["count_low"] <= table["count_high"]).all() and str(table["start"].dt.tz) == ZONE
+    counted = sampled.groupby("start")["amount"].agg(["size", "sum"]) / 100
+    np.testing.assert_allclose(finest.groupby("start")[columns].sum(), counted, rtol=0.06)
 
 
 def test_a_total_s_interval_widens_by_what_users_share():
     def width(run):
-        row = tables.forecast(run, some_log(), "1d", date(DAYS), total=True, samples=20).iloc[0]
+        row = tables.forecast(run, some_log(), "1d", date(DAYS), total=True).iloc[0]
         return (row["count_high"] - row["count_low"]) / row["expected_count"]
 
     run = club_run()

@@ -20,13 +20,14 @@ from known_forecast import (
     log_of,
     mean_count,
 )
+from scipy import stats
+from scipy.sparse import csr_array
 
 from tpp_jax import EventSequence, tables
 from tpp_jax.inference import simulation
 from tpp_jax.inference.sampling import Events
-from tpp_jax.runs import futures
+from tpp_jax.runs import forecasting, futures
 from tpp_jax.runs.states import snapshot_at
-from tpp_jax.tables import predict_table
 
 USERS = {
     "busy": [1, 2, 3, 12, 21, 22, 23, 24, 25, 26, 27, 28, 31, 33, 34, 35, 35.5, 38, 41, 47],
@@ -69,7 +70,9 @@ def test_forecast_has_the_true_mean_and_summarises_the_samples(encoder, now, hor
     assert errors_of(table["expected_count"], wrong, counts).max() > 7
 
     np.testing.assert_allclose(table["expected_count"], counts.mean(1))
-    np.testing.assert_allclose(table["event_prob"], (counts > 0).mean(1))
+    np.testing.assert_allclose(table["count_standard_error"], stats.sem(counts, 1), rtol=0.2)
+    np.testing.assert_allclose(table["event_prob"], (counts > 0).mean(1), atol=0.03)
+    np.testing.assert_allclose(table["event_prob"], tables.predict(*arguments)["event_prob"])
     ends = np.quantile(counts, [0.15, 0.85], axis=1, method="inverted_cdf")
     np.testing.assert_array_equal(table[["count_low", "count_high"]].T, ends)
     assert set(table["start"]) == {date(now)} and set(table["end"]) == {date(now + horizon)}
@@ -120,19 +123,15 @@ def test_summaries_count_the_samples_that_have_no_event():
     for values in (None, amounts):
         sums = np.bincount(row * 20 + sample, values, counts.size).reshape(counts.shape)
         for ends in ((0.05, 0.95), (0.3, 0.5)):
-            summary = futures.Sums(5, 20).add(row, sample, values).summary(ends)
-            np.testing.assert_array_equal(
-                [summary.low, summary.high], np.quantile(sums, ends, axis=1, method="inverted_cdf")
-            )
-            np.testing.assert_allclose(summary.mean, sums.mean(1))
-            np.testing.assert_allclose(summary.nonzero_share, (sums != 0).mean(1))
+            found = forecasting.row_quantiles(csr_array(sums), ends)
+            np.testing.assert_array_equal(found, np.quantile(sums, ends, axis=1, method="inverted_cdf"))
 
 
 def test_blocks_of_users_each_get_their_own_answer(monkeypatch):
     arguments = known_run(), LOG, "12d", date(36)
     whole = tables.predict(*arguments)
     monkeypatch.setattr(futures, "BLOCK_EVENTS", 1)
-    monkeypatch.setattr(predict_table, "BLOCK_SEGMENTS", 1)
+    monkeypatch.setattr(futures, "BLOCK_SEGMENTS", 1)
     np.testing.assert_allclose(tables.predict(*arguments)["event_prob"], whole["event_prob"], rtol=1e-5)
     counts = counts_in(tables.sample(*arguments, samples=SAMPLES))
     truths = [expected_count(times, 36, 12) for times in USERS.values()]

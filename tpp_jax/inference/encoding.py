@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Integer
 
 from tpp_jax.events.batching import examples
 from tpp_jax.events.sequences import Sequences
@@ -53,7 +53,7 @@ def encode(
     run: Trained,
     sequences: Sequences,
     table: Int[np.ndarray, "rows width"],
-    positions: Int[np.ndarray, " rows"],
+    positions: Integer[np.ndarray, " rows"],
     draws: Draws = MEAN,
     targets: Int[np.ndarray, "targets references"] | None = None,
 ) -> Encoded:
@@ -61,7 +61,7 @@ def encode(
 
     Args:
         table: Positions in `sequences`, newest last and padded in front with -1.
-        positions: Of the rows in the whole job. They decide the draws.
+        positions: Of the rows in the whole job, or other numbers that identify them. They decide the draws.
         targets: Several windows can share one reading of a row. Each then lists its references as columns,
             counted back from the end. By default there is one target, which reads the whole row.
     """

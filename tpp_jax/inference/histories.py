@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, UInt64
 
 from tpp_jax.errors import InputError
 from tpp_jax.events.batching.references import reference_table, references_of
@@ -23,6 +23,8 @@ class Histories:
 
     A model with an encoder reads each sequence's row of `references`. A stream reads all the sequences from
     `earliest` on. It begins in the state that `carried` gives, or else in that of a new user.
+
+    A history's draws of z follow from its entry in `keys`, or without those from its position.
     """
 
     sequences: Sequences
@@ -30,6 +32,7 @@ class Histories:
     references: Int[np.ndarray, "histories width"]  # newest last, padded in front with -1
     earliest: Int[np.ndarray, " histories"]
     carried: Carried | None = None
+    keys: UInt64[np.ndarray, " histories"] | None = None
 
     def __len__(self) -> int:
         return len(self.index)

@@ -89,7 +89,8 @@ class ResetAtWindows(Policy):
     def opening_states(self, histories: Histories, chosen: Index, draws: Draws) -> State:
         if not self.run.model.personalised:
             return take(fresh_states(self.run, len(chosen)), np.s_[:, None])
-        encoded = encode(self.run, histories.sequences, histories.references[chosen], chosen, draws)
+        numbers = chosen if histories.keys is None else histories.keys[chosen].astype(np.uint32)
+        encoded = encode(self.run, histories.sequences, histories.references[chosen], numbers, draws)
         return take(encoded.states, np.s_[:, 0])
 
     def measure(self, job: MeasureJob) -> Iterator[Measured]:

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from tpp_jax.errors import InputError, require_whole
+from tpp_jax.events import hashing
 from tpp_jax.events.sequences import Sequences
 from tpp_jax.inference.batching import concatenate, map_rows, row_key, rows_for, rows_that_fit
 from tpp_jax.inference.belief import Belief, predict_from, prediction_nodes
@@ -191,7 +192,8 @@ def _after_silence(run: Trained, histories: Histories, segments: Float[np.ndarra
     numbers = np.flatnonzero(segments)
     references = np.vstack([timeline[:, width + number : width + number + limit] for number in numbers])
     index = np.where(numbers[:, None] == 0, histories.index, just_opened).ravel()
-    return Histories(pool, index, references, index)
+    keys = None if histories.keys is None else hashing.combined(histories.keys, numbers[:, None]).ravel()
+    return Histories(pool, index, references, index, keys=keys)
 
 
 class FirstOfMarks:

@@ -5,15 +5,16 @@ such set of lanes. The host calls the device on a few pools until every path has
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32, UInt64
 
 from tpp_jax.errors import NumericalError, require_whole
+from tpp_jax.events import hashing
 from tpp_jax.events.segments import run_starts
 from tpp_jax.events.slots import Details
 from tpp_jax.hardware.sizes import sizes
@@ -26,28 +27,58 @@ from tpp_jax.inference.trained import Trained
 from tpp_jax.models.model import Model, Params
 from tpp_jax.process import sampling
 from tpp_jax.process.base import take
-from tpp_jax.process.forbidding import Query, forbidding
-from tpp_jax.process.lanes import IDLE, Drawn, Lanes, Queue, Starts, run_lanes
+from tpp_jax.process.forbidding import Query, Sample, forbidding
+from tpp_jax.process.forcing import POINTS, Forcing, force_event
+from tpp_jax.process.lanes import IDLE, Drawn, Lanes, Queue, Randomness, Starts, run_lanes
 from tpp_jax.process.next_event import CERTAIN
 from tpp_jax.process.thinning import Status
 
 MAX_EVENTS = 100_000  # by default, a path with more events is an explosion
 NO_LIMIT = 2**31 - 1
 
-# Each path takes one of its history's draws of z. A job gets the most draws that the next two limits allow.
-DRAWS = (256, 64, 16)
-DRAWN_SLOTS = 2**14  # slots that are scored, over all the draws
-DRAWN_NUMBERS = 10 * 2**23  # numbers in the states of all the draws
+DRAWS = (256, 64, 16)  # The numbers of draws of z that a history may get. Each path takes one of them.
+DRAWN_NUMBERS = 10 * 2**23  # at most, in the states of one history's draws
 
-POOLS = 4  # enough for a few cores; it is fixed, because the samples depend on it
+POOLS = 4  # enough for a few cores
 FEW_LANES = 64  # in the pool of a small job
 QUEUED_PER_LANE = 16  # paths that wait on the device for a lane to become free
 EVENTS_PER_CALL = 64  # on each lane
 BUFFER = 32  # events between two checks of the `checked` sampler
-SHORT_BUFFER = 4  # the same when many paths are waiting, since a lane is refilled only between buffers
+SHORT_BUFFER = 4  # the same for many paths, since a lane is refilled only between buffers
 LONG_PATH = 1024  # a path with this many events may be exploding
 
 Paths = Int[np.ndarray, " paths"]
+
+
+class Owners(NamedTuple):
+    """Whose futures are sampled. There is one entry for each history."""
+
+    number: Int[np.ndarray, " histories"]  # by which an `Explosion` names it
+    key: UInt64[np.ndarray, " histories"]  # decides all of its random numbers
+    max_events: Int[np.ndarray, " histories"]  # a path with more is an `Explosion`
+
+    @classmethod
+    def numbered(cls, count: int, seed: int, max_events: int = MAX_EVENTS) -> "Owners":
+        """For histories that have no ids."""
+        number = np.arange(count)
+        return cls(number, hashing.combined(seed, number), np.full(count, max_events))
+
+    def repeated(self, times: int) -> "Owners":
+        """Each one several times over, with independent keys."""
+        copies = take(self, np.repeat(np.arange(len(self.key)), times))
+        return copies._replace(key=hashing.combined(self.key[:, None], np.arange(times)).ravel())
+
+
+class Explosion(NumericalError):
+    """Some owners' paths passed their `max_events`."""
+
+    def __init__(self, owners: Int[np.ndarray, " exploded"], events: int) -> None:
+        super().__init__(
+            f"A sampled path reached {events:,} events, so the process seems to explode. "
+            "Shorten the horizon, train for longer, or raise max_events if so many are expected."
+        )
+        self.owners = owners
+        self.events = events
 
 
 class Events(NamedTuple):
@@ -63,7 +94,7 @@ class Events(NamedTuple):
     amount: Float[np.ndarray, " events"] | None = None
     joins: Bool[np.ndarray, " events"] | None = None  # whether it is in the basket of the entry before
     risk: Float[np.ndarray, "events 2"] | None = None  # only under a query; see `process.forbidding`
-    draw: Int[np.ndarray, " events"] | None = None  # only under a query: the draw of z that the path took
+    weights: sampling.Weights | None = None  # only where events are forced; see `process.forcing`
 
     @classmethod
     def merged(cls, parts: "list[Events]") -> "Events":
@@ -102,6 +133,7 @@ class Events(NamedTuple):
 
 class Futures(NamedTuple):
     events: Events
+    draw: Paths  # the draw of z that each path took
     cut_short: Bool[np.ndarray, " paths"]  # by `stop_after`
     proposals: int  # the events that thinning proposed
     redraws: int  # the paths that the `checked` sampler had to draw again
@@ -112,63 +144,79 @@ class Sampler:
     """Samples futures from histories or from beliefs.
 
     Args:
-        max_events: A path with more events is an error.
         stop_after: Paths end at this many events, or where they stall, and are flagged as cut short.
         final: Paths end at these marks.
         query: Its marks are forbidden, and each step of a path is an entry with a risk.
+        forced: Events are forced and weighted. Each `POINTS` paths in a row then form one lattice.
+        buffer: Of the `checked` sampler.
     """
 
     run: Trained
-    rng: np.random.Generator
     method: str = "auto"
-    max_events: int = MAX_EVENTS
     stop_after: int | None = None
     final: sampling.Marks = ()
     query: Query | None = None
+    forced: bool = False
+    buffer: int = SHORT_BUFFER
 
     def after(
-        self, histories: Histories, horizons: Float[np.ndarray, " histories"], samples: int, seed: int
+        self,
+        histories: Histories,
+        horizons: Float[np.ndarray, " histories"],
+        owners: Owners,
+        samples: int,
+        wanted_draws: int = DRAWS[-1],
     ) -> Iterator[Futures]:
-        """`samples` futures from the end of each history, for some histories at a time. `seed` draws z."""
+        """`samples` futures from the end of each history, for some histories at a time."""
         require_whole("num_samples", samples, 1)
-        require_whole("max_events", self.max_events, 1)
-        slots = len(histories) * max(16, histories.sequences.lengths(histories.index).max() + 1)
-        numbers = len(histories) * self.run.model.state_size
-        affordable = min(DRAWN_SLOTS // slots, DRAWN_NUMBERS // numbers)
-        draws = next((count for count in DRAWS if count <= affordable), DRAWS[-1])
-        for chosen, belief in track(self.run, histories, Draws(draws, seed)):
-            futures = self.from_belief(belief, horizons[chosen], samples)
+        most_draws = min(wanted_draws, DRAWN_NUMBERS // self.run.model.state_size)
+        draws = next((count for count in DRAWS if count <= most_draws), DRAWS[-1])
+        for chosen, belief in track(self.run, replace(histories, keys=owners.key), Draws(draws)):
+            futures = self.from_belief(belief, horizons[chosen], take(owners, chosen), samples)
             events = futures.events._replace(path=futures.events.path + chosen[0] * samples)
             yield futures._replace(events=events)
 
     def from_belief(
-        self, belief: Belief, horizons: Float[np.ndarray, " beliefs"], samples: int = 1
+        self, belief: Belief, horizons: Float[np.ndarray, " beliefs"], owners: Owners, samples: int = 1
     ) -> Futures:
         """`samples` futures from each belief. Each takes one draw of z, chosen by its weight."""
         unit = self.run.model.scales.unit
         row = np.repeat(np.arange(len(horizons)), samples)
-        draw = self._choose_draws(belief.log_weights, samples).ravel()
-        job = _Job(self, belief, row, draw, horizons[row] / unit)
+        keys = owners.repeated(samples).key
+        draw = _choose_draws(belief.log_weights, hashing.uniform(keys).reshape(-1, samples)).ravel()
+        randomness = _on_lattices(keys) if self.forced else Randomness(_key_data(keys))
+        job = _Job(self, belief, owners, row, draw, horizons[row] / unit, randomness)
         events = job.complete()
         # The device's float32 clock may round an event to just past its horizon.
         events = events._replace(wait=np.minimum(events.wait * unit, horizons[row[events.path]]))
-        if self.query:
-            events = events._replace(draw=draw[events.path])
-        return Futures(events, job.cut_short, job.proposals, int(job.redrawn.sum()))
+        return Futures(events, draw, job.cut_short, job.proposals, int(job.redrawn.sum()))
 
-    def _choose_draws(
-        self, log_weights: Float[np.ndarray, "beliefs draws"], count: int
-    ) -> Int[np.ndarray, "beliefs count"]:
-        largest = log_weights.max(1, keepdims=True)
-        if not np.isfinite(largest).all():
-            raise NumericalError(
-                "The likelihood of a history is not finite: check its times, or train again."
-            )
-        cumulative = np.cumsum(np.exp(log_weights - largest), 1)
-        levels = self.rng.random((len(cumulative), count)) * cumulative[:, -1:]
-        return np.array(
-            [np.searchsorted(edges[:-1], own, "right") for edges, own in zip(cumulative, levels, strict=True)]
-        )
+
+def _choose_draws(
+    log_weights: Float[np.ndarray, "beliefs draws"], uniforms: Float[np.ndarray, "beliefs samples"]
+) -> Int[np.ndarray, "beliefs samples"]:
+    largest = log_weights.max(1, keepdims=True)
+    if not np.isfinite(largest).all():
+        raise NumericalError("The likelihood of a history is not finite: check its times, or train again.")
+    cumulative = np.cumsum(np.exp(log_weights - largest), 1)
+    levels = uniforms * cumulative[:, -1:]
+    return np.array(
+        [np.searchsorted(edges[:-1], own, "right") for edges, own in zip(cumulative, levels, strict=True)]
+    )
+
+
+def _key_data(keys: UInt64[np.ndarray, " paths"]) -> UInt32[np.ndarray, "paths 2"]:
+    """Each key as the two words that JAX takes."""
+    return np.column_stack([keys >> np.uint64(32), keys]).astype(np.uint32)
+
+
+def _on_lattices(keys: UInt64[np.ndarray, " paths"]) -> Randomness:
+    """Put each `POINTS` paths in a row on one lattice."""
+    by_lattice = keys.reshape(-1, POINTS)
+    shared_keys = np.repeat(hashing.combined(*by_lattice.T), POINTS)
+    # The points are shuffled. Otherwise neighbouring samples of a sum over users would move together.
+    points = by_lattice.argsort(1).ravel()
+    return Randomness(_key_data(shared_keys), Forcing.at_start(points, hashing.uniform(shared_keys)))
 
 
 def lane_count(model: Model, paths: int) -> int:
@@ -183,13 +231,22 @@ class _Job:
     """Runs many paths, each from the state at its `row` and `draw`. Times are in the network's unit."""
 
     def __init__(
-        self, sampler: Sampler, belief: Belief, row: Paths, draw: Paths, horizon: Float[np.ndarray, " paths"]
+        self,
+        sampler: Sampler,
+        belief: Belief,
+        owners: Owners,
+        row: Paths,
+        draw: Paths,
+        horizon: Float[np.ndarray, " paths"],
+        randomness: Randomness,
     ) -> None:
         self.sampler = sampler
         self.belief = belief
+        self.owners = owners
         self.row = row
         self.draw = draw
         self.horizon = horizon
+        self.randomness = randomness
         self.start = row * belief.log_weights.shape[1] + draw  # equal for paths that start in one state
 
         self.clock = np.zeros(len(row))  # the time of each path's latest event
@@ -204,9 +261,8 @@ class _Job:
         count = len(self.row)
         width = lane_count(self.sampler.run.model, count)
         pools = int(np.clip(count // width, 1, max(POOLS, jax.local_device_count())))
-        buffer = SHORT_BUFFER if count > 4 * width else BUFFER
         zeros = np.zeros((pools, width), int)
-        lanes = Lanes(path=np.full_like(zeros, IDLE), events=zeros, at=self._starts(zeros))
+        lanes = Lanes(np.full_like(zeros, IDLE), zeros, self._starts(zeros), take(self.randomness, zeros))
         waiting = np.argsort(self.start, kind="stable")
         may_explode = True
 
@@ -215,7 +271,7 @@ class _Job:
             shares = np.array_split(waiting, pools)
             busy = np.flatnonzero((lanes.path != IDLE).any(1) | [len(share) > 0 for share in shares])
             queued = [shares[pool] for pool in busy]
-            advanced, started = self._advance(take(lanes, busy), queued, EVENTS_PER_CALL, buffer)
+            advanced, started = self._advance(take(lanes, busy), queued, EVENTS_PER_CALL)
             put(lanes, busy, advanced)
             waiting = np.concatenate([share[gone:] for share, gone in zip(queued, started, strict=True)])
             if may_explode and _lengths(lanes).max() >= LONG_PATH:
@@ -229,7 +285,7 @@ class _Job:
         alone = take(lanes, np.ix_([pool], [lane]))
         lanes.path[pool, lane] = IDLE
         while alone.path != IDLE:
-            alone, _ = self._advance(alone, [np.arange(0)], LONG_PATH, LONG_PATH)
+            alone, _ = self._advance(alone, [np.arange(0)], LONG_PATH)
 
     def _starts(self, paths: Int[np.ndarray, "*shape"]) -> Starts:
         row = self.row[paths]
@@ -246,18 +302,19 @@ class _Job:
         return Queue(
             path=np.pad(paths, (0, size - len(paths)), constant_values=IDLE),
             start=np.pad(start, (0, size - len(paths))),
+            randomness=take(self.randomness, np.pad(paths, (0, size - len(paths)))),
             starts=self._starts(np.pad(distinct, (0, width - len(distinct)))),
             is_last=np.array(len(paths) == len(waiting)),
         )
 
     def _advance(
-        self, lanes: Lanes, waiting: list[Paths], events: int, buffer: int
+        self, lanes: Lanes, waiting: list[Paths], events: int
     ) -> tuple[Lanes, Int[np.ndarray, " pools"]]:
         """Draw up to so many events on each lane. Returns the lanes, and how many paths each pool started."""
         sampler = self.sampler
         method = sampling.sampler_named(sampler.run.model.decoder, sampler.method)
-        is_checked = method == "checked" and not sampler.query
-        buffer = min(buffer, sampler.stop_after or buffer) if is_checked else 1
+        is_checked = method == "checked" and not sampler.query and not sampler.forced
+        buffer = min(sampler.buffer, sampler.stop_after or NO_LIMIT) if is_checked else 1
 
         # The time left comes from the host's float64 clocks, so that a long path gathers no rounding error.
         left = (self.horizon[lanes.path] - self.clock[lanes.path]).clip(min=0)
@@ -266,7 +323,6 @@ class _Job:
             sample_pool,
             lanes._replace(at=lanes.at._replace(left=left)),
             concatenate([take(self._queue(paths, lanes.path.shape[1]), None) for paths in waiting]),
-            sampler.rng.integers(2**31, size=len(waiting)),
             sampler.stop_after or NO_LIMIT,
             rows=1,
             lean=False,
@@ -288,17 +344,17 @@ class _Job:
             status = status[status != Status.STUCK]
         if (worst := Status(status.max(initial=Status.DONE))) > Status.FULL:
             raise NumericalError(worst.message)
-        if not may_cut_short and _lengths(lanes).max() > self.sampler.max_events:
-            raise NumericalError(
-                f"A sampled path passed {self.sampler.max_events:,} events, so the process seems to explode. "
-                "Shorten the horizon, train for longer, or raise max_events if so many are expected."
-            )
+        lengths, row = _lengths(lanes), self.row[lanes.path]
+        too_long = lengths > self.owners.max_events[row]
+        if too_long.any() and not may_cut_short:
+            raise Explosion(np.unique(self.owners.number[row[too_long]]), int(lengths[too_long].max()))
 
     def _record(self, path: Int[np.ndarray, " buffers"], found: Any) -> None:
         """Keep the events of some buffers, given as a `Path` of NumPy arrays in order of time."""
         filled = np.arange(found.waits.shape[1]) < found.count[:, None]
         owner = np.repeat(path, found.count).astype(int)
         events = Events(owner, found.waits[filled].astype(float), found.marks[filled])
+        events = events._replace(weights=take(found.weights, filled))
         np.add.at(self.clock, owner, events.wait)
         if found.risk is not None:
             risk = found.risk[filled].astype(float)
@@ -339,7 +395,6 @@ def sample_pool(
     params: Params,
     lanes: Lanes,
     queue: Queue,
-    seed: Int[Array, ""],
     most_events: Int[Array, ""],
     *,
     method: str,
@@ -350,6 +405,13 @@ def sample_pool(
 ) -> tuple[Lanes, Int[Array, ""], Drawn]:
     """One call's work on the device, for one pool."""
     decoder = model.bind(params).decoder
-    sample = partial(sampling.sample, decoder, method=method, max_events=buffer, final=final)
-    step = forbidding(decoder, query, sample) if query else sample
-    return run_lanes(step, lanes, queue, jax.random.key(seed), rounds, most_events)
+    sample: Sample = partial(sampling.sample, decoder, method=method, max_events=buffer, final=final)
+    if query:
+        sample = forbidding(decoder, query, sample)
+
+    def step(at: Starts, key: PRNGKeyArray, forcing: Forcing | None) -> tuple[sampling.Path, Forcing | None]:
+        if forcing is None:
+            return sample(*at, key), None
+        return force_event(decoder, *at, key, forcing, final)
+
+    return run_lanes(step, lanes, queue, rounds, most_events)

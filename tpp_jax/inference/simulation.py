@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
+from tpp_jax.events import hashing
 from tpp_jax.events.batching.pieces import sum_before
 from tpp_jax.events.segments import run_starts
 from tpp_jax.events.sequences import Sequences
@@ -18,75 +19,79 @@ from tpp_jax.inference.batching import in_parts, states_held
 from tpp_jax.inference.belief import Belief
 from tpp_jax.inference.encoding import Draws, encode
 from tpp_jax.inference.histories import Histories
-from tpp_jax.inference.sampling import Events, Sampler
-from tpp_jax.inference.trained import Trained
+from tpp_jax.inference.sampling import Events, Owners, Sampler
 from tpp_jax.process.base import take
-from tpp_jax.process.forbidding import NO_EVENT, Query
-from tpp_jax.process.sampling import Marks
+from tpp_jax.process.forbidding import NO_EVENT
 
 Segments = Float[np.ndarray, " segments"]  # their lengths; the first is 0 if the horizon starts at a boundary
 
 GROUP = 20  # the most paths that share one encoding of their user's real windows
+PATHS_A_DRAW = 4  # about this many of a user's paths share one draw of z
+
+TakenDraws = Int[np.ndarray, "histories samples"]  # the draw of z with which each path began
 
 
 def simulate(
-    run: Trained,
-    histories: Histories,
-    segments: Segments,
-    samples: int,
-    rng: np.random.Generator,
-    final: Marks,
-    query: Query | None = None,
-) -> Events:
-    """`samples` futures of each history over the segments of a horizon. A path ends at a `final` mark.
+    sampler: Sampler, histories: Histories, segments: Segments, owners: Owners, samples: int
+) -> tuple[Events, TakenDraws]:
+    """`samples` futures of each history over the segments of a horizon.
 
     A windowed model's sequences must be in the run's own marks, since sampled windows are added to them.
     """
-    sampler = Sampler(run, rng, final=final, query=query)
     if len(segments) == 1:
-        return _continue(sampler, histories, segments[0], samples)
+        return _continue(sampler, histories, segments[0], owners, samples)
 
     # A user's paths form groups of equal size, so a few more may be drawn than are wanted.
     groups = math.ceil(samples / GROUP)
     group_size = math.ceil(samples / groups)
-    events = _cross_windows(sampler, histories, segments, groups, group_size)
+    events, draws = _cross_windows(sampler, histories, segments, owners, groups, group_size)
     user, sample = np.divmod(events.path, groups * group_size)
-    has_ended = sum_before(np.isin(events.mark, final), run_starts(events.path)) > 0
-    return take(events._replace(path=user * samples + sample), (sample < samples) & ~has_ended)
+    has_ended = sum_before(np.isin(events.mark, sampler.final), run_starts(events.path)) > 0
+    kept = take(events._replace(path=user * samples + sample), (sample < samples) & ~has_ended)
+    return kept, draws[:, :samples]
 
 
-def _continue(sampler: Sampler, histories: Histories, length: float, samples: int) -> Events:
+def _continue(
+    sampler: Sampler, histories: Histories, length: float, owners: Owners, samples: int
+) -> tuple[Events, TakenDraws]:
     if not length:
-        return Events.merged([])
+        return Events.merged([]), np.zeros((len(histories), samples), int)
     horizons = np.full(len(histories), length)
-    seed = int(sampler.rng.integers(2**31))
-    return Events.merged([part.events for part in sampler.after(histories, horizons, samples, seed)])
+    parts = list(sampler.after(histories, horizons, owners, samples, samples // PATHS_A_DRAW))
+    draws = np.concatenate([part.draw for part in parts]).reshape(-1, samples)
+    return Events.merged([part.events for part in parts]), draws
 
 
 def _cross_windows(
-    sampler: Sampler, histories: Histories, segments: Segments, groups: int, group_size: int
-) -> Events:
+    sampler: Sampler, histories: Histories, segments: Segments, owners: Owners, groups: int, group_size: int
+) -> tuple[Events, TakenDraws]:
     samples = groups * group_size
     limit = sampler.run.config.data.max_references
     real = histories.references
     if not segments[0]:  # the current window is already whole
         real = np.column_stack([real, histories.index])
 
-    sampled = [_continue(sampler, histories, segments[0], samples)]
-    for length in segments[1:]:
+    in_current_window, draws = _continue(sampler, histories, segments[0], owners, samples)
+    sampled = [in_current_window]
+    for segment, length in enumerate(segments[1:], 1):
+        owners = owners._replace(key=hashing.combined(segment, owners.key))  # new random numbers
         if not sampler.run.model.personalised:
-            sampled.append(_continue(sampler, _without_pasts(histories), length, samples))
-            continue
-        finished = [
-            _finished_windows(histories, sampled[number], segments[number], samples, is_current=number == 0)
-            for number in range(len(sampled))[-limit:]
-            if segments[number]
-        ]
-        sampled.append(_new_windows(sampler, histories.sequences, real, finished, length, groups, group_size))
+            events, _ = _continue(sampler, _without_pasts(histories), length, owners, samples)
+        else:
+            finished = [
+                _finished_windows(histories, sampled[number], segments[number], samples, number == 0)
+                for number in range(segment)[-limit:]
+                if segments[number]
+            ]
+            events = _new_windows(
+                sampler, histories.sequences, real, finished, length, owners.repeated(groups), group_size
+            )
+        sampled.append(events)
     starts = np.cumsum(segments) - segments
-    return Events.merged(
-        [events._replace(wait=start + events.wait) for events, start in zip(sampled, starts, strict=True)]
-    )
+    shifted = [
+        events._replace(wait=start + events.wait) for events, start in zip(sampled, starts, strict=True)
+    ]
+    return Events.merged(shifted), draws
 
 
 def _without_pasts(histories: Histories) -> Histories:
@@ -124,7 +129,7 @@ def _new_windows(
     real: Int[np.ndarray, "users width"],
     finished: list[Sequences],
     length: float,
-    groups: int,
+    groups: Owners,
     group_size: int,
 ) -> Events:
     """Sample a new window on each path. Its references are its user's `real` ones and its own `finished`.
@@ -134,7 +139,7 @@ def _new_windows(
     """
     run = sampler.run
     real_count = run.config.data.max_references - len(finished)
-    columns = [np.repeat(real[:, max(real.shape[1] - real_count, 0) :], groups, 0)]
+    columns = [np.repeat(real[:, max(real.shape[1] - real_count, 0) :], len(groups.key) // len(real), 0)]
     for windows in finished:
         columns.append(len(pool) + np.arange(len(windows)).reshape(-1, group_size))
         pool = pool.followed_by(windows)
@@ -145,13 +150,13 @@ def _new_windows(
     real_columns = np.arange(-real_count, 0) - sampled_columns.size
     targets = np.hstack([np.tile(real_columns, (group_size, 1)), sampled_columns])
 
-    draws = Draws(1, int(sampler.rng.integers(2**31)))
     parts = []
     for rows in in_parts(np.arange(len(table)), states_held(run.model, group_size)):
-        by_group = encode(run, pool, table[rows], rows, draws, targets).states
+        owners = take(groups, rows)
+        by_group = encode(run, pool, table[rows], owners.key.astype(np.uint32), Draws(1), targets).states
         states = jax.tree.map(lambda leaf: leaf.reshape(len(leaf) * group_size, *leaf.shape[2:]), by_group)
         paths = len(rows) * group_size
         belief = Belief(states, log_weights=np.zeros((paths, 1)), elapsed=np.zeros(paths))
-        events = sampler.from_belief(belief, np.full(paths, length)).events
+        events = sampler.from_belief(belief, np.full(paths, length), owners.repeated(group_size)).events
         parts.append(events._replace(path=events.path + rows[0] * group_size))
     return Events.merged(parts)

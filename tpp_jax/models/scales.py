@@ -31,6 +31,8 @@ class Scales:
     gamma_shape: float = 1.0  # the `shape` of the `RatePrior`
     step_factors: tuple[float, ...] = ()  # the pooled hazard between knots, over that prior's
     leaving: tuple[float, ...] = ()  # that prior's `mean_gap`, `a` and `b`
+    # The most events that a user had in one window of training, and as a mean over all its windows.
+    busiest: tuple[float, ...] = ()
 
     def log_gap(self, gap: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
         """The logarithm of a gap, scaled to run from -1 to 1 over the training gaps."""

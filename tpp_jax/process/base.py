@@ -107,7 +107,7 @@ class HasIntegral(Protocol):
 
 @runtime_checkable
 class HasInverse(HasIntegral, Protocol):
-    """A process for which `chance` can place its nodes by the integral, however rough the intensity is."""
+    """A process whose events `forecast` can force, and for which `chance` places nodes by the integral."""
 
     def invert(self, state: State, lower: Scalar, integral: Scalar) -> Scalar:
         """The time at which `integral(state, lower, time)` reaches this value."""

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from tpp_jax.errors import InputError
-from tpp_jax.events.slots import Details, Slots
+from tpp_jax.events.slots import AnyArray, Details, Slots
 from tpp_jax.process.base import HasBound, HasGapSampler, PointProcess, Scalar, State, select, take
 from tpp_jax.process.blocks import map_in_blocks
 from tpp_jax.process.marks import draw_event
@@ -23,6 +23,14 @@ LOOK_AHEAD = 32  # times within a wait at which to look for that intensity
 UNLIKELY = 20.0  # almost no wait lasts until the integrated intensity is this large
 
 Marks = tuple[int, ...]
+
+
+class Weights(NamedTuple):
+    """What each event of a forced path counts for: see `forcing`."""
+
+    weight: Float[AnyArray, "..."]  # in a mean
+    happens: Bool[AnyArray, "..."]  # whether it also belongs to the path's ordinary future
+    mean_amount: Float[AnyArray, "..."] | None  # given its mark and the events before it
 
 
 class Path(NamedTuple):
@@ -39,6 +47,7 @@ class Path(NamedTuple):
     # Only where marks are forbidden: see `forbidding`.
     risk: Float[Array, "... buffer 2"] | None = None
     elapsed: Float[Array, "..."] | None = None  # since `state` was made
+    weights: Weights | None = None  # only where events are forced
 
 
 def sample(
@@ -68,7 +77,7 @@ def sample(
     if method == "checked":
         return _checked(process, state, elapsed, horizon, key, max_events, rate, final)
     draw = thin_under_bound if method == "bound" else _draw_directly
-    return _simulate(process, partial(draw, process), state, elapsed, horizon, key, max_events, final)
+    return draw_path(process, partial(draw, process), state, elapsed, horizon, key, max_events, final)
 
 
 def sampler_named(process: PointProcess, method: str) -> str:
@@ -94,7 +103,7 @@ def _draw_directly(
     return Draw(wait, wait < reach, jnp.int32(1), status)
 
 
-def _simulate(
+def draw_path(
     process: PointProcess,
     draw_wait: Callable[[State, Scalar, Scalar, PRNGKeyArray], Draw],
     state: State,
@@ -104,6 +113,8 @@ def _simulate(
     max_events: int,
     final: Marks,
 ) -> Path:
+    """Fill a buffer with events, whose waits come from `draw_wait(state, elapsed, time left, key)`."""
+
     def unfinished(carry: tuple[Path, Scalar, Scalar]) -> Bool[Array, ""]:
         return (carry[0].status == Status.FULL) & (carry[0].count < max_events)
 
@@ -208,7 +219,7 @@ def _checked(
         _, rate, tries = carry
         path_key, check_key = jax.random.split(jax.random.fold_in(key, tries))
         draw = partial(thin_under_rate, process, rate)
-        path = _simulate(process, draw, state, elapsed, horizon, path_key, max_events, final)
+        path = draw_path(process, draw, state, elapsed, horizon, path_key, max_events, final)
         peak = _peak(process, state, elapsed, horizon, path, check_key)
         failed = (path.status == Status.BOUND_VIOLATED) | (peak > rate)
         status = jnp.where(failed, jnp.int32(Status.BOUND_VIOLATED), path.status)

@@ -9,7 +9,8 @@ from tpp_jax.baselines.lifetimes import BetaGeometricNBD, CountForecast, GammaPo
 from tpp_jax.errors import InputError, warn
 from tpp_jax.events.details import AMOUNT
 from tpp_jax.events.log import EventLog
-from tpp_jax.runs.futures import Edges, Quantiles, Simulation, Sums, path_sizes, period_of
+from tpp_jax.runs.forecasting import Cells, Edges, Quantiles, Total, Totals, common_factors
+from tpp_jax.runs.futures import Simulation, path_sizes
 from tpp_jax.runs.snapshots import Snapshot, Users, snapshot_of
 
 DEFAULT_CUTOFFS = 3  # how many there are if none are given
@@ -47,8 +48,7 @@ class Backtest(NamedTuple):
 class _ModelForecast(NamedTuple):
     counts: CountForecast
     amounts: PerUser
-    count_totals: Sums  # over all users, with a row for each period
-    amount_totals: Sums
+    totals: dict[str, Total]  # over all users, with a row for each period
 
 
 def backtests(
@@ -111,22 +111,22 @@ def backtest(
         samples = int(np.clip(SAMPLED_EVENTS / path_sizes(at_cutoff, horizon).sum(), *DEFAULT_SAMPLES))
     simulation = Simulation(at_cutoff, horizon, samples, seed)
     edges = _curve_edges(length, log.tick)
-    factors = simulation.common_factors(edges)
+    factors = common_factors(simulation, edges)
     model = _model_forecast(simulation, edges, quantiles)
 
     def observed(start: float, end: float, values: PerEvent | None = None) -> PerUser:
         """Each of those users' events between two waits from the cutoff: their number, or their sum."""
         return _sums_between(log, cutoff + start, cutoff + end, values)[users]
 
-    def curve(totals: Sums, values: PerEvent | None = None) -> Curve:
+    def curve(total: Total, values: PerEvent | None = None) -> Curve:
         actual = np.array([observed(0, edge, values).sum() for edge in edges[1:]])
-        draws = np.cumsum(totals.draws(np.arange(len(actual)), factors), 0)
-        return Curve(edges[1:], actual, np.cumsum(totals.means()), *np.quantile(draws, quantiles, 1))
+        draws = np.cumsum(total.draws(np.arange(len(actual)), factors), 0)
+        return Curve(edges[1:], actual, np.cumsum(total.mean), *np.quantile(draws, quantiles, 1))
 
     counts = {"model": model.counts, "last_period": last_period(observed(-length, 0), quantiles)}
     counts |= _fitted_forecasts(past, at_cutoff.open_users, length, quantiles)
     figures = {name: _count_errors(observed(0, length), forecast) for name, forecast in counts.items()}
-    curves = {"count": curve(model.count_totals)}
+    curves = {"count": curve(model.totals["count"])}
 
     if run.model.has_amounts:
         assert log.details is not None
@@ -136,7 +136,7 @@ def backtest(
         amounts |= {name: counts[name].mean * usual for name in FITTED_METHODS}
         for name, forecast in amounts.items():
             figures[name] |= _amount_errors(observed(0, length, paid), forecast)
-        curves["amount"] = curve(model.amount_totals, paid)
+        curves["amount"] = curve(model.totals["amount"], paid)
 
     in_sample = None if run.trained_until is None else bool(cutoff < run.trained_until - SLACK * log.window)
     errors = {name: forecast.mean - observed(0, length) for name, forecast in counts.items()}
@@ -144,25 +144,20 @@ def backtest(
 
 
 def _model_forecast(simulation: Simulation, edges: Edges, quantiles: Quantiles) -> _ModelForecast:
-    samples = simulation.samples
     open_users = simulation.snapshot.open_users
     mean, low, high, amounts = np.zeros((4, len(simulation.snapshot.user_ids)))
-    count_totals = Sums(len(edges) - 1, samples)
-    amount_totals = Sums(len(edges) - 1, samples)
-    for block, events in simulation.futures(open_users):
-        events = events.one_for_each_basket()
-        user, sample = np.divmod(events.path, samples)
-        period = period_of(events.wait, edges)
-        count_totals.add(period, sample)
-        counts = Sums(len(block.users), samples).add(user, sample).summary(quantiles)
-        mean[block.users] = counts.mean
-        low[block.users] = counts.low
-        high[block.users] = counts.high
-        if events.amount is not None:
-            amount_totals.add(period, sample, events.amount)
-            amounts[block.users] = np.bincount(user, events.amount, len(block.users)) / samples
+    totals = Totals(simulation, edges)
+    for futures in simulation.futures_for_means(open_users, rows_per_user=len(edges) - 1):
+        users = futures.block.users
+        totals.add_sums(Cells(simulation, futures, edges))
+        summaries = Cells(simulation, futures, edges[[0, -1]]).summaries(quantiles)
+        mean[users] = summaries["count"].mean
+        low[users] = summaries["count"].low
+        high[users] = summaries["count"].high
+        if "amount" in summaries:
+            amounts[users] = summaries["amount"].mean
     forecast = CountForecast(mean[open_users], low[open_users], high[open_users])
-    return _ModelForecast(forecast, amounts[open_users], count_totals, amount_totals)
+    return _ModelForecast(forecast, amounts[open_users], totals.sums)
 
 
 def _fitted_forecasts(

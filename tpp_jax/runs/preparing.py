@@ -29,6 +29,7 @@ from tpp_jax.models.scales import Scales
 from tpp_jax.runs import continuing
 from tpp_jax.runs.folder import read_run
 from tpp_jax.runs.loaded_data import require_prepared
+from tpp_jax.runs.runaways import busiest_in
 from tpp_jax.runs.side_tables import with_calendar
 
 
@@ -92,6 +93,7 @@ def _model_for(
     remembers = settings.encoder != "none" or not windowed
     counting = CountBaseline.tune(data, statistics, "train", personalised=remembers)
     scales = replace(Scales.of(gaps.length, gaps.ended, settings.knots), smoothing=counting.smoothing)
+    scales = replace(scales, busiest=busiest_in(data))
     calendar = None
     if not windowed:
         events = int(data.sequences.lengths(data.indices("train")).sum())

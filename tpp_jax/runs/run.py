@@ -26,7 +26,7 @@ from tpp_jax.inference.histories import Histories
 from tpp_jax.inference.intensities import intensities
 from tpp_jax.inference.policies import policy_of
 from tpp_jax.inference.prediction import Prediction, predict
-from tpp_jax.inference.sampling import MAX_EVENTS, Sampler
+from tpp_jax.inference.sampling import BUFFER, MAX_EVENTS, Owners, Sampler
 from tpp_jax.inference.trained import Trained
 from tpp_jax.io.files import local_path
 from tpp_jax.models.model import Model, Params
@@ -39,6 +39,7 @@ from tpp_jax.runs.states import States, load_states, track_log
 
 References = Sequence[EventSequence]  # any number of the user's earlier sequences, oldest first
 
+DRAWN_SLOTS = 2**14  # `sample` draws z as often as it can while scoring at most this many slots
 NOTABLE_REDRAWS = 0.02  # `sample` warns if a larger share of its paths were redrawn
 
 
@@ -394,8 +395,11 @@ class Run(Trained):
             )
         self._require_future(histories, until - seq.end)
         require_whole("seed", seed, 0)
-        sampler = Sampler(self, np.random.default_rng(seed), method, max_events, final=self.model.final_marks)
-        [found] = sampler.after(histories, np.array([until - seq.end]), num_samples, seed)
+        require_whole("max_events", max_events, 1)
+        sampler = Sampler(self, method, final=self.model.final_marks, buffer=BUFFER)
+        owner = Owners.numbered(1, seed, max_events)
+        draws = DRAWN_SLOTS // (len(seq) + 1)
+        [found] = sampler.after(histories, np.array([until - seq.end]), owner, num_samples, draws)
 
         events = found.events
         times = np.clip(seq.end + events.wait, np.nextafter(seq.end, np.inf), until)

@@ -48,6 +48,13 @@ class Block(NamedTuple):
     now: Float[np.ndarray, " chosen"]  # where each history ends
 
 
+class Activity(NamedTuple):
+    """How busy each user has been, as far as a snapshot still knows."""
+
+    events: Float[np.ndarray, " users"]
+    age: Float[np.ndarray, " users"]  # the time in which those events came
+
+
 class Windows(NamedTuple):
     """A snapshot's events cut into windows, for `score`."""
 
@@ -106,8 +113,8 @@ class Snapshot(ABC):
         """All the events that the snapshot holds, in windows."""
 
     @abstractmethod
-    def events_per_window(self) -> Float[np.ndarray, " users"]:
-        """Each user's mean over the windows that the snapshot holds."""
+    def activity(self) -> Activity:
+        """Each user's number of events, and the time in which they came."""
 
     def blocks(self, users: Users, shares: Float[np.ndarray, " chosen"] | float) -> Iterator[Block]:
         """The users a block at a time, which bounds the memory. Each fills the given share of a block."""
@@ -200,9 +207,12 @@ class ReadyMadeSnapshot(Snapshot):
         end = start + data.sequences.durations(np.arange(len(start)))
         return Windows(data, rank_in_run(run_starts(data.user)), start, end, np.zeros(len(start), bool))
 
-    def events_per_window(self) -> Float[np.ndarray, " users"]:
-        user = self.events.user
-        return np.bincount(user, np.diff(self.events.sequences.offsets)) / np.bincount(user)
+    def activity(self) -> Activity:
+        user, sequences = self.events.user, self.events.sequences
+        every = np.arange(len(user))
+        return Activity(
+            np.bincount(user, sequences.lengths(every)), np.bincount(user, sequences.durations(every))
+        )
 
 
 class LogSnapshot(Snapshot):
@@ -242,9 +252,6 @@ class LogSnapshot(Snapshot):
         end = np.minimum(end, final_stamp + log.tick)
         return Windows(data, number, start, end, start > final_stamp + log.lead + ROUNDING * log.window)
 
-    def events_per_window(self) -> Float[np.ndarray, " users"]:
-        return _event_counts(self.log) / self.log.window_counts
-
     def _parse_duration(self, given: Any, name: str) -> float:
         return self.clock.duration(given, name)
 
@@ -276,6 +283,11 @@ class WindowSnapshot(LogSnapshot):
         theirs = self._data.take(ranges(np.searchsorted(self._data.user, users), counts))
         current = np.cumsum(counts) - 1
         return Block(users, Histories.in_data(theirs, current), np.full(len(users), self.log.now))
+
+    def activity(self) -> Activity:
+        log = self.log
+        held = log.window_counts * log.window - log.time_left_in_window
+        return Activity(_event_counts(log).astype(float), np.minimum(log.now - log.first_stamp, held))
 
     def for_embedding(self) -> Snapshot:
         """The encoder reads whole windows, so move the grid to make the current one end now."""
@@ -335,6 +347,10 @@ class StreamSnapshot(LogSnapshot):
     def block(self, users: Users) -> Block:
         histories = self.stored.histories(self.run, self._sequences, users)
         return Block(users, histories, np.full(len(users), self.log.now))
+
+    def activity(self) -> Activity:
+        log = self.log
+        return Activity(self.stored.event_counts() + _event_counts(log), log.now - log.first_stamp)
 
     def windows(self) -> Windows:
         """Each user's first window is stretched back to the instant of their stored state."""

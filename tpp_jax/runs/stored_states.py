@@ -68,6 +68,10 @@ class StoredStates:
             fresh_states(run, len(users)),
         )
 
+    def event_counts(self) -> Float[np.ndarray, " users"]:
+        """How many events each state has read. That is the first of a stream's faded counts."""
+        return _dense(self.matrices["backbone.mass"][:, :1])[:, 0]
+
     def histories(self, run: Trained, sequences: Sequences, users: Users) -> Histories:
         """Some users' histories, where sequence n holds what follows the state of user n."""
         return Histories.of_streams(sequences.take(users), lambda chosen: self.states(run, users[chosen]))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from tpp_jax.errors import InputError, require_whole
 from tpp_jax.events.batching.pieces import sum_before
@@ -73,12 +73,14 @@ def chance(
     query = _query(run.vocabulary, marks, before)
 
     def parts_of(users: Users) -> Iterator[pa.Table]:
-        for block, events in simulation.futures(users, query=query):
-            chances, draws = _by_path(events, len(block.users), samples)
+        for futures in simulation.futures(users, query=query):
+            events, chosen = futures.events, futures.block.users
+            user = np.arange(len(chosen))
+            found = futures.estimate(user, events.path // samples, events.path, _step_chances(events))
             columns = {
-                "user": text_column(snapshot.user_ids, block.users),
-                "prob": chances.mean(1).clip(max=1),  # Rounding may take it past 1.
-                "standard_error": _standard_error(chances, draws),
+                "user": text_column(snapshot.user_ids, chosen),
+                "prob": found.mean.clip(max=1),  # Rounding may take it past 1.
+                "standard_error": np.sqrt(found.variance),
             }
             yield pa.table(columns)
 
@@ -96,29 +98,8 @@ def _query(vocabulary: Vocabulary, marks: Any, before: Any) -> Query:
     return Query(wanted, competing)
 
 
-def _by_path(
-    events: Events, users: int, samples: int
-) -> tuple[Float[np.ndarray, "users samples"], Int[np.ndarray, "users samples"]]:
-    """Each path's estimate of the chance, and which of its user's draws of z it took."""
-    assert events.risk is not None and events.draw is not None
+def _step_chances(events: Events) -> Float[np.ndarray, " steps"]:
+    """What each step adds to its path's estimate. It counts only if no mark of either set came before it."""
+    assert events.risk is not None
     step_chance, exposure = events.risk.T
-    is_first = run_starts(events.path)
-    # A step counts only if no mark of either set has come before it.
-    survival = np.exp(-sum_before(exposure, is_first))
-    chances = np.bincount(events.path, step_chance * survival, users * samples)
-    draws = np.zeros(users * samples, int)
-    draws[events.path[is_first]] = events.draw[is_first]
-    return chances.reshape(users, samples), draws.reshape(users, samples)
-
-
-def _standard_error(
-    values: Float[np.ndarray, "users samples"], draws: Int[np.ndarray, "users samples"]
-) -> Float[np.ndarray, " users"]:
-    """The error of each user's mean. Paths that share a draw of z err together, so they form a cluster."""
-    users, samples = values.shape
-    residuals = values - values.mean(1, keepdims=True)
-    by_draw = np.zeros((users, draws.max() + 1))
-    np.add.at(by_draw, (np.arange(users)[:, None], draws), residuals)
-    # With a single draw the clustered sum is zero, so the sum for independent paths is a floor.
-    squares = np.maximum((residuals**2).sum(1), (by_draw**2).sum(1))
-    return np.sqrt(squares / (samples * (samples - 1)))
+    return step_chance * np.exp(-sum_before(exposure, run_starts(events.path)))

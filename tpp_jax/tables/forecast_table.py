@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from tpp_jax.errors import InputError
 from tpp_jax.events.log import ROUNDING
-from tpp_jax.inference.sampling import Events
 from tpp_jax.inference.trained import Trained
-from tpp_jax.runs.futures import Edges, Quantiles, Simulation, Summary, Sums, period_of
+from tpp_jax.runs.forecasting import Cells, Edges, Forecast, Quantiles, Totals, common_factors
+from tpp_jax.runs.futures import Simulation
 from tpp_jax.runs.snapshots import Snapshot, Users
 from tpp_jax.runs.states import snapshot_at
 from tpp_jax.tables.definition import (
@@ -53,13 +53,13 @@ def forecast(
         total: Sum over the users, with an interval that allows for what they share.
         by_mark: Give each mark its own rows.
         interval: The chance that `count_low` to `count_high` should cover.
-        samples: Simulated futures for each user.
+        samples: Simulated futures for each user. The default decoder rounds it up to a multiple of 13.
         seed: Seeds the random draws.
         **reading: Settings such as `separator=";"`, where the file differs from the training one.
 
     Returns:
-        DataFrame: A row for each user, with `expected_count`, its interval, and the chance of at least
-        one event.
+        DataFrame: A row for each user, with `expected_count`, its standard error and its interval, and
+        the chance of at least one event.
 
     Examples:
         >>> len(tables.forecast(run, states, horizon="3d", every="1d", total=True))
@@ -68,10 +68,17 @@ def forecast(
     snapshot = snapshot_at(run, data, now, reading)
     edges = _period_edges(snapshot, horizon, every)
     simulation = Simulation(snapshot, horizon, samples, seed)
-    forecaster = _Forecaster(simulation, edges, interval_quantiles(interval), by_mark)
+    quantiles = interval_quantiles(interval)
     if total:
-        return Rows(snapshot, [forecaster.totals()])
-    return Rows.of_open_users(snapshot, forecaster.of_users)
+        return Rows(snapshot, [_totals(simulation, edges, by_mark, quantiles)])
+
+    def parts_of(users: Users) -> Iterator[pa.Table]:
+        for futures in simulation.futures_for_means(users, rows_per_user=len(edges) - 1):
+            block, cells = futures.block, Cells(simulation, futures, edges, by_mark)
+            columns = _columns(snapshot, block.now[cells.user], edges, cells.forecast(quantiles))
+            yield pa.table({"user": text_column(snapshot.user_ids, block.users[cells.user])} | columns)
+
+    return Rows.of_open_users(snapshot, parts_of)
 
 
 def _period_edges(snapshot: Snapshot, horizon: Any, every: Any) -> Edges:
@@ -83,91 +90,35 @@ def _period_edges(snapshot: Snapshot, horizon: Any, every: Any) -> Edges:
     return np.append(np.arange(0, length * (1 - ROUNDING), step), length)
 
 
-class _Forecaster:
-    """Puts each simulated event into the row of its user, period and mark, and summarises the rows."""
+def _totals(simulation: Simulation, edges: Edges, by_mark: bool, quantiles: Quantiles) -> pa.Table:
+    snapshot = simulation.snapshot
+    now = snapshot.log.now
+    totals = Totals(simulation, edges, by_mark)
+    for futures in simulation.futures_for_means(snapshot.open_users, rows_per_user=len(edges) - 1):
+        totals.add(Cells(simulation, futures, edges, by_mark))
+    found = totals.forecast(common_factors(simulation, edges), quantiles)
+    return pa.table(_columns(snapshot, now, edges, found))
 
-    def __init__(self, simulation: Simulation, edges: Edges, quantiles: Quantiles, by_mark: bool) -> None:
-        self.simulation = simulation
-        self.snapshot = simulation.snapshot
-        self.edges = edges
-        self.quantiles = quantiles
-        self.by_mark = by_mark
-        model = self.snapshot.run.model
-        self.periods = len(edges) - 1
-        self.marks = model.num_marks if by_mark else 1
-        # A basket's amount is not split among its marks.
-        self.has_amounts = model.has_amounts and not (by_mark and model.has_baskets)
 
-    def of_users(self, users: Users) -> Iterator[pa.Table]:
-        samples = self.simulation.samples
-        for block, events in self.simulation.futures(users, rows_per_user=self.periods):
-            events = self._counted(events)
-            user, sample = np.divmod(events.path, samples)
-            shape = len(block.users), self.periods, self.marks
-            cell = np.ravel_multi_index((user, period_of(events.wait, self.edges), events.mark), shape)
-            # Every user and period has a row, but a mark has one only if it was sampled.
-            cells = np.unique(cell) if self.by_mark else np.arange(np.prod(shape))
-            row = np.searchsorted(cells, cell)
-            summaries = [
-                Sums(len(cells), samples).add(row, sample, values).summary(self.quantiles)
-                for values in ([None, events.amount] if self.has_amounts else [None])
-            ]
-            user, period, mark = np.unravel_index(cells, shape)
-            columns = self._columns(block.now[user], period, mark, *summaries)
-            yield pa.table({"user": text_column(self.snapshot.user_ids, block.users[user])} | columns)
-
-    def totals(self) -> pa.Table:
-        """The sums over all users."""
-        now = self.snapshot.log.now
-        samples = self.simulation.samples
-        shape = self.periods, self.marks
-        counts = Sums(self.periods * self.marks, samples)
-        amounts = Sums(self.periods * self.marks, samples)
-        for _, events in self.simulation.futures(self.snapshot.open_users):
-            events = self._counted(events)
-            cell = np.ravel_multi_index((period_of(events.wait, self.edges), events.mark), shape)
-            counts.add(cell, events.path % samples)
-            if self.has_amounts:
-                amounts.add(cell, events.path % samples, events.amount)
-
-        cells = np.flatnonzero(counts.means()) if self.by_mark else np.arange(self.periods)
-        period, mark = np.unravel_index(cells, shape)
-        factors = self.simulation.common_factors(self.edges)
-        summaries = [
-            sums.summary_of_totals(cells, period, factors, self.quantiles)
-            for sums in ([counts, amounts] if self.has_amounts else [counts])
-        ]
-        return pa.table(self._columns(now, period, mark, *summaries))
-
-    def _counted(self, events: Events) -> Events:
-        """One entry for each thing that is counted. Without `by_mark`, a basket counts once, as mark 0."""
-        if self.by_mark:
-            return events
-        baskets = events.one_for_each_basket()
-        return baskets._replace(mark=np.zeros_like(baskets.mark))
-
-    def _columns(
-        self,
-        now: Float[np.ndarray, " rows"] | float,
-        period: Int[np.ndarray, " rows"],
-        mark: Int[np.ndarray, " rows"],
-        counts: Summary,
-        amounts: Summary | None = None,
-    ) -> dict[str, Any]:
-        snapshot = self.snapshot
-        columns = {"mark": text_column(snapshot.run.vocabulary.labels, mark)} if self.by_mark else {}
+def _columns(
+    snapshot: Snapshot, now: Float[np.ndarray, " rows"] | float, edges: Edges, found: Forecast
+) -> dict[str, Any]:
+    columns = {} if found.mark is None else {"mark": text_column(snapshot.run.vocabulary.labels, found.mark)}
+    count, amount = found.summaries["count"], found.summaries.get("amount")
+    columns |= {
+        "start": snapshot.clock.column(now + edges[found.period]),
+        "end": snapshot.clock.column(now + edges[found.period + 1]),
+        "expected_count": count.mean,
+        "count_standard_error": count.standard_error,
+        "count_low": np.rint(count.low).astype(np.int64),
+        "count_high": np.rint(count.high).astype(np.int64),
+        "event_prob": found.event_prob,
+    }
+    if amount is not None:
         columns |= {
-            "start": snapshot.clock.column(now + self.edges[period]),
-            "end": snapshot.clock.column(now + self.edges[period + 1]),
-            "expected_count": counts.mean,
-            "count_low": np.rint(counts.low).astype(np.int64),
-            "count_high": np.rint(counts.high).astype(np.int64),
-            "event_prob": counts.nonzero_share,
+            "expected_amount": amount.mean,
+            "amount_standard_error": amount.standard_error,
+            "amount_low": amount.low,
+            "amount_high": amount.high,
         }
-        if amounts is not None:
-            columns |= {
-                "expected_amount": amounts.mean,
-                "amount_low": amounts.low,
-                "amount_high": amounts.high,
-            }
-        return columns
+    return columns

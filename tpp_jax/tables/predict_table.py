@@ -10,8 +10,8 @@ from jaxtyping import Float, Int
 from tpp_jax.errors import require_whole
 from tpp_jax.inference.prediction import FirstOfMarks, PredictionOverSegments
 from tpp_jax.inference.trained import Trained
-from tpp_jax.runs.futures import Simulation
-from tpp_jax.runs.snapshots import Block, Snapshot, Users
+from tpp_jax.runs.futures import Simulation, next_events
+from tpp_jax.runs.snapshots import Block, Users
 from tpp_jax.runs.states import snapshot_at
 from tpp_jax.tables.definition import (
     Duration,
@@ -24,9 +24,6 @@ from tpp_jax.tables.definition import (
     table,
     text_column,
 )
-
-BLOCK_SEGMENTS = 2048  # A block holds at most this many segments of users' horizons,
-BLOCK_PROBS = 2**22  # and at most this many probabilities, one for each segment and mark.
 
 Predictions = Iterator[tuple[Block, FirstOfMarks | PredictionOverSegments]]
 
@@ -76,8 +73,9 @@ def predict(
     marks = np.array(range(vocabulary.reserved) if until is None else marks_named(vocabulary, until, "until"))
 
     def parts_of(users: Users) -> Iterator[pa.Table]:
+        predictions: Predictions
         if until is None:
-            predictions = _next_events(snapshot, users, horizon, seed)
+            predictions = next_events(snapshot, users, horizon, seed)
         else:
             predictions = _first_with_marks(Simulation(snapshot, horizon, samples, seed), users, marks)
         for block, event in predictions:
@@ -101,20 +99,10 @@ def predict(
     return Rows.of_open_users(snapshot, parts_of)
 
 
-def _next_events(snapshot: Snapshot, users: Users, horizon: Any, seed: int) -> Predictions:
-    """The next event of any mark, which needs no simulation."""
-    run = snapshot.run
-    segments = snapshot.segments(horizon)
-    rng = np.random.default_rng(seed)
-    share = np.count_nonzero(segments) * max(1 / BLOCK_SEGMENTS, run.model.num_marks / BLOCK_PROBS)
-    for block in snapshot.blocks(users, share):
-        yield block, PredictionOverSegments(run, block.histories, segments, int(rng.integers(2**31)))
-
-
 def _first_with_marks(simulation: Simulation, users: Users, marks: Int[np.ndarray, " marks"]) -> Predictions:
     """The first event with one of the marks, from simulated futures that end at it."""
-    for block, events in simulation.futures(users, until=tuple(marks.tolist())):
-        yield block, FirstOfMarks(events, marks, len(block.users), simulation.samples)
+    for block, events, samples, _ in simulation.futures(users, until=tuple(marks.tolist())):
+        yield block, FirstOfMarks(events, marks, len(block.users), samples)
 
 
 def _likeliest(probs: Float[np.ndarray, "users marks"], top: int) -> Iterator[Int[np.ndarray, " users"]]:

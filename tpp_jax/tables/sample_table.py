@@ -46,7 +46,7 @@ def sample(
     simulation = Simulation(snapshot, horizon, samples, seed)
 
     def parts_of(users: Users) -> Iterator[pa.Table]:
-        for block, events in simulation.futures(users):
+        for block, events, *_ in simulation.futures(users):
             user, number = np.divmod(events.path, samples)
             columns = {
                 "user": text_column(snapshot.user_ids, block.users[user]),

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 from tpp_jax.baselines.counting import Baseline, CountPosterior, PreviousMarkBaseline
 from tpp_jax.evaluation.sample import Moments, SequenceSample
 from tpp_jax.inference.batching import in_parts
-from tpp_jax.inference.sampling import Events, Sampler
+from tpp_jax.inference.sampling import Events, Owners, Sampler
 
 HELD_COUNTS = 2**23  # moments × marks that a baseline tallies at once
 
@@ -43,10 +43,11 @@ def model_futures(
     now = sample.now(member, position)
     longest_gap = run.model.scales.largest * run.model.scales.unit
     end = now + events * longest_gap if events else sample.ends[member]
-    sampler = Sampler(run, rng, stop_after=events or most_events(sample), final=run.model.final_marks)
+    sampler = Sampler(run, stop_after=events or most_events(sample), final=run.model.final_marks)
     futures: dict[int, Future] = {}
     for moments, belief in sample.beliefs(member, position):
-        found = sampler.from_belief(belief, (end - now)[moments].clip(min=0))
+        owners = Owners.numbered(len(moments), int(rng.integers(2**31)))
+        found = sampler.from_belief(belief, (end - now)[moments].clip(min=0), owners)
         drawn = found.events.one_for_each_basket()
         drawn = drawn._replace(wait=now[moments][drawn.path] + drawn.wait)
         futures.update(zip(moments, _as_futures(drawn, found.cut_short), strict=True))
