@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 
 from tpp_jax.models.amount_laws.mixture import AmountMixture
+from tpp_jax.models.amount_laws.outliers import WithOutliers
 from tpp_jax.process.baskets import BasketDistribution
 
 RNG = np.random.default_rng(0)
@@ -55,10 +56,14 @@ def test_sampled_baskets_follow_the_law():
     assert p_value(RNG.choice(4, DRAWS, p=CHANCES)) > 0.01 > p_value(RNG.choice(4, DRAWS))
 
 
-def test_amounts_have_a_density_a_mean_and_samples_that_agree():
+@pytest.mark.parametrize("with_outliers", [False, True])
+def test_amounts_have_a_density_a_mean_and_samples_that_agree(with_outliers):
+    rng = np.random.default_rng(0)
     law = AmountMixture(
-        *map(jnp.array, (np.log(RNG.dirichlet(np.ones(9))), RNG.normal(2, 1, 8), RNG.uniform(0.2, 1, 8)))
+        *map(jnp.array, (np.log(rng.dirichlet(np.ones(9))), rng.normal(2, 1, 8), rng.uniform(0.2, 1, 8)))
     )
+    if with_outliers:
+        law = WithOutliers(law, limits=(0.5025, 3.0025), share=0.3)  # midway between points of the grid
     logs = np.linspace(-8, 12, 4001)
     amounts = np.concatenate([-np.exp(logs[::-1]), [0], np.exp(logs)])
     masses = np.exp(jax.jit(jax.vmap(law.log_prob))(amounts), dtype=float)

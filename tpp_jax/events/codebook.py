@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from tpp_jax.errors import InputError
+from tpp_jax.events.amount_scale import AmountScale
 from tpp_jax.events.dataset import EventData
 from tpp_jax.events.details import AMOUNT, BASKET, FEATURE, USER_FEATURE, has
 from tpp_jax.events.features import FEWEST_OWNERS, Feature
@@ -16,62 +16,8 @@ from tpp_jax.events.sequences import Sequences
 from tpp_jax.events.slots import Details
 from tpp_jax.events.vocabulary import Vocabulary
 
-POSITIVE_PARTS = 6  # components of the mixture over positive amounts
-NEGATIVE_PARTS = 2  # and over refunds
 LOWEST_LEVEL = -5  # of the mean number of draws in a basket, as a power of 2
 EM_ROUNDS = 30  # of expectation-maximisation, for the shares of those levels
-
-
-@dataclass(frozen=True)
-class AmountScale:
-    """Statistics of log |amount| in training, and the values from which the mixture over amounts starts."""
-
-    centre: float
-    spread: float
-    largest: float
-    shares: tuple[float, ...]  # of zero, the positive components and the negative ones
-    means: tuple[float, ...]  # of each component but zero, for a mark without a shift
-    # Three numbers for each mark: its shift of the logarithm, and of the log odds of zero and of a refund.
-    of_marks: tuple[float, ...]
-
-    @classmethod
-    def of(
-        cls, amounts: Float[np.ndarray, " events"], mark: Int[np.ndarray, " events"], name: str | None
-    ) -> "AmountScale":
-        mark = mark[~np.isnan(amounts)]
-        amounts = amounts[~np.isnan(amounts)]
-        nonzero = amounts != 0
-        if not nonzero.any():
-            raise InputError(
-                f"The amounts in {name!r} are all missing or zero in training: check data.amount."
-            )
-        logs = np.log(np.where(nonzero, np.abs(amounts), 1))
-        centre = float(logs[nonzero].mean())
-        spread = max(float(logs[nonzero].std()), 0.1)
-        # Two imagined events at the centre shrink the shift of a rare mark.
-        shifts = np.bincount(mark, np.where(nonzero, logs - centre, 0)) / (np.bincount(mark, nonzero) + 2)
-
-        # The signs are zero, positive and negative. One that was never seen keeps a chance so small that it
-        # moves no forecast. Five imagined events shrink a mark's odds towards the overall ones.
-        signs = np.stack([~nonzero, amounts > 0, amounts < 0])
-        sign_shares = np.maximum(signs.mean(1), 1e-3 / len(amounts))
-        sign_counts = np.stack([np.bincount(mark, sign) for sign in signs])
-        zero, positive, negative = np.log(sign_counts / sign_shares[:, None] + 5)
-        of_marks = np.column_stack([shifts / spread, zero - positive, negative - positive])
-
-        means = []
-        for has_sign, parts in ((amounts > 0, POSITIVE_PARTS), (amounts < 0, NEGATIVE_PARTS)):
-            residuals = (logs - shifts[mark])[has_sign if has_sign.any() else nonzero]
-            means += np.quantile(residuals, (np.arange(parts) + 0.5) / parts).tolist()
-        parts_by_sign = [1, POSITIVE_PARTS, NEGATIVE_PARTS]
-        return cls(
-            centre=centre,
-            spread=spread,
-            largest=float(logs[nonzero].max()),
-            shares=tuple(np.repeat(sign_shares / parts_by_sign, parts_by_sign).tolist()),
-            means=tuple(means),
-            of_marks=tuple(of_marks.ravel().round(4).tolist()),
-        )
 
 
 @dataclass(frozen=True)
@@ -145,7 +91,7 @@ class Codebook:
             baskets = BasketSizes.of(np.bincount(event_of_item), len(vocabulary))
             mark = np.zeros_like(mark)  # a basket's amount does not depend on its marks
         if has(details, AMOUNT):
-            amount = AmountScale.of(amounts, mark, config.amount)
+            amount = AmountScale.of(amounts, user, mark, config.amount)
             amount = replace(amount, of_marks=amount.of_marks[: 3 * common])
         return cls(tuple(features), tuple(user_features), amount, baskets, config.decimal)
 

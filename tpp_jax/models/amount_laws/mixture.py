@@ -9,8 +9,9 @@ from flax import nnx
 from jax.scipy.stats import norm
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from tpp_jax.events.codebook import NEGATIVE_PARTS, POSITIVE_PARTS
+from tpp_jax.events.amount_scale import NEGATIVE_PARTS, POSITIVE_PARTS
 from tpp_jax.models.amount_laws.base import AmountLaw
+from tpp_jax.models.amount_laws.outliers import WithOutliers
 from tpp_jax.models.blueprint import Blueprint
 from tpp_jax.models.summary import Summary
 from tpp_jax.process.base import AmountDistribution, Mark, Scalar
@@ -64,7 +65,7 @@ class LogNormalAmounts(AmountLaw):
         self.mark_vectors = nnx.Param(jnp.zeros((self.entries, size)))
         self.loyalty = nnx.Param(jnp.full(len(SIGNS), 0.5))  # the weight of the user's usual amount
 
-    def distribution(self, summary: Summary, mark: Mark) -> AmountMixture:
+    def distribution(self, summary: Summary, mark: Mark) -> AmountDistribution:
         return self._of_entry(summary, self._entry(mark))
 
     def means(self, summary: Summary) -> Float[Array, " marks"]:
@@ -75,7 +76,7 @@ class LogNormalAmounts(AmountLaw):
         """The marks of a group share their parameters."""
         return mark if self.groups is None else self.groups.entry(mark)
 
-    def _of_entry(self, summary: Summary, entry: Int[Array, ""]) -> AmountMixture:
+    def _of_entry(self, summary: Summary, entry: Int[Array, ""]) -> AmountDistribution:
         assert summary.usual_amount is not None
         scale = self.scale
         hidden = jax.nn.gelu(summary.projection + MARK_GAIN * self.mark_vectors[entry])
@@ -88,4 +89,5 @@ class LogNormalAmounts(AmountLaw):
         starting_width = np.clip(scale.spread / 2, 0.1, 1)
         starting_logit = np.log((starting_width - NARROWEST) / (WIDEST - starting_width))
         widths = NARROWEST + (WIDEST - NARROWEST) * jax.nn.sigmoid(raw_widths + starting_logit)
-        return AmountMixture(jax.nn.log_softmax(logits), means, widths)
+        body = AmountMixture(jax.nn.log_softmax(logits), means, widths)
+        return body if scale.limits is None else WithOutliers(body, scale.limits, scale.outlier_share)

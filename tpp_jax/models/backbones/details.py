@@ -7,6 +7,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
+from tpp_jax.events.amount_scale import AmountScale
 from tpp_jax.events.codebook import Codebook
 from tpp_jax.events.features import UNKNOWN
 from tpp_jax.events.slots import Details, Slots
@@ -90,8 +91,7 @@ class KeptDetails(NoDetails):
         if self.scale is not None:
             amount = jnp.full(is_first.shape, np.nan) if details.amount is None else details.amount
             amount = amount[..., None]
-            log_size = jnp.where(jnp.abs(amount) > 0, jnp.log(jnp.abs(amount)) - self.scale.centre, 0)
-            log_size /= self.scale.spread
+            log_size = _standardised_log_size(amount, self.scale)
             last_amount = jnp.concatenate([~jnp.isnan(amount), amount == 0, amount < 0, log_size], -1)
             moments = jnp.concatenate(
                 [jnp.ones_like(log_size), log_size, log_size**2] * len(AMOUNT_FADES), -1
@@ -141,6 +141,18 @@ class KeptDetails(NoDetails):
             return None
         parts = self._parts(kept)
         return jnp.exp(self.factor(jnp.append(parts.features, parts.user_features)))
+
+
+def _standardised_log_size(amount: Float[Array, "*batch"], scale: AmountScale) -> Float[Array, "*batch"]:
+    """It is 0 for an amount that is zero or unknown.
+
+    This is the only way in which an amount's size reaches the network. So the clipping keeps a mistyped row,
+    and a simulation's own draws, within the range on which the network was trained.
+    """
+    log_size = jnp.log(jnp.abs(amount))
+    if scale.limits is not None:
+        log_size = jnp.clip(log_size, *scale.limits)
+    return jnp.where(jnp.abs(amount) > 0, log_size - scale.centre, 0) / scale.spread
 
 
 def build_details(blueprint: Blueprint, rngs: nnx.Rngs) -> NoDetails:
