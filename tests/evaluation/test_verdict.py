@@ -12,6 +12,7 @@ from known_process import BACKGROUND, LABELS, known_run, write_windows
 import tpp_jax
 from tpp_jax.cli.evaluation import report_on
 from tpp_jax.errors import NumericalError
+from tpp_jax.evaluation.tasks import backtest as backtest_task
 
 END, LAST_QUARTER = 24, 18
 
@@ -78,3 +79,11 @@ def test_it_says_why_there_is_no_backtest(report, tmp_path, capsys):
     data = tpp_jax.load_events(write_windows(tmp_path / "few.jsonl", 10, 4), test_share=0.6)
     report_on(known_run(data), data)
     assert "There is no backtest. Ready-made sequences share no clock." in capsys.readouterr().out
+
+
+def test_the_backtest_task_records_a_runaway_forecast_too():
+    data = tpp_jax.load_events(log_of(), window=3, start=0, end=END, tick=0)
+    runaway = mock.patch.object(backtest_task, "backtest", side_effect=NumericalError("It ran."))
+    with runaway, pytest.warns(tpp_jax.InputWarning, match="refused in the backtest. It ran."):
+        metrics = tpp_jax.evaluate(known_run(data), data, tasks="backtest")
+    assert metrics["backtest"] == {"cutoffs": [], "refused": "It ran."}

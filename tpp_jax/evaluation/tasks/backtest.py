@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from tpp_jax.errors import InputWarning
+from tpp_jax.errors import InputWarning, NumericalError, warn
 from tpp_jax.evaluation.held_out import HeldOut
 from tpp_jax.events.clock import Clock
 from tpp_jax.runs.backtesting import DEFAULT_CUTOFFS, SLACK, Backtest, backtest
@@ -20,12 +20,16 @@ def measure(held_out: HeldOut) -> dict[str, Any]:
     data = held_out.data
     if data.kind != "log":
         return {"cutoffs": []}
-    with warnings.catch_warnings(action="ignore", category=InputWarning):  # loading the data gave them
-        snapshot, cutoffs = users_and_cutoffs(held_out, held_out.cap(1000, 2**19))
-        results = [
-            backtest(snapshot, cutoff, None, INTERVAL_ENDS, SAMPLES, held_out.config.seed)
-            for cutoff in cutoffs[-DEFAULT_CUTOFFS:]
-        ]
+    try:
+        with warnings.catch_warnings(action="ignore", category=InputWarning):  # loading the data gave them
+            snapshot, cutoffs = users_and_cutoffs(held_out, held_out.cap(1000, 2**19))
+            results = [
+                backtest(snapshot, cutoff, None, INTERVAL_ENDS, SAMPLES, held_out.config.seed)
+                for cutoff in cutoffs[-DEFAULT_CUTOFFS:]
+            ]
+    except NumericalError as error:  # a finding about the model, which must not lose the other tasks' results
+        warn(f"The model's forecast was refused in the backtest. {error}")
+        return {"cutoffs": [], "refused": str(error)}
     was_trained_on = np.isin(data.user[held_out.index], data.user[data.indices("train")]).any()
     return {
         "horizon": snapshot.clock.spell_duration(held_out.run.model.window),

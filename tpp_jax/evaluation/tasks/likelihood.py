@@ -10,7 +10,7 @@ from tpp_jax.process.base import HasIntegral
 
 
 def measure(held_out: HeldOut) -> dict[str, Any]:
-    figures = pool(held_out.once(_sums))
+    figures: dict[str, Any] = pool(held_out.once(_sums))
     is_exact = held_out.config.integrator == "auto" and isinstance(held_out.run.model.decoder, HasIntegral)
     change, events = (None, 0) if is_exact else _change_on_doubling(held_out)
     data = held_out.data
