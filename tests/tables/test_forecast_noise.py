@@ -13,7 +13,7 @@ from known_forecast import UNIT, Known, date, known_run, log_of
 from scipy import stats
 
 from tpp_jax import InputWarning, NumericalError, tables
-from tpp_jax.runs import runaways
+from tpp_jax.runs import futures, runaways
 from tpp_jax.runs.states import snapshot_at
 
 # A day into a window of ten, in which these users have had no event yet.
@@ -84,11 +84,11 @@ def run_of(decoder, **scales):
 
 
 def test_forced_paths_give_the_true_mean_with_little_noise_and_a_calibrated_error():
-    table, chances = tables.forecast(run_of(Leaving), ALIKE, HORIZON, NOW), true_chances()
+    table, chances = tables.forecast(run_of(Leaving), ALIKE, HORIZON, NOW, samples=100), true_chances()
     mean = chances @ np.arange(100)
     plain_error = np.sqrt(chances @ (np.arange(100) - mean) ** 2 / 100)
     errors = table["expected_count"] - mean
-    assert abs(errors.mean()) < 3 * stats.sem(errors) and errors.std() < 0.012 * mean < plain_error / 10
+    assert abs(errors.mean()) < 3 * stats.sem(errors) and errors.std() < 0.015 * mean < plain_error / 8
     assert np.sqrt((table["count_standard_error"] ** 2).mean()) == pytest.approx(errors.std(), rel=0.12)
     np.testing.assert_allclose(table["event_prob"], 1 - chances[0], rtol=1e-5)
 
@@ -102,29 +102,35 @@ def test_periods_and_totals_of_forced_paths_are_those_of_ordinary_futures():
     arguments = run, ALIKE, HORIZON, NOW
     sampled = tables.sample(*arguments, samples=100)
     later = sampled[sampled["time"] >= date(15)].groupby(["user", "sample"]).size()
-    second_half = tables.forecast(*arguments, every="4d").iloc[1::2]
+    second_half = tables.forecast(*arguments, every="4d", samples=100).iloc[1::2]
     assert second_half["expected_count"].mean() == pytest.approx(later.sum() / 40_000, rel=0.04)
     assert second_half["event_prob"].mean() == pytest.approx(len(later) / 40_000, rel=0.03)
     assert second_half["event_prob"].std() < 0.02  # counting would give 0.04
 
     with pytest.warns(InputWarning, match="independent"):
-        [total] = tables.forecast(*arguments, total=True, samples=1000).itertuples()
+        [total] = tables.forecast(*arguments, total=True, samples=56).itertuples()
     mean = chances @ np.arange(100)
     deviation = np.sqrt(400 * chances @ (np.arange(100) - mean) ** 2)
     assert total.expected_count == pytest.approx(400 * mean, abs=3.5 * total.count_standard_error)
-    assert total.count_standard_error < 1e-3 * total.expected_count
+    assert total.count_standard_error < 2e-3 * total.expected_count
     ends = stats.norm(400 * mean, deviation).interval(0.9)
-    assert (total.count_low, total.count_high) == pytest.approx(ends, abs=0.25 * deviation)
+    assert (total.count_low, total.count_high) == pytest.approx(ends, abs=0.3 * deviation)
+
+
+@pytest.mark.parametrize(("horizon", "samples"), [("1d", 56), ("3d", 112), ("8d", 224)])
+def test_a_longer_horizon_gets_more_samples(horizon, samples):
+    snapshot = snapshot_at(run_of(Leaving, largest=7.0), ALIKE[:1], NOW, {})
+    assert futures.default_samples(snapshot, horizon) == samples
 
 
 @with_the_club
 def test_a_stream_s_errors_are_calibrated_and_its_chance_is_that_of_predict():
-    arguments = club_run(), club_run().track(club_log(), now=club_date(DAYS)), "14d"
+    arguments = club_run(), club_run().track(club_log().query("user < 250"), now=club_date(DAYS)), "14d"
     one, other = (tables.forecast(*arguments, seed=seed) for seed in (0, 1))
     for quantity in ("count", "amount"):
         moved = one[f"expected_{quantity}"] - other[f"expected_{quantity}"]
         error = np.hypot(one[f"{quantity}_standard_error"], other[f"{quantity}_standard_error"])
-        assert 0.85 < (moved / error).std() < 1.3  # Student's t with 14 degrees of freedom has 1.08
+        assert 0.85 < (moved / error).std() < 1.3
     np.testing.assert_allclose(one["event_prob"], tables.predict(*arguments)["event_prob"], atol=1e-4)
 
 

@@ -30,8 +30,8 @@ from tpp_jax.process.thinning import Draw, Status
 
 # Point i of the lattice has the coordinates i · GENERATOR^k / POINTS (mod 1), for k = 0, 1, 2 and so on.
 # Coordinate 0 is the path's level, and coordinate k gives the time of event k.
-POINTS = 13
-GENERATOR = 2
+POINTS = 7
+GENERATOR = 3
 ROULETTE = 0.4  # Roulette begins when a weight falls below this share of the first event's.
 
 

@@ -9,14 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.sparse import csr_array
+from scipy.sparse import coo_array, csr_array
 
 from tpp_jax.errors import warn
+from tpp_jax.events import hashing
 from tpp_jax.events.segments import run_starts
 from tpp_jax.process.sampling import Weights
 from tpp_jax.runs.futures import BLOCK_EVENTS, Estimate, Simulation, UserFutures, next_events
 
-FACTOR_DRAWS = 2000  # The interval of a total rests on at least this many draws of the common factor.
+TOTAL_OUTCOMES = 400  # The interval of a total rests on at least this many sums over users,
+FACTOR_DRAWS = 2000  # and this many draws of the common factor.
 
 Edges = Float[np.ndarray, " periods+1"]  # where the periods of a horizon meet, as waits from now
 Quantiles = tuple[float, float]  # the ends of an interval, such as (0.05, 0.95)
@@ -81,17 +83,13 @@ class Cells:
             values *= self.weights.mean_amount
         return self.futures.estimate(self.user, self.cell, self.events.path, values)
 
-    def outcomes(self, quantity: str, row: Int[np.ndarray, " cells"], rows: int) -> csr_array:
-        """The sum in each ordinary future, for some rows into which the cells are put.
-
-        The matrix is sparse, because most futures of a user lack most marks.
-        """
+    def outcomes(self, quantity: str) -> coo_array:
+        """The sum in each cell and ordinary future. It is sparse, because most futures lack most marks."""
         happens = self.weights.happens
         amount = self.events.amount if quantity == "amount" else None
         values = np.ones(happens.sum()) if amount is None else amount[happens]
-        return csr_array(
-            (values, (row[self.cell[happens]], self.sample[happens])), (rows, self.futures.samples)
-        )
+        shape = len(self.user), self.futures.samples
+        return coo_array((values, (self.cell[happens], self.sample[happens])), shape)
 
     def event_prob(self) -> PerRow:
         """The chance of at least one event in each cell."""
@@ -108,11 +106,10 @@ class Cells:
         return np.minimum(sums / self.futures.samples, 1)
 
     def summaries(self, quantiles: Quantiles) -> dict[str, Summary]:
-        cells = np.arange(len(self.user))
         summaries = {}
         for quantity in _quantities(self.simulation, self.by_mark):
             mean, variance = self.estimate(quantity)
-            low, high = row_quantiles(self.outcomes(quantity, cells, len(cells)), quantiles)
+            low, high = row_quantiles(self.outcomes(quantity).tocsr(), quantiles)
             summaries[quantity] = Summary(mean, np.sqrt(variance), low, high)
         return summaries
 
@@ -146,10 +143,10 @@ def row_quantiles(matrix: csr_array, quantiles: Quantiles) -> list[PerRow]:
 class Total:
     """A count or an amount, summed over users, for each row of a table."""
 
-    def __init__(self, rows: int, samples: int) -> None:
+    def __init__(self, rows: int, outcomes: int) -> None:
         self.mean = np.zeros(rows)
         self.variance = np.zeros(rows)  # of the mean; users are sampled independently, so theirs add up
-        self.outcomes = csr_array((rows, samples))
+        self.outcomes = csr_array((rows, outcomes))
 
     def draws(
         self, rows: Int[np.ndarray, " chosen"], factors: Float[np.ndarray, "draws chosen"]
@@ -183,7 +180,7 @@ class Totals:
         self.rows = math.prod(self.shape)
         self.no_event_prob = np.ones(self.rows)
         self.sums = {
-            quantity: Total(self.rows, simulation.samples_for_means)
+            quantity: Total(self.rows, _total_outcomes(simulation))
             for quantity in _quantities(simulation, by_mark)
         }
 
@@ -197,7 +194,19 @@ class Totals:
             mean, variance = cells.estimate(quantity)
             np.add.at(total.mean, row, mean)
             np.add.at(total.variance, row, variance)
-            total.outcomes += cells.outcomes(quantity, row, self.rows)
+            total.outcomes += self._summed_over_users(cells, cells.outcomes(quantity), total.outcomes.shape)
+
+    def _summed_over_users(self, cells: Cells, outcomes: coo_array, shape: tuple[int, int]) -> csr_array:
+        """Users are independent, so any one future of each gives a total, and a future can serve in several.
+
+        In each round, every user's samples are rotated by a number of their own.
+        """
+        samples = cells.futures.samples
+        rounds = np.arange(shape[1] // samples)[:, None]
+        rotations = (hashing.combined(rounds, cells.futures.keys) % np.uint64(samples)).astype(int)
+        column = rounds * samples + (outcomes.col + rotations[:, cells.user[outcomes.row]]) % samples
+        values, row = np.broadcast_arrays(outcomes.data, self._row_of(cells)[outcomes.row], column)[:2]
+        return csr_array((values.ravel(), (row.ravel(), column.ravel())), shape)
 
     def _row_of(self, cells: Cells) -> Int[np.ndarray, " cells"]:
         return np.ravel_multi_index((cells.period, cells.mark), self.shape)
@@ -211,10 +220,15 @@ class Totals:
         return Forecast(period, mark if self.by_mark else None, 1 - self.no_event_prob[rows], summaries)
 
 
-def common_factors(simulation: Simulation, edges: Edges) -> Factors:
-    """Draws of the factor that multiplies everyone's rate in each period. Every sample gets as many."""
+def _total_outcomes(simulation: Simulation) -> int:
     samples = simulation.samples_for_means
-    draws = samples * math.ceil(FACTOR_DRAWS / samples)
+    return samples * math.ceil(TOTAL_OUTCOMES / samples)
+
+
+def common_factors(simulation: Simulation, edges: Edges) -> Factors:
+    """Draws of the factor that multiplies everyone's rate in each period. Every outcome gets as many."""
+    outcomes = _total_outcomes(simulation)
+    draws = outcomes * math.ceil(FACTOR_DRAWS / outcomes)
     law = simulation.snapshot.run.common_factor
     if law is None:
         warn(

@@ -28,6 +28,8 @@ MAX_SAMPLES = 100_000  # of each user
 BLOCK_EVENTS = 2**20  # About this many simulated events are held at once.
 BLOCK_SEGMENTS = 2048  # A block of predictions holds at most this many segments of users' horizons,
 BLOCK_PROBS = 2**22  # and at most this many probabilities, one for each segment and mark.
+PLAIN_SAMPLES = 100  # by default, for a forecast whose events cannot be forced
+FEWEST_LATTICES = 8  # by default; with fewer, the standard errors would be too rough
 FORCED_EVENTS = 2  # A forced path has about this many more events than an ordinary one.
 
 Clusters = Int[np.ndarray, "users samples"]  # paths of a user that have the same number err together
@@ -44,6 +46,7 @@ class UserFutures(NamedTuple):
     block: Block
     events: Events
     samples: int
+    keys: UInt64[np.ndarray, " users"]
     clusterings: list[Clusters]  # the largest variance that any of them gives is the one that is reported
 
     def estimate(
@@ -100,10 +103,7 @@ class Simulation:
 
     @property
     def is_forced(self) -> bool:
-        """Whether `futures_for_means` can force events. That takes one state and no reset."""
-        model = self.snapshot.run.model
-        is_one_segment = len(self.snapshot.segments(self.horizon)) == 1
-        return isinstance(model.decoder, HasInverse) and not model.personalised and is_one_segment
+        return _can_force(self.snapshot, self.horizon)
 
     @property
     def samples_for_means(self) -> int:
@@ -142,9 +142,29 @@ class Simulation:
                 raise runaways.refusal(_ids(snapshot, explosion.owners), explosion.events) from None
             # The paths of one lattice are not independent, and nor are those that share a draw of z.
             sample = np.broadcast_to(np.arange(samples), draws.shape)
-            yield UserFutures(
-                block, events, samples, [sample // POINTS] if sampler.forced else [sample, draws]
-            )
+            clusterings = [sample // POINTS] if sampler.forced else [sample, draws]
+            yield UserFutures(block, events, samples, owners.key, clusterings)
+
+
+def _can_force(snapshot: Snapshot, horizon: Any) -> bool:
+    """Forcing events takes an integral that can be inverted, one state for each user, and no reset."""
+    model = snapshot.run.model
+    is_one_segment = len(snapshot.segments(horizon)) == 1
+    return isinstance(model.decoder, HasInverse) and not model.personalised and is_one_segment
+
+
+def default_samples(snapshot: Snapshot, horizon: Any) -> int:
+    """Enough for a steady forecast. It depends on the run and the horizon, and never on the users."""
+    if not _can_force(snapshot, horizon):
+        return PLAIN_SAMPLES
+    scales = snapshot.run.model.scales
+    length = snapshot.duration(horizon) / scales.unit
+    lattices = FEWEST_LATTICES
+    if length > scales.mean:  # The average user has several events, and only the first is free of noise.
+        lattices *= 2
+    if length > scales.largest / 2:  # This far ahead, a user's paths settle on very different rates.
+        lattices *= 2
+    return lattices * POINTS
 
 
 def next_events(

@@ -11,7 +11,7 @@ from tpp_jax.errors import InputError
 from tpp_jax.events.log import ROUNDING
 from tpp_jax.inference.trained import Trained
 from tpp_jax.runs.forecasting import Cells, Edges, Forecast, Quantiles, Totals, common_factors
-from tpp_jax.runs.futures import Simulation
+from tpp_jax.runs.futures import Simulation, default_samples
 from tpp_jax.runs.snapshots import Snapshot, Users
 from tpp_jax.runs.states import snapshot_at
 from tpp_jax.tables.definition import (
@@ -38,7 +38,7 @@ def forecast(
     total: bool = False,
     by_mark: bool = False,
     interval: float = 0.9,
-    samples: int = 100,
+    samples: int | None = None,
     seed: int = 0,
     **reading: Any,
 ) -> Rows:
@@ -53,7 +53,8 @@ def forecast(
         total: Sum over the users, with an interval that allows for what they share.
         by_mark: Give each mark its own rows.
         interval: The chance that `count_low` to `count_high` should cover.
-        samples: Simulated futures for each user. The default decoder rounds it up to a multiple of 13.
+        samples: Simulated futures for each user. By default from 56 for a short horizon to 224 for a long
+            one.
         seed: Seeds the random draws.
         **reading: Settings such as `separator=";"`, where the file differs from the training one.
 
@@ -67,6 +68,7 @@ def forecast(
     """
     snapshot = snapshot_at(run, data, now, reading)
     edges = _period_edges(snapshot, horizon, every)
+    samples = default_samples(snapshot, horizon) if samples is None else samples
     simulation = Simulation(snapshot, horizon, samples, seed)
     quantiles = interval_quantiles(interval)
     if total:

@@ -101,7 +101,7 @@ def predict(
 
 def _first_with_marks(simulation: Simulation, users: Users, marks: Int[np.ndarray, " marks"]) -> Predictions:
     """The first event with one of the marks, from simulated futures that end at it."""
-    for block, events, samples, _ in simulation.futures(users, until=tuple(marks.tolist())):
+    for block, events, samples, *_ in simulation.futures(users, until=tuple(marks.tolist())):
         yield block, FirstOfMarks(events, marks, len(block.users), samples)
 
 
