@@ -77,9 +77,8 @@ def force_event(
     wait = jnp.clip(process.invert(state, elapsed, until_event) - elapsed, 0, left)
     status = jnp.where(jnp.isnan(wait), jnp.int32(Status.STUCK), jnp.int32(Status.DONE))
     draw = Draw(wait, event_prob > 0, jnp.int32(1), status)
-    path = draw_path(
-        process, lambda *_: draw, state, elapsed, left, jax.random.fold_in(event_key, point), 1, final
-    )
+    own_key = jax.random.fold_in(event_key, point)  # marks and amounts are drawn independently
+    path = draw_path(process, lambda *_: draw, state, elapsed, left, own_key, max_events=1, final=final)
 
     chance = forcing.chance * event_prob
     floor = jnp.where(forcing.floor > 0, forcing.floor, ROULETTE * event_prob)

@@ -72,9 +72,8 @@ class Cells:
         user, self.sample = np.divmod(events.path, futures.samples)
         period = np.searchsorted(edges[1:-1], events.wait, side="right")
         code = np.ravel_multi_index((user, period, events.mark if by_mark else 0), shape)
-        codes, self.cell = (
-            np.unique(code, return_inverse=True) if by_mark else (np.arange(np.prod(shape)), code)
-        )
+        codes = np.unique(code) if by_mark else np.arange(math.prod(shape))
+        self.cell = np.searchsorted(codes, code)
         self.user, self.period, self.mark = np.unravel_index(codes, shape)
 
     def estimate(self, quantity: str) -> Estimate:
