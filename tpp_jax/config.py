@@ -48,7 +48,7 @@ class ModelConfig:
         heads: The number of attention heads in each layer of thp and attnhp.
         context: How many of the latest events thp and attnhp attend to.
         options: The `Settings` of a decoder or part of your own, as in `{decay: 0.5}`.
-        time_law: The rate of events: auto, steps, hazard, lognormal, or `module:Class`.
+        time_law: The rate of events: auto, visits, steps, hazard, lognormal, or `module:Class`.
         mark_law: The chance of each mark: auto, softmax, copying, grouped, baskets, or `module:Class`.
         amount_law: The distribution of an event's amount: auto, mixture, or `module:Class`.
     """

@@ -188,7 +188,7 @@ def test_a_time_law_s_methods_describe_one_rate(name):
     @jax.jit
     def describe(params):
         law = model.bind(params).decoder.time_law
-        rate, start = law.rate(some_summary()), jnp.asarray(lower)
+        rate, start = law.rate(some_summary()._replace(time_state=law.init())), jnp.asarray(lower)
         integral_to = jax.vmap(lambda upper: rate.integral(start, upper))
         waits = jax.vmap(lambda key: rate.sample(start, key))(jax.random.split(KEY, DRAWS))
         return {

@@ -14,6 +14,7 @@ from tpp_jax.events.features import MISSING, Feature
 from tpp_jax.events.statistics import Gaps
 from tpp_jax.events.zones import MINUTES_A_DAY, local_minutes, minute_of_week
 from tpp_jax.models.scales import STRENGTHS, shrunk_ratios
+from tpp_jax.models.season import Season
 
 FEWEST_DAYS = 14  # in fewer, a weekday cannot be told from a trend
 HALF_HOURS = 48
@@ -77,6 +78,7 @@ class Calendar:
     mark_minutes: int = 30  # the marks see the clock in bins of this width
     dates: Dates | None = None
     span: tuple[float, float] | None = None  # of the training events, in days since 1970
+    season: Season | None = None
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Calendar":
@@ -84,7 +86,8 @@ class Calendar:
         if dates is not None:
             features = tuple(Feature(**hashable(feature)) for feature in dates["features"])
             dates = Dates(features, dates["first"], tuple(map(tuple, dates["places"])))
-        return cls(**hashable(stored | {"dates": dates}))
+        season = stored.get("season") and Season(**hashable(stored["season"]))
+        return cls(**hashable(stored | {"dates": dates, "season": season}))
 
     def design(self, days: Int[np.ndarray, " days"]) -> Float[np.ndarray, "days columns"]:
         """The weekday and the features of some local days, as the columns of a regression."""

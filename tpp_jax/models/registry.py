@@ -26,6 +26,7 @@ HISTORIES = {
     "plain": "histories.plain:Plain",
 }
 TIME_LAWS = {
+    "visits": "time_laws.visits:Visits",
     "steps": "time_laws.steps:Steps",
     "hazard": "time_laws.hazard:LinearHazard",
     "lognormal": "time_laws.lognormal:LogNormalGaps",

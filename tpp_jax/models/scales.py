@@ -1,14 +1,17 @@
 """What a model knows about its training gaps before it is trained."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from tpp_jax.events.codebook import hashable
 from tpp_jax.events.statistics import Gaps
 from tpp_jax.models.rate_prior import RatePrior
 from tpp_jax.process.base import take
+from tpp_jax.process.visits import Population
 
 STRENGTHS = np.geomspace(0.5, 1e6, 22)  # the pseudo-counts among which smoothing chooses
 # The least ratio of the largest gap to the smallest. `Fades.of_stream` spreads its rates from 4 / largest to
@@ -33,6 +36,15 @@ class Scales:
     leaving: tuple[float, ...] = ()  # that prior's `mean_gap`, `a` and `b`
     # The most events that a user had in one window of training, and as a mean over all its windows.
     busiest: tuple[float, ...] = ()
+    population: Population | None = None  # what the `visits` law starts from
+    # The network's inputs are clipped to these, so that it does not extrapolate to older or busier users.
+    oldest: float | None = None
+    most_events: float | None = None
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Scales":
+        population = stored.get("population") and Population(**hashable(stored["population"]))
+        return cls(**hashable(stored | {"population": population}))
 
     def log_gap(self, gap: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
         """The logarithm of a gap, scaled to run from -1 to 1 over the training gaps."""
@@ -67,7 +79,14 @@ class Scales:
         factors = np.ones(len(piece))
         for width in (len(knots), 16, 8, 4, 2, 1):  # from one factor for all pieces to one for each
             factors *= shrunk_ratios(events, expected * factors, piece // width)
-        return replace(self, gamma_shape=prior.shape, leaving=prior[1:], step_factors=tuple(factors.tolist()))
+        return replace(
+            self,
+            gamma_shape=prior.shape,
+            leaving=prior[1:],
+            step_factors=tuple(factors.tolist()),
+            oldest=float(gaps.age.max()),
+            most_events=float(gaps.repeats.max() + 1),
+        )
 
     @classmethod
     def of(cls, gaps: Float[np.ndarray, " gaps"], ended: Bool[np.ndarray, " gaps"], knots: int) -> "Scales":

@@ -1,6 +1,6 @@
 """What a law is told of a user's past."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxtyping import Array, Float
 
@@ -16,6 +16,10 @@ class Summary(NamedTuple):
         age: For how long the user had been watched at their last event.
         mass: The number of events so far, as faded at each of the model's paces.
         usual_amount: The user's mean log amount, standardised. None if events have no amounts.
+        time_state: For a time law, its own state.
+        exposures: For a time law, the integral of the calendar's factor over each of its pieces. None
+            without a calendar.
+        feature_factor: For a time law, the factor that features put on the rate. None without features.
     """
 
     hidden: Float[Array, "... size"]
@@ -24,3 +28,6 @@ class Summary(NamedTuple):
     age: Float[Array, ""]
     mass: Float[Array, " fades"]
     usual_amount: Float[Array, ""] | None = None
+    time_state: Any = None
+    exposures: Float[Array, " edges"] | None = None
+    feature_factor: Float[Array, ""] | None = None

@@ -6,7 +6,7 @@ two ends of an interval come from its own width. c may also have a factor for ea
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -53,10 +53,10 @@ class Daily(NamedTuple):
     first: Int[Array, ""]  # the Monday from which phases count
 
     @classmethod
-    def of(cls, factors: Float[Array, " days"], first: Int[Array, ""]) -> "Daily":
+    def of(cls, factors: Float[Any, " days"], first: Int[Array, ""]) -> "Daily":
         """The first and the last factor must be 1."""
         own = (factors[:, None] - 1) * np.eye(7)[np.arange(len(factors)) % 7]
-        return cls(factors, jnp.cumsum(own, 0) - own, first)
+        return cls(jnp.asarray(factors), jnp.asarray(own.cumsum(0) - own), first)
 
     def row(self, day: Int[Array, "*shape"]) -> Int[Array, "*shape"]:
         return jnp.clip(self.first + day, 0, len(self.factors) - 1)
@@ -83,6 +83,11 @@ class Weekly(NamedTuple):
     ) -> tuple[Int[Array, "*shape"], Times]:
         """`Phase.after`, under the phase that holds in a piece of h."""
         return self.phase._replace(minute=self.phase.minute[piece]).after(time)
+
+    def integrals(self, times: Float[Array, " times"]) -> Float[Array, " times-1"]:
+        """The integral of c between neighbouring times, under the first phase."""
+        places = _place(self, slice(1), times)
+        return _exposure(self, take(places, slice(-1)), take(places, slice(1, None)))
 
     def at_bin(self, number: Int[Array, "*shape"]) -> tuple[Times, Times]:
         """c in a bin, counted on through the weeks; and its sum before that, less `total` for each week."""

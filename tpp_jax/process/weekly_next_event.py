@@ -30,6 +30,13 @@ Nodes = Float[Array, " nodes"]
 MixMarks = Callable[[Nodes, Nodes, Int[Array, " nodes"]], Float[Array, " marks"]]
 
 
+class MarkClock(NamedTuple):
+    """What the chances of the marks see of the calendar."""
+
+    minutes: int  # in each bin of the week
+    sees_dates: bool
+
+
 class Cells(NamedTuple):
     edges: Float[Array, " edges"]
     piece: Int[Array, " cells"]  # of the rate
@@ -37,18 +44,18 @@ class Cells(NamedTuple):
 
 
 def weekly_next_event(
-    rate: StepRate, mix_marks: MixMarks, mark_minutes: int, horizon: Scalar, time_scale: Scalar
+    rate: StepRate, mix_marks: MixMarks, clock: MarkClock, horizon: Scalar, time_scale: Scalar
 ) -> NextEvent:
-    """The first event within `horizon` of time 0. Marks see the clock in bins of `mark_minutes`."""
+    """The first event within `horizon` of time 0."""
     scale = jax.lax.stop_gradient(jnp.minimum(time_scale, 0.5 / (rate.at(jnp.zeros_like(horizon)) + 1e-30)))
-    cells = _cut_into_cells(rate, mark_minutes, horizon, scale)
+    cells = _cut_into_cells(rate, clock.minutes, horizon, scale)
     starts, ends = cells.edges[:-1], cells.edges[1:]
     integrals = rate.within_pieces(cells.piece, starts, ends)
     before = jnp.append(0, jnp.cumsum(integrals[:-1]))
     chances = jnp.exp(-before) * -jnp.expm1(-integrals)
     chances /= jnp.maximum(chances.sum(), 1e-37)
     waits = starts + _mean_position(integrals) * (ends - starts)
-    mark_probs = mix_marks(*_pool_into_nodes(rate, cells, chances, waits, mark_minutes, horizon, scale))
+    mark_probs = mix_marks(*_pool_into_nodes(rate, cells, chances, waits, clock, horizon, scale))
 
     # The integral is linear in time within a cell, and so slightly curved in warped time.
     warped_edges = jnp.log1p(cells.edges / scale)
@@ -91,14 +98,15 @@ def _pool_into_nodes(
     cells: Cells,
     chances: Array,
     waits: Array,
-    mark_minutes: int,
+    clock: MarkClock,
     horizon: Scalar,
     scale: Scalar,
 ) -> tuple[Nodes, Nodes, Int[Array, " nodes"]]:
     """Each node's chance, typical wait and minute. The near nodes come first, then the bins of the week."""
+    mark_minutes = clock.minutes
     weekly, bins, bin_cells = rate.weekly, WEEK // mark_minutes, _bin_cells(mark_minutes)
     # Where dates matter, one week cannot stand for another, so every bin keeps its own node.
-    own_bins = bin_cells if weekly.daily else min(max(bins // 7, FEWEST_OWN_BINS), bin_cells)
+    own_bins = bin_cells if clock.sees_dates else min(max(bins // 7, FEWEST_OWN_BINS), bin_cells)
     near = own_bins + WARPED_NODES
 
     warped_waits = jnp.log1p(waits / scale)

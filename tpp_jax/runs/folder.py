@@ -14,7 +14,7 @@ import pyarrow as pa
 from tpp_jax.config import Config
 from tpp_jax.errors import InputError, warn
 from tpp_jax.events.clock import Clock
-from tpp_jax.events.codebook import Codebook, hashable
+from tpp_jax.events.codebook import Codebook
 from tpp_jax.events.vocabulary import Vocabulary
 from tpp_jax.inference.common_factor import CommonFactor
 from tpp_jax.inference.trained import FORMAT, Trained
@@ -109,7 +109,7 @@ def read_manifest(folder: Path) -> tuple[Trained, bool]:
         vocabulary = Vocabulary(tuple(manifest["marks"]))
         model_parts: dict[str, Any] = {
             "num_marks": len(vocabulary),
-            "scales": Scales(**hashable(manifest["scales"])),
+            "scales": Scales.from_json(manifest["scales"]),
             "window": float(manifest["window"]),
             "calendar": manifest["calendar"] and Calendar.from_json(manifest["calendar"]),
             "codebook": manifest["codebook"] and Codebook.from_json(manifest["codebook"]),

@@ -64,6 +64,8 @@ def upgraded_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
     settings["data"].pop("legacy_reading", None)
     if settings["model"]["decoder"] in ("stream", "nhp", "ssm", "thp", "attnhp", "hawkes"):
         settings["model"]["cell"] = "auto"  # these ignored whatever it was
+    if re.search(r"^stream$|:Stream$", settings["model"]["decoder"]):
+        settings["model"]["time_law"] = "steps"  # the only one that a stream had
     absent = {"origin": None, "trained_until": None, "calendar": None, "codebook": None, "side_tables": []}
     changed = {"config": settings, "first_format": version, "common_factor": manifest.get("shocks")}
     return absent | manifest | changed

@@ -9,7 +9,7 @@ import numpy as np
 
 from tpp_jax.baselines.counting import CountBaseline
 from tpp_jax.config import Config, ModelConfig
-from tpp_jax.errors import InputError
+from tpp_jax.errors import InputError, warn
 from tpp_jax.events import limits
 from tpp_jax.events.batching.streams import slots_per_step
 from tpp_jax.events.codebook import Codebook
@@ -23,9 +23,11 @@ from tpp_jax.hardware.devices import Devices, default_shards
 from tpp_jax.inference.common_factor import CommonFactor
 from tpp_jax.inference.trained import Trained
 from tpp_jax.models.calendar import FEWEST_DAYS, Calendar, Dates
+from tpp_jax.models.closed_days import closed_days, closed_days_note
 from tpp_jax.models.model import Model, mark_groups, resolved
 from tpp_jax.models.network import decoder_class
 from tpp_jax.models.scales import Scales
+from tpp_jax.models.time_laws.visits import Visits
 from tpp_jax.runs import continuing
 from tpp_jax.runs.folder import read_run
 from tpp_jax.runs.loaded_data import require_prepared
@@ -65,6 +67,10 @@ def untrained(data: EventData, config: Config) -> Untrained:
         model = _model_for(data, settings, statistics, vocabulary)
     else:
         model, vocabulary = continuing.grown(parent, data)
+        season = model.calendar and model.calendar.season
+        # A shorter log, such as the latest month alone, would lose the time of year.
+        if season and data.fitted_until - data.origin.min() >= season.last - season.first:
+            model = _with_population(model, data)
         statistics = TrainingStatistics.of(data, windowed, vocabulary)
     model = replace(model, final_marks=_final_marks(config, vocabulary))
     _require_buildable(model)
@@ -107,7 +113,22 @@ def _model_for(
             )
         calendar = replace(calendar, dates=Dates.of(date_table, (data.origin.min(), data.fitted_until)))
     codebook = Codebook.of(data, vocabulary, settings.common_marks)
-    return Model(settings, len(vocabulary), scales, data.window, calendar, codebook)
+    return _with_population(Model(settings, len(vocabulary), scales, data.window, calendar, codebook), data)
+
+
+def _with_population(model: Model, data: EventData) -> Model:
+    """If the time law is `visits`, fit what all users have in common, and the season."""
+    if model.windowed or not any(issubclass(part, Visits) for part in model.classes):
+        return model
+    from tpp_jax.models.population.fitting import fit_population  # SciPy's optimisers are slow to import.
+
+    calendar = model.calendar
+    closed = () if calendar is None else closed_days(data, calendar)
+    if closed:
+        warn(closed_days_note(closed))
+    population, season = fit_population(data, model.scales, calendar, closed)
+    calendar = calendar and replace(calendar, season=season)
+    return replace(model, scales=replace(model.scales, population=population), calendar=calendar)
 
 
 def _final_marks(config: Config, vocabulary: Vocabulary) -> tuple[int, ...]:

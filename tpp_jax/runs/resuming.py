@@ -36,7 +36,10 @@ def completed_config(config: Config, stored: Trained, flat_log: bool) -> Config:
     config = replace(config, train=replace(config.train, shards=shards))
     if stored.first_format == 1:
         return migrations.with_defaults_of_format_1(config)
-    return replace(config, model=resolved(config.model, flat_log))
+    model = config.model
+    if stored.first_format == 2 and model.time_law == "auto":  # the default has changed since
+        model = replace(model, time_law=stored.config.model.time_law)
+    return replace(config, model=resolved(model, flat_log))
 
 
 def asks_for_more(config: Config, stored: Trained) -> bool:

@@ -63,14 +63,17 @@ class StreamBackbone(Backbone):
         zero = jnp.zeros(())
         return StreamState(self.history.init(), jnp.zeros(len(self.fades)), zero, zero, self.details.init())
 
+    def _log_count(self, counts: Vector) -> Vector:
+        return jnp.log1p(jnp.clip(counts, max=self.scales.most_events))
+
     def _history_inputs(
         self, event: EventInputs, mass_before: Vector, details_after: Vector | None
     ) -> Vector:
         own_counts = jnp.zeros_like(mass_before) if event.mark.own_counts is None else event.mark.own_counts
         parts = [
             self.time(event.gap, self.damping**2 * event.mark.vector),
-            jnp.log1p(own_counts),
-            jnp.log1p(mass_before) / 2,
+            self._log_count(own_counts),
+            self._log_count(mass_before) / 2,
             jnp.where(_is_repeat(event.gap, mass_before), 0.0, -1.0)[..., None],
             event.clock,
             self.details.read(details_after),
@@ -113,7 +116,7 @@ class StreamBackbone(Backbone):
         return last, StreamState(memory, mass.before, repeats, age, details_before)
 
     def _state_features(self, state: StreamState, clock: Instant | None) -> Vector:
-        log_age = jnp.log1p(state.age / self.scales.mean) / 2
+        log_age = jnp.log1p(jnp.clip(state.age, max=self.scales.oldest) / self.scales.mean) / 2
         pace = self.scales.log_relative_rate(state.repeats, state.age)
         has_no_event = state.mass[0] == 0
         began_with_an_event = state.mass[0] - state.repeats > 0.5
@@ -123,7 +126,7 @@ class StreamBackbone(Backbone):
         )
         parts = [
             self.history.read(state.memory),
-            jnp.log1p(state.mass) / 2,
+            self._log_count(state.mass) / 2,
             scalars,
             self.details.read(state.details),
         ]

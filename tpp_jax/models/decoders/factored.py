@@ -7,6 +7,7 @@ Here t is the instant of the last event, and s the time since. A `TimeLaw` gives
 of the user's past, which a backbone makes with a `History`. This class only passes values between the parts.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -24,13 +25,13 @@ from tpp_jax.models.layers.embeddings import gap_bumps
 from tpp_jax.models.layers.linear_scan import recur
 from tpp_jax.models.mark_laws.base import MarkLaw
 from tpp_jax.models.summary import Summary
-from tpp_jax.models.time_laws.base import TimeLaw
-from tpp_jax.process.base import AmountDistribution, Mark, Scalar, State, take
+from tpp_jax.models.time_laws.base import ObservedGap, TimeLaw
+from tpp_jax.process.base import AmountDistribution, Mark, Scalar, State, select, take
 from tpp_jax.process.baskets import BasketDistribution
 from tpp_jax.process.next_event import NextEvent, next_event
 from tpp_jax.process.rates import Rate
 from tpp_jax.process.step_rate import StepRate
-from tpp_jax.process.weekly_next_event import weekly_next_event
+from tpp_jax.process.weekly_next_event import MarkClock, weekly_next_event
 
 
 class FactoredState(NamedTuple):
@@ -38,6 +39,9 @@ class FactoredState(NamedTuple):
     marks: State  # the mark law's own, likewise
     silence: Float[Array, "..."]  # from the last event until the state was made
     clock: Instant | None  # when the state was made
+    time: State = None  # the time law's own, as of the last event
+    # Only in the slots of `scan`, which has done most of the work for the time law's levels.
+    levels: Float[Array, "... edges"] | None = None
 
 
 class FactoredDecoder(Decoder):
@@ -62,7 +66,8 @@ class FactoredDecoder(Decoder):
     # From events to a state.
 
     def initial_state(self, z: Float[Array, " latent"]) -> FactoredState:
-        return FactoredState(self.backbone.init(z), self.mark_law.init(), jnp.zeros(()), self.calendar.init())
+        backbone, marks, time = self.backbone.init(z), self.mark_law.init(), self.time_law.init()
+        return FactoredState(backbone, marks, jnp.zeros(()), self.calendar.init(), time)
 
     def at_instant(self, state: FactoredState, clock: Instant) -> FactoredState:
         return state if state.clock is None else state._replace(clock=clock)
@@ -77,6 +82,11 @@ class FactoredDecoder(Decoder):
         # The event's own instant is exact. Without one, the state's clock moves on by the gap.
         clock, elapsed = (state.clock, event.gap) if event.clock is None else (event.clock, jnp.zeros(()))
         event = event._replace(gap=state.silence + event.gap, mark=jnp.asarray(event.mark))
+        time = None
+        if state.time is not None:
+            opened = self.calendar.later(clock, -(state.silence if event.clock is None else event.gap))
+            evidence = self.time_law.evidence(*self._view_of_gap(state.backbone, opened, event.gap))
+            time = self.time_law.update(state.time, evidence)
         return FactoredState(
             backbone=self.backbone.step(
                 state.backbone, self._event_inputs(state.marks, event, clock, elapsed)
@@ -84,6 +94,7 @@ class FactoredDecoder(Decoder):
             marks=self.mark_law.update(state.marks, event),
             silence=jnp.zeros_like(state.silence),
             clock=self.calendar.later(clock, elapsed),
+            time=time,
         )
 
     def scan(
@@ -102,8 +113,28 @@ class FactoredDecoder(Decoder):
         last_backbone, backbone = self.backbone.scan(carry.backbone, initial.backbone, whole, inputs)
 
         last_clock = self.calendar.later(take(clocks, -1), slots.gap[-1])
-        last = FactoredState(last_backbone, last_marks, silence.after[-1], last_clock)
-        return last, FactoredState(backbone, marks, silence.before, clocks)
+        opened = self.calendar.later(clocks, -silence.before)
+        last_time, time, levels = self._scan_time_law(carry.time, initial.time, whole, backbone, opened)
+        last = FactoredState(last_backbone, last_marks, silence.after[-1], last_clock, last_time)
+        return last, FactoredState(backbone, marks, silence.before, clocks, time, levels)
+
+    def _scan_time_law(
+        self, carry: State, initial: State, slots: Slots, backbone: State, opened: Instant | None
+    ) -> tuple[State, State, Array | None]:
+        """The time law's last state in each row; and for each slot, its state before and its levels."""
+        if carry is None:
+            return None, None, None
+
+        def step(states: State, slot: tuple) -> tuple[State, State]:
+            first, sequence, has_event, evidence = slot
+            before = select(first, take(initial, sequence), states)
+            return select(has_event, jax.vmap(self.time_law.update)(before, evidence), before), before
+
+        summaries, gaps = jax.vmap(jax.vmap(self._view_of_gap))(backbone, opened, slots.gap)
+        evidence = jax.vmap(jax.vmap(self.time_law.evidence))(summaries, gaps)
+        last, before = jax.lax.scan(step, carry, (slots.first, slots.sequence, slots.event, evidence))
+        levels = jax.vmap(jax.vmap(partial(self.calendar.levels, self.time_law)))
+        return last, before, levels(summaries._replace(time_state=before))
 
     def _event_inputs(
         self, marks: State, event: Event, clock: Instant | None, elapsed: Scalar
@@ -116,11 +147,29 @@ class FactoredDecoder(Decoder):
 
     def _rate(self, state: FactoredState, after: Scalar | None = None) -> Rate:
         """The total intensity, with time 0 when the state was made, or a silence `after` that."""
-        features = self.backbone.time_features(state.backbone, state.clock)
-        summary = self.backbone.summary(state.backbone, self.time_hidden(features))
-        factor = self.backbone.rate_factor(state.backbone)
+        levels = state.levels
+        if levels is None:
+            opened = self.calendar.later(state.clock, -state.silence)
+            summary, _ = self._view_of_gap(state.backbone, opened, state.silence)
+            summary = summary._replace(time_state=state.time)
+            levels = self.calendar.levels(self.time_law, summary)
+        else:
+            summary = self._time_summary(state.backbone, state.clock)
         now = state if after is None else self.after_silence(state, after)
-        return self.calendar.rate(self.time_law, summary, factor, now.silence, now.clock)
+        return self.calendar.rate(self.time_law, summary, levels, now.silence, now.clock)
+
+    def _time_summary(self, backbone: State, clock: Instant | None) -> Summary:
+        features = self.backbone.time_features(backbone, clock)
+        summary = self.backbone.summary(backbone, self.time_hidden(features))
+        return summary._replace(feature_factor=self.backbone.rate_factor(backbone))
+
+    def _view_of_gap(
+        self, backbone: State, opened: Instant | None, gap: Scalar
+    ) -> tuple[Summary, ObservedGap]:
+        """What the time law is told before the gap that opened at the last event, and once it has ended."""
+        summary = self._time_summary(backbone, opened)
+        exposures, observed = self.calendar.exposures(summary.hidden, opened, gap)
+        return summary._replace(exposures=exposures), observed
 
     def total_intensity(self, state: FactoredState, elapsed: Scalar) -> Scalar:
         return self._rate(state).at(elapsed)
@@ -206,6 +255,6 @@ class FactoredDecoder(Decoder):
             at_each_time = summary._replace(hidden=jax.vmap(hidden_at)(waits, minutes))
             return self.mark_law.mean_probs(at_each_time, now.marks, chances)
 
-        return weekly_next_event(
-            rate, mix_marks, calendar.week.calendar.mark_minutes, horizon, self.time_scale(now)
-        )
+        known = calendar.week.calendar
+        marks_clock = MarkClock(known.mark_minutes, sees_dates=known.dates is not None)
+        return weekly_next_event(rate, mix_marks, marks_clock, horizon, self.time_scale(now))

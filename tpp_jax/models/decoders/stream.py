@@ -21,7 +21,7 @@ from tpp_jax.process.blocks import scan_in_chunks
 class Stream(FactoredDecoder):
     WINDOWED = False
     CELL = "linear"
-    TIME_LAW = "steps"
+    TIME_LAW = "visits"
 
     backbone: StreamBackbone
 

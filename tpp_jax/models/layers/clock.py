@@ -12,12 +12,15 @@ from tpp_jax.models.blueprint import Blueprint
 from tpp_jax.models.calendar import Calendar
 from tpp_jax.models.layers.dense import Vector
 from tpp_jax.models.layers.week import Eras, TimeOfWeek, Week, advanced
+from tpp_jax.models.season import Season
 from tpp_jax.models.summary import Summary
-from tpp_jax.models.time_laws.base import EARLIEST, TimeLaw
+from tpp_jax.models.time_laws.base import EARLIEST, ObservedGap, TimeLaw
 from tpp_jax.models.time_laws.knots import step_edges
 from tpp_jax.process.base import Scalar
 from tpp_jax.process.rates import Rate, ScaledRate, ShiftedRate
 from tpp_jax.process.step_rate import StepRate
+
+Levels = Float[Array, " edges"]  # a number for each piece of a gap
 
 
 class NoCalendar(nnx.Module):
@@ -36,11 +39,22 @@ class NoCalendar(nnx.Module):
         """What the history is told of the instant that is `elapsed` after the clock's."""
         return None
 
+    def exposures(
+        self, hidden: Vector, opened: Instant | None, gap: Scalar
+    ) -> tuple[Levels | None, ObservedGap]:
+        """The integral of the factor over each piece from when a gap opened, and over the gap itself."""
+        return None, ObservedGap(gap, exposure=gap, opens=jnp.zeros_like(gap))
+
+    def levels(self, law: TimeLaw, summary: Summary) -> Levels | None:
+        """The law's rate as steps, if the calendar needs them."""
+        return None
+
     def rate(
-        self, law: TimeLaw, summary: Summary, factor: Scalar | None, silence: Scalar, clock: Instant | None
+        self, law: TimeLaw, summary: Summary, levels: Levels | None, silence: Scalar, clock: Instant | None
     ) -> Rate:
-        """The law's rate times the factor, with time 0 at `silence` after the last event."""
+        """The whole rate, with time 0 at `silence` after the last event."""
         rate = ShiftedRate(law.rate(summary), jnp.maximum(silence, EARLIEST))
+        factor = _factor_left_by(law, summary)
         return rate if factor is None else ScaledRate(rate, factor)
 
     def adjust(self, hidden: Vector, clock: Instant | None, elapsed: Scalar) -> Vector:
@@ -70,14 +84,28 @@ class CalendarLayers(NoCalendar):
         assert clock is not None
         return self.event_clock(self.week.minute_after(clock, elapsed), clock.known)
 
+    def exposures(self, hidden: Vector, opened: Instant | None, gap: Scalar) -> tuple[Levels, ObservedGap]:
+        assert opened is not None
+        # These only weigh the parts of a gap against each other, so they may ignore a change of clocks in it.
+        factor = self.week.factor(hidden, opened)
+        pieces = factor.integrals(jnp.array([*self.edges, 2 * self.edges[-1]]))
+        [exposure] = factor.integrals(jnp.append(0, gap))
+
+        season = self.week.calendar.season or Season(0, 0)
+        days = jnp.clip(opened.minute / MINUTES_A_DAY - season.first, 0, season.last - season.first)
+        opens = jnp.where(opened.known, days, 0) * MINUTES_A_DAY / self.week.pace
+        return pieces, ObservedGap(gap, exposure, opens)
+
+    def levels(self, law: TimeLaw, summary: Summary) -> Levels:
+        levels = law.levels(summary, np.array(self.edges))
+        factor = _factor_left_by(law, summary)
+        return levels if factor is None else levels * factor
+
     def rate(
-        self, law: TimeLaw, summary: Summary, factor: Scalar | None, silence: Scalar, clock: Instant | None
+        self, law: TimeLaw, summary: Summary, levels: Levels | None, silence: Scalar, clock: Instant | None
     ) -> StepRate:
-        assert clock is not None
+        assert clock is not None and levels is not None
         edges = np.array(self.edges)
-        levels = law.levels(summary, edges)
-        if factor is not None:
-            levels *= factor
         return self.week.rate(jnp.maximum(edges - silence, 0), levels, summary.hidden, clock)
 
     def adjust(self, hidden: Vector, clock: Instant | None, elapsed: Scalar) -> Vector:
@@ -90,6 +118,10 @@ class CalendarLayers(NoCalendar):
         if self.eras is not None:
             shift += self.eras(minute) * clock.known
         return (hidden + shift) * (1 + gain)
+
+
+def _factor_left_by(law: TimeLaw, summary: Summary) -> Scalar | None:
+    return None if law.READS_FEATURE_FACTOR else summary.feature_factor
 
 
 def build_calendar(blueprint: Blueprint, rngs: nnx.Rngs) -> NoCalendar:

@@ -59,12 +59,17 @@ class FeatureFactor(nnx.Module):
         return self.effects.each(places)[..., 0] @ np.array(self.gains)
 
 
+def monday_before(day: int) -> int:
+    """The last Monday before a day, both in days since 1970."""
+    return day - 1 - (day - 1 - _MONDAY) % 7
+
+
 class DateEmbedding(nnx.Module):
     """What `embed` makes of each local day. It is zero on a day without values, and outside the calendar."""
 
     def __init__(self, dates: Dates, embed: FeatureEmbedding | FeatureFactor) -> None:
         self.dates, self.features = dates, embed
-        self.monday = dates.first - 1 - (dates.first - 1 - _MONDAY) % 7  # the day of the first row
+        self.monday = monday_before(dates.first)  # the day of the first row
 
     def rows(self) -> Float[Array, "days ..."]:
         padding = [(self.dates.first - self.monday, 1), (0, 0)]

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tpp_jax.events.slots import Instant
 from tpp_jax.events.zones import MINUTES_A_DAY, clock_changes, minute_of_week
 from tpp_jax.models.calendar import Calendar, Dates
-from tpp_jax.models.layers.features import DateEmbedding, FeatureEmbedding, FeatureFactor
+from tpp_jax.models.layers.features import DateEmbedding, FeatureEmbedding, FeatureFactor, monday_before
 from tpp_jax.process.step_rate import Daily, Phase, StepRate, Weekly, with_changes
 
 RANK = 12  # weekly profiles, of which each user's is a mixture
@@ -105,23 +105,39 @@ class Week(nnx.Module):
         clock: Instant,
     ) -> StepRate:
         """Steps times c. Where the instant is unknown, c is 1."""
+        phase, changes, _ = self.place_of(clock)
+        at_edges = phase._replace(minute=jnp.full(len(edges), phase.minute[0]))
+        rate = StepRate(edges, levels, self.factor(hidden, clock)._replace(phase=at_edges))
+        return with_changes(rate, changes, phase.minute[1:]) if len(changes) else rate
+
+    def factor(self, hidden: Float[Array, " size"], clock: Instant) -> Weekly:
+        """c from an instant on, if the zone's offset stayed as it is then."""
         logits = GAIN * (self.days[...][:, :, None] + self.hours[...][:, None]).reshape(RANK, -1)
         bins = logits.shape[1]
         logits += self.shared[...] + np.log(self.calendar.profile)
         learned = jax.nn.softmax(logits) * bins * (1 - FLOOR) + FLOOR
         profiles = jnp.concatenate([learned, jnp.ones((1, bins))])  # the flat one is for an unknown instant
         weights = jnp.append(jax.nn.softmax(self.weights(hidden)) * clock.known, ~clock.known)
-        phase, changes, monday = self.place_of(clock)
         before = jnp.pad(jnp.cumsum(profiles[:, :-1], 1), [(0, 0), (1, 0)])
-        at_edges = phase._replace(minute=jnp.full(len(edges), phase.minute[0]))
-        daily = None
-        if self.dates is not None:
-            factors = jnp.exp(jnp.clip(self.dates.rows(), np.log(FLOOR), -np.log(FLOOR)))
-            # An unknown instant is put after the last date, where the factor is 1.
-            first_day = jnp.where(clock.known, monday // MINUTES_A_DAY - self.dates.monday, len(factors))
-            daily = Daily.of(factors, first_day)
-        rate = StepRate(edges, levels, Weekly(weights @ profiles, weights @ before, at_edges, daily))
-        return with_changes(rate, changes, phase.minute[1:]) if len(changes) else rate
+        phase, _, monday = self.place_of(clock)
+        phase = phase._replace(minute=phase.minute[:1])
+        return Weekly(weights @ profiles, weights @ before, phase, self._daily(monday, clock))
+
+    def _daily(self, monday: Int[Array, ""], clock: Instant) -> Daily | None:
+        """The season's factor times the calendar table's, on every day for which either has one."""
+        season, dates = self.calendar.season, self.dates
+        reaches = [] if season is None else [season.reach]
+        if dates is not None:
+            reaches.append((dates.monday + 1, dates.dates.end))
+        if not reaches:
+            return None
+        first = monday_before(min(start for start, _ in reaches))
+        days = np.arange(first, max(end for _, end in reaches) + 1)
+        factors = np.ones(len(days)) if season is None else season.factors(days)
+        if dates is not None:
+            factors = factors * jnp.exp(jnp.clip(dates(jnp.asarray(days)), np.log(FLOOR), -np.log(FLOOR)))
+        # An unknown instant is put after the last day, where the factor is 1.
+        return Daily.of(factors, jnp.where(clock.known, monday // MINUTES_A_DAY - first, len(days)))
 
 
 class TimeOfWeek(nnx.Module):

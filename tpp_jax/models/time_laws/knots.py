@@ -1,5 +1,6 @@
 """The knots at which a time law sets its rate, and the shapes by which a network moves several at once."""
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -8,6 +9,7 @@ from tpp_jax.models.blueprint import Blueprint
 BROAD_SHAPES = 8
 SINGLE_KNOT_WEIGHT = 0.5
 TAIL_EDGES = 2.0 ** np.arange(1, 9)  # as multiples of the last knot, which is the longest training gap
+LONG_PIECE = 0.25  # a piece that ends past this share of the last knot helps to set the tail
 
 
 def knots_of(blueprint: Blueprint) -> tuple[float, ...]:
@@ -34,3 +36,13 @@ def at_knots(outputs: Float[Array, "*batch outputs"]) -> Float[Array, "*batch kn
     broad = outputs[..., :BROAD_SHAPES]
     single = outputs[..., BROAD_SHAPES:]
     return broad @ broad_shapes(single.shape[-1]) + SINGLE_KNOT_WEIGHT * single
+
+
+def with_tail(
+    values: Float[Array, "*batch pieces"], edges: tuple[float, ...]
+) -> Float[Array, "*batch edges"]:
+    """Append the mean over the long pieces, once for each edge from the last knot on."""
+    pieces = values.shape[-1]
+    is_long = np.array(edges[1 : pieces + 1]) > LONG_PIECE * edges[pieces]
+    averaging = np.repeat(is_long[:, None] / is_long.sum(), len(edges) - pieces, 1)
+    return jnp.concatenate([values, values @ averaging], -1)

@@ -10,12 +10,18 @@ from tpp_jax.models.blueprint import Blueprint
 from tpp_jax.models.rate_prior import RatePrior
 from tpp_jax.models.summary import Summary
 from tpp_jax.models.time_laws.base import LOG_RATE_LIMIT, TimeLaw
-from tpp_jax.models.time_laws.knots import BROAD_SHAPES, at_knots, broad_shapes, knots_of, step_edges
+from tpp_jax.models.time_laws.knots import (
+    BROAD_SHAPES,
+    at_knots,
+    broad_shapes,
+    knots_of,
+    step_edges,
+    with_tail,
+)
 from tpp_jax.process.linear_rate import LinearRate
 
 RETURNING = 0.02  # a user who has left keeps this share of their rate, since real users come back
 FEW_LEAVE = (0.1, 10.0)  # the prior's a and b, where they have not been fitted
-LONG_PIECE = 0.25  # a piece that ends past this share of the longest training gap helps to set the tail
 
 
 class Steps(TimeLaw):
@@ -47,22 +53,15 @@ class Steps(TimeLaw):
         return LinearRate(edges, roots * jnp.append(roots[0], roots[:-1]))
 
     def levels(self, summary: Summary, edges: Float[np.ndarray, " edges"]) -> Float[Array, " edges"]:
-        # `at_knots` and `_with_tail` are linear. Applied to the weights, they run once for a whole batch.
-        kernel = self._with_tail(at_knots(self.shape.kernel[...]))
-        bias = self._with_tail(self.baseline[...] + at_knots(self.shape.bias[...]))  # type: ignore[index]
-        prior_weight = self._with_tail(self.prior_weight[...] @ broad_shapes(self.pieces))
+        # `at_knots` and `with_tail` are linear. Applied to the weights, they run once for a whole batch.
+        kernel = with_tail(at_knots(self.shape.kernel[...]), self.edges)
+        bias = with_tail(self.baseline[...] + at_knots(self.shape.bias[...]), self.edges)  # type: ignore[index]
+        prior_weight = with_tail(self.prior_weight[...] @ broad_shapes(self.pieces), self.edges)
 
         waits = (edges + np.append(edges[1:], edges[-1])) / 2
         waits[self.pieces :] = np.maximum(waits[self.pieces :] / 2, edges[self.pieces])
         log_levels = summary.hidden @ kernel + bias + prior_weight * self._log_prior_rate(summary, waits)
         return jnp.exp(jnp.clip(log_levels, -LOG_RATE_LIMIT, LOG_RATE_LIMIT)) / self.scales.mean
-
-    def _with_tail(self, values: Float[Array, "*batch pieces"]) -> Float[Array, "*batch edges"]:
-        """Append the mean over the long pieces, once for each edge of the tail."""
-        edges = np.array(self.edges)
-        is_long = edges[1 : self.pieces + 1] > LONG_PIECE * edges[self.pieces]
-        averaging = np.repeat(is_long[:, None] / is_long.sum(), len(edges) - self.pieces, 1)
-        return jnp.concatenate([values, values @ averaging], -1)
 
     def _log_prior_rate(self, summary: Summary, waits: Float[np.ndarray, " edges"]) -> Float[Array, " edges"]:
         """The log of the user's rate under the prior after each wait, relative to everyone's rate."""

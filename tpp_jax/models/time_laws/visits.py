@@ -1,0 +1,133 @@
+"""The default time law: bursts, returns and departures, which the network adjusts within bounds."""
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float
+
+from tpp_jax.models.blueprint import Blueprint
+from tpp_jax.models.summary import Summary
+from tpp_jax.models.time_laws.base import LOG_RATE_LIMIT, ObservedGap, TimeLaw
+from tpp_jax.models.time_laws.knots import BROAD_SHAPES, at_knots, knots_of, step_edges, with_tail
+from tpp_jax.process.base import running_sums
+from tpp_jax.process.piecewise_rate import PiecewiseRate
+from tpp_jax.process.visits import GapEvidence, Habits, Leanings, Pieces, Population
+
+# The network may hold a return back for as long as it likes, which is how it follows a timetable. But up to
+# any time, it can raise the integral of g at most by this factor.
+MOST_HASTE = 8.0
+# Bounds on what the network adds to logarithms and logits.
+SHAPE_BOUND = 8.0
+BURST_BOUND = 4.0
+LEAVING_BOUND = 8.0  # wide, since one mark can mean the end, and leaving makes no forecast run away
+FEATURE_BOUND = 3.0  # on the log of the factor that features put on g
+
+
+class Visits(TimeLaw):
+    """The process of `process.visits`. Its `Population` is fitted first, and training leaves that alone.
+
+    The rate has a level between each pair of knots, such that a gap reaches each knot with exactly the chance
+    that the three kinds give it.
+    """
+
+    READS_FEATURE_FACTOR = True
+
+    def __init__(self, blueprint: Blueprint, rngs: nnx.Rngs) -> None:
+        super().__init__(blueprint, rngs)
+        self.edges = step_edges(blueprint)
+        pieces = len(knots_of(blueprint)) - 1
+        unfitted = Population((-np.log(self.scales.mean),) * pieces, burst_levels=(0.0,) * (pieces // 3))
+        self.population = self.scales.population or unfitted
+        size, zeros = blueprint.config.hidden_size, nnx.initializers.zeros
+        self.shape = nnx.Linear(size, BROAD_SHAPES + pieces, kernel_init=zeros, rngs=rngs)
+        self.leanings = nnx.Linear(size, len(Leanings._fields), kernel_init=zeros, rngs=rngs)
+
+    def init(self) -> Habits:
+        return self.population.newcomer()
+
+    def evidence(self, summary: Summary, gap: ObservedGap) -> GapEvidence:
+        exposures = self._exposures(summary)
+        return_levels, burst_densities = self._shapes(summary, exposures)
+        piece = (gap.length >= np.array(self.edges[1:])).sum()
+        number = jnp.arange(len(self.edges))
+        is_passed, is_last = number < piece, number == piece
+        in_last = jnp.maximum(gap.exposure - exposures @ is_passed, 0)
+        covered = jnp.where(is_last, in_last, exposures * is_passed)
+        # A floor, or a network that held returns back in a user's past could inflate their pace at will.
+        least_exposure = self._usual_levels() @ covered / MOST_HASTE
+        return GapEvidence(
+            leanings=self._leanings(summary),
+            exposure=gap.exposure,
+            return_exposure=jnp.maximum(return_levels @ covered, least_exposure),
+            return_level=return_levels @ is_last,
+            burst_density=burst_densities @ is_last[: len(burst_densities)],
+            opens_stream=gap.length == 0,
+            unwatched=gap.opens,
+        )
+
+    def update(self, state: Habits, evidence: GapEvidence) -> Habits:
+        return self.population.update(state, evidence)[0]
+
+    def rate(self, summary: Summary) -> PiecewiseRate:
+        edges = np.array(self.edges)
+        return PiecewiseRate(edges, self.levels(summary, edges))
+
+    def levels(self, summary: Summary, edges: Float[np.ndarray, " edges"]) -> Float[Array, " edges"]:
+        exposures = self._exposures(summary)
+        integrals = self.population.hazard_integrals(
+            summary.time_state, self._leanings(summary), exposures, *self._shapes(summary, exposures)
+        )
+        return jnp.maximum(integrals / exposures, np.exp(-LOG_RATE_LIMIT))
+
+    def _exposures(self, summary: Summary) -> Pieces:
+        if summary.exposures is not None:
+            return summary.exposures
+        return jnp.asarray(np.diff(self.edges, append=2 * self.edges[-1]))
+
+    def _usual_levels(self) -> Float[np.ndarray, " pieces"]:
+        """The population's g. Past the longest training gap it keeps its last level."""
+        log_levels = self.population.return_levels
+        return np.exp(np.pad(log_levels, (0, len(self.edges) - len(log_levels)), "edge"))
+
+    def _leanings(self, summary: Summary) -> Leanings:
+        burst, leaving = self.leanings(summary.hidden)
+        return Leanings(
+            burst_size=self.population.burst_size * jnp.exp(_bounded(burst, BURST_BOUND)),
+            leaving_logit=self.population.leaving_logit + _bounded(leaving, LEAVING_BOUND),
+        )
+
+    def _shapes(self, summary: Summary, exposures: Pieces) -> tuple[Pieces, Float[Array, " short"]]:
+        """g in each piece, and the density of a burst in each of the short ones."""
+        # `at_knots` and `with_tail` are linear. Applied to the weights, they run once for a whole batch.
+        kernel = with_tail(at_knots(self.shape.kernel[...]), self.edges)
+        bias = with_tail(at_knots(self.shape.bias[...]), self.edges)  # type: ignore[index]
+        factors = jnp.exp(_bounded(summary.hidden @ kernel + bias, SHAPE_BOUND))
+
+        short = len(self.population.burst_levels)
+        burst_levels = np.exp(self.population.burst_levels) * factors[:short]
+        burst_densities = burst_levels / (burst_levels @ exposures[:short])
+
+        usual = jnp.asarray(self._usual_levels())
+        if summary.feature_factor is not None:
+            usual *= jnp.exp(_bounded(jnp.log(summary.feature_factor), FEATURE_BOUND))
+        return _without_haste(usual, factors, exposures), burst_densities
+
+
+def _bounded(value: Array, bound: float) -> Array:
+    """The value itself near zero, and never beyond ±bound."""
+    return bound * jnp.tanh(value / bound)
+
+
+def _without_haste(usual: Pieces, factors: Pieces, exposures: Pieces) -> Pieces:
+    """About `usual · factors`, but with an integral that stays below `MOST_HASTE` times the usual one.
+
+    With x for the integral that is wanted and y for its limit, the integral is xy / (x + y). That rises with
+    both, and is below either. x is scaled so that factors of 1 change nothing.
+    """
+    wanted = usual * factors * MOST_HASTE / (MOST_HASTE - 1)
+    limit = usual * MOST_HASTE
+    wanted_so_far, limit_so_far = running_sums(wanted * exposures), running_sums(limit * exposures)
+    share_at_end = wanted_so_far / (wanted_so_far + limit_so_far)
+    share_at_start = jnp.append(share_at_end[0], share_at_end[:-1])
+    # This is the rise of xy / (x + y) over each piece, in a form that does not cancel.
+    return wanted * (1 - share_at_start) * (1 - share_at_end) + limit * share_at_start * share_at_end
