@@ -1,10 +1,11 @@
 """The common factor by which all users' rates move together. The interval of a total must allow for it.
 
 In each bin of time, everyone's rate is multiplied by one log-normal factor of mean 1. Its logarithm is the
-sum of three parts: white noise (`passing`), an AR(1) process (`lasting`) and a constant error (`level`).
+sum of four parts: white noise (`passing`), an AR(1) process (`lasting`), a constant error (`level`) and a
+random walk (`drift`). It stands for what the model does not know, so it leaves out the model's `Season`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from jaxtyping import Float, Int
 from tpp_jax.events.dataset import EventData
 from tpp_jax.events.zones import MINUTES_A_DAY, local_minutes
 from tpp_jax.models.calendar import FEWEST_DAYS, Calendar
+from tpp_jax.models.season import DAYS_PER_YEAR, FEWEST_DAYS_FOR_A_YEAR, Season
 
 MOST_BINS = 800
 UNDATED_BINS = 100  # for a log whose bins cannot be days or weeks
@@ -21,6 +23,11 @@ MODEL_ERROR = 0.03  # of a total; about what a change of seed does to one
 DEVIATIONS = np.append(0, np.geomspace(0.005, 2, 24))  # the grid of standard deviations
 MEMORIES = np.exp(-(0.5 ** np.arange(7)))  # the grid of autocorrelations, which last 1 to 64 bins
 RIDGE = 0.1  # the penalty on the weights of the calendar's regression
+LEAST_DRIFT = 0.03  # in a year, of the log level; a level that has been steady may yet move
+SLOPE_ERROR = 1 / 3  # as a share of the slope, which may fade sooner or later than the model expects
+MOST_DRIFT = 0.5  # in a year
+SEASONS_A_YEAR = 4
+OLDEST = 16  # bins; without a season, greater ages count as one, or ageing would explain a trend away
 
 Bins = Float[np.ndarray, " bins"]
 
@@ -40,6 +47,7 @@ class CommonFactor:
     lasting: float
     level: float
     memory: float  # the autocorrelation of the lasting part from one bin to the next
+    drift: float = 0.0  # the standard deviation of the random walk's step from one bin to the next
 
     def factors(
         self, edges: Float[np.ndarray, " edges"], draws: int, rng: np.random.Generator
@@ -55,8 +63,10 @@ class CommonFactor:
         for number in range(1, len(slow)):
             slow[number] = memory * slow[number - 1] + np.sqrt(1 - memory**2) * slow[number]
         log_factors = self.lasting * slow + passing * noise + self.level * rng.normal(size=draws)
-        variance = self.lasting**2 + passing**2 + self.level**2
-        factors = np.exp(log_factors - variance / 2).T
+        step = self.drift * np.sqrt(merged)
+        log_factors += step * rng.normal(size=slow.shape).cumsum(0)
+        variance = self.lasting**2 + passing**2 + self.level**2 + step**2 * np.arange(1, len(slow) + 1)
+        factors = np.exp(log_factors.T - variance / 2)
 
         bin_of_edge = edges.astype(int)
         integrals = np.cumsum(factors, 1)[:, bin_of_edge] - (1 - edges % 1) * factors[:, bin_of_edge]
@@ -68,25 +78,52 @@ class CommonFactor:
         index = np.flatnonzero(data.split < 2)
         start, width = _bins(data, index)
         bins = max(int((data.fitted_until - start) / width), 1)
-        totals = _totals(data, index, start, width, bins)
+        season = None if calendar is None else calendar.season
+        if calendar is None or season is None:
+            totals = _totals(data, index, start, width, np.ones(bins), OLDEST)
+        else:
+            exposure = season.factors(_days_in_bins(start, width, bins, calendar)).reshape(bins, -1).mean(1)
+            totals = _totals(data, index, start, width, exposure / exposure.mean(), oldest=bins)
+            # Early in a log everyone looks new, so what is expected of them is too rough to judge by.
+            totals.observed[: bins // 4] = totals.expected[: bins // 4] = 0
         if not totals.expected.any():
             return cls(width, passing=0.0, lasting=0.0, level=MODEL_ERROR, memory=0.0)
 
+        used = np.count_nonzero(totals.expected)
         free_share = 1.0  # of the degrees of freedom; the regression's fit hides the rest of the variance
         if calendar is not None:
-            noons = start + 0.5 + np.arange(bins * int(width))
-            by_day = calendar.design(local_minutes(noons, calendar.timezone) // MINUTES_A_DAY)
-            design = by_day.reshape(bins, int(width), -1).mean(1)
+            by_day = calendar.design(_days_in_bins(start, width, bins, calendar))
+            design = by_day.reshape(bins, -1, by_day.shape[1]).mean(1)
             totals = totals._replace(expected=_with_calendar(totals, design))
-            free_share = max(1 - np.linalg.matrix_rank(design) / bins, 0.25)
+            free_share = max(1 - np.linalg.matrix_rank(design) / used, 0.25)
         passing, lasting, memory = _likeliest(totals)
         passing, lasting = passing / free_share, lasting / free_share
 
         # The level is a mean over the bins, so each source of variance leaves an error in it.
-        used = np.count_nonzero(totals.expected)
         level = totals.dispersion / totals.expected.sum() + passing / used
         level += lasting * min((1 + memory) / (1 - memory) / used, 1)
-        return cls(width, _log_sd(passing), _log_sd(lasting), _log_sd(level + MODEL_ERROR**2), memory)
+        law = cls(width, _log_sd(passing), _log_sd(lasting), _log_sd(level + MODEL_ERROR**2), memory)
+        return law if season is None else law._with_doubt_about(season)
+
+    def _with_doubt_about(self, season: Season) -> "CommonFactor":
+        """Add what the training log cannot show: that the season and trend may not go on as fitted."""
+        days = season.last - season.first
+        knots = max(int(np.ceil(days / season.drift_days)), 1)
+        steps = np.diff(season.drift[:knots], prepend=0)
+        wandering = np.mean(steps**2) * DAYS_PER_YEAR / season.drift_days
+        variance_in_a_year = LEAST_DRIFT**2 + wandering + (SLOPE_ERROR * season.slope) ** 2
+
+        lasting = self.lasting
+        if days > FEWEST_DAYS_FOR_A_YEAR:
+            # The time of year is a mean over n years, so it has absorbed an nth of the lasting variance.
+            # That part is missing from the measure, and comes back as an error in every later year.
+            years = days / DAYS_PER_YEAR
+            lasting *= np.sqrt((years + 1) / (years - 1))
+        else:
+            # The time of year is unknown. If the level moves at all, each season may move it as much again.
+            variance_in_a_year += SEASONS_A_YEAR * self.lasting**2
+        drift = min(np.sqrt(variance_in_a_year), MOST_DRIFT) * np.sqrt(self.width / DAYS_PER_YEAR)
+        return replace(self, lasting=float(lasting), drift=float(drift))
 
 
 def _log_sd(variance: float) -> float:
@@ -105,9 +142,23 @@ def _bins(data: EventData, index: Int[np.ndarray, " sequences"]) -> tuple[float,
     return start, float(tick * np.ceil(span / UNDATED_BINS / tick) if tick else span / UNDATED_BINS)
 
 
+def _days_in_bins(start: float, width: float, bins: int, calendar: Calendar) -> Int[np.ndarray, " days"]:
+    """The local days of each bin in turn. A bin that is shorter than a day has the one that it lies in."""
+    parts = max(int(width), 1)
+    middles = start + (np.arange(bins * parts) + 0.5) * width / parts
+    return local_minutes(middles, calendar.timezone) // MINUTES_A_DAY
+
+
 def _totals(
-    data: EventData, index: Int[np.ndarray, " sequences"], start: float, width: float, bins: int
+    data: EventData,
+    index: Int[np.ndarray, " sequences"],
+    start: float,
+    width: float,
+    exposure: Bins,
+    oldest: int,
 ) -> _Totals:
+    """`exposure` is the factor by which the model expects each bin to differ from the mean one."""
+    bins = len(exposure)
     users = np.unique(data.user[index])
     users = users[:: int(np.ceil(len(users) * bins / MOST_CELLS))]
     index = index[np.isin(data.user[index], users)]
@@ -119,12 +170,13 @@ def _totals(
     np.add.at(counts, (np.repeat(row, data.sequences.lengths(index)), column.clip(0, bins)), 1)
     counts = counts[:, :-1]
 
-    # What is known of each user as each bin opens. Age and silence are in bins.
+    # What is known of each user as each bin opens. Age and silence are in bins of mean exposure.
     number = np.arange(bins)
     events = np.cumsum(counts, 1) - counts
-    age = np.cumsum(events > 0, 1)
+    age = np.cumsum((events > 0) * np.roll(exposure, 1), 1)
     latest = np.maximum.accumulate(np.where(counts > 0, number, 0), 1)
-    silence = number - np.pad(latest[:, :-1], [(0, 0), (1, 0)])
+    elapsed = np.cumsum(exposure) - exposure
+    silence = elapsed - elapsed[np.pad(latest[:, :-1], [(0, 0), (1, 0)])]
 
     # A user counts from their first event until they are no longer observed, or have had a final mark.
     ends = np.zeros(len(users))
@@ -133,13 +185,15 @@ def _totals(
     has_left = has_final_mark[:, None] & (events == counts.sum(1, keepdims=True))
     at_risk = (age > 0) & (number < ends[:, None] - 0.5) & ~has_left
     events, age, silence, counts = (cells[at_risk] for cells in (events, age, silence, counts))
+    age, silence = age.clip(min=1), silence.clip(min=1)
+    _, bin_of_cell = np.nonzero(at_risk)
 
     # A cell expects the mean count of all cells with about the same rate, silence and age, on log scales.
-    grades = 2 * np.log2(events / age) + 64, np.log2(silence), np.log2(age).clip(max=4)
-    kind = np.ravel_multi_index(np.array(grades, int), (128, 32, 5))
-    means = (np.bincount(kind, counts) / np.maximum(np.bincount(kind), 1))[kind]
+    grades = 2 * np.log2(events / age) + 64, np.log2(silence), np.log2(age.clip(max=oldest))
+    kind = np.ravel_multi_index(np.array(grades, int), (128, 32, 32))
+    rates = np.bincount(kind, counts)[kind] / np.bincount(kind, exposure[bin_of_cell])[kind]
+    means = rates * exposure[bin_of_cell]
     dispersion = float(((counts - means) ** 2).sum() / max(means.sum(), 1e-9))
-    _, bin_of_cell = np.nonzero(at_risk)
     return _Totals(
         np.bincount(bin_of_cell, counts, bins), np.bincount(bin_of_cell, means, bins), max(dispersion, 0.1)
     )
