@@ -18,7 +18,7 @@ from tpp_jax.models.model import Params
 from tpp_jax.models.references import References
 from tpp_jax.models.scales import Scales
 from tpp_jax.models.summary import Summary
-from tpp_jax.models.time_laws.base import TimeLaw
+from tpp_jax.models.time_laws.base import ObservedGap, TimeLaw
 from tpp_jax.process.base import (
     AmountDistribution,
     Complete,
@@ -71,6 +71,7 @@ __all__ = [
     "MarkLaw",
     "ModelConfig",
     "NextEvent",
+    "ObservedGap",
     "Params",
     "Path",
     "PointProcess",

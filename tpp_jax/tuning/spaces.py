@@ -36,7 +36,12 @@ DECODER_SPACES: dict[str, Space] = {
     "attnhp": _ATTENTION,
     "hawkes": {"train.learning_rate": {"low": 3e-3, "high": 0.3, "log": True}},
 }
-TIME_LAW_SPACES = {"steps": _KNOTS, "hazard": _KNOTS, "lognormal": {"model.components": [4, 16, 64]}}
+TIME_LAW_SPACES = {
+    "visits": _KNOTS,
+    "steps": _KNOTS,
+    "hazard": _KNOTS,
+    "lognormal": {"model.components": [4, 16, 64]},
+}
 HISTORY_SPACES = {"linear": _LAYERS}
 
 
