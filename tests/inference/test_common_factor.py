@@ -75,6 +75,11 @@ def test_a_season_a_trend_and_closed_days_that_the_model_knows_are_not_taken_for
     assert spread(factor_with(season), 28) < 0.06 < 0.3 < spread(unknown, 28)
 
 
+def test_a_season_that_the_totals_do_not_follow_is_not_taken_for_noise_either():
+    calendar = Calendar(season=Season(FIRST, FIRST + 599, yearly=YEARLY))
+    assert spread(factor_of(np.ones(600), calendar), 28) < 0.06
+
+
 def test_a_forecast_is_less_sure_the_more_the_level_has_moved():
     steady = Season(FIRST, FIRST + DAYS - 1)
     wandering = replace(steady, drift=(0.1, 0.0) * 16)

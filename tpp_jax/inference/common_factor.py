@@ -78,14 +78,25 @@ class CommonFactor:
         index = np.flatnonzero(data.split < 2)
         start, width = _bins(data, index)
         bins = max(int((data.fitted_until - start) / width), 1)
-        season = None if calendar is None else calendar.season
-        if calendar is None or season is None:
-            totals = _totals(data, index, start, width, np.ones(bins), OLDEST)
-        else:
-            exposure = season.factors(_days_in_bins(start, width, bins, calendar)).reshape(bins, -1).mean(1)
-            totals = _totals(data, index, start, width, exposure / exposure.mean(), oldest=bins)
-            # Early in a log everyone looks new, so what is expected of them is too rough to judge by.
-            totals.observed[: bins // 4] = totals.expected[: bins // 4] = 0
+        totals = _totals(data, index, start, width, np.ones(bins), OLDEST)
+        without_season = cls._fitted(totals, start, width, calendar)
+        if calendar is None or (season := calendar.season) is None:
+            return without_season
+
+        exposure = season.factors(_days_in_bins(start, width, bins, calendar)).reshape(bins, -1).mean(1)
+        totals = _totals(data, index, start, width, exposure / exposure.mean(), oldest=bins)
+        # Early in a log everyone looks new, so what is expected of them is too rough to judge by.
+        totals.observed[: bins // 4] = totals.expected[: bins // 4] = 0
+        with_season = cls._fitted(totals, start, width, calendar)
+        # Totals need not follow the season. For monthly payments it only shortens the gaps of February.
+        measured = min(with_season, without_season, key=lambda law: law.passing**2 + law.lasting**2)
+        return measured._with_doubt_about(season)
+
+    @classmethod
+    def _fitted(
+        cls, totals: _Totals, start: float, width: float, calendar: Calendar | None
+    ) -> "CommonFactor":
+        bins = len(totals.expected)
         if not totals.expected.any():
             return cls(width, passing=0.0, lasting=0.0, level=MODEL_ERROR, memory=0.0)
 
@@ -102,8 +113,7 @@ class CommonFactor:
         # The level is a mean over the bins, so each source of variance leaves an error in it.
         level = totals.dispersion / totals.expected.sum() + passing / used
         level += lasting * min((1 + memory) / (1 - memory) / used, 1)
-        law = cls(width, _log_sd(passing), _log_sd(lasting), _log_sd(level + MODEL_ERROR**2), memory)
-        return law if season is None else law._with_doubt_about(season)
+        return cls(width, _log_sd(passing), _log_sd(lasting), _log_sd(level + MODEL_ERROR**2), memory)
 
     def _with_doubt_about(self, season: Season) -> "CommonFactor":
         """Add what the training log cannot show: that the season and trend may not go on as fitted."""
