@@ -18,7 +18,7 @@ from tpp_jax.events.dataset import EventData
 from tpp_jax.inference.sampling import MAX_EVENTS
 from tpp_jax.runs.snapshots import Snapshot
 
-MARGIN = 4  # A path may have this many times the plausible number of events.
+MARGIN = 6  # A path may have this many times the plausible number of events.
 ALWAYS_PLAUSIBLE = 25  # events
 MOST_TRUST = 10  # The median path raises the plausible number by at most this factor.
 HARMLESS_SHARE = 0.02  # Long paths that hold no more of a user's simulated events do not move the mean.
