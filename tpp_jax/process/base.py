@@ -5,7 +5,6 @@ from typing import Any, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from tpp_jax.events.slots import Event, Instant, Slots
@@ -78,6 +77,13 @@ class PointProcess:
     def amount(self, state: State, mark: Mark) -> AmountDistribution | None:
         """The distribution of the next event's amount, given its mark. None if events have no amounts."""
         return None
+
+    def prepared(self, state: State) -> State:
+        """The same state, holding work that the draw of one event would otherwise repeat.
+
+        It may be of another type, and `observe` turns it into an ordinary state again.
+        """
+        return state
 
     def marks_a_pass(self) -> int:
         """How many marks `log_intensity` and `total_intensity` compute at once. It sizes the blocks."""
@@ -178,7 +184,7 @@ def running_sums(values: Float[Array, " n"]) -> Float[Array, " n"]:
     """`jnp.cumsum` of finite values. For a short axis, one product with a triangular matrix is quicker."""
     if len(values) > SHORT_SUM:
         return jnp.cumsum(values)
-    return jnp.dot(values, np.tri(len(values), dtype=values.dtype).T, precision="highest")
+    return jnp.dot(values, jnp.tri(len(values), dtype=values.dtype).T, precision="highest")
 
 
 def select(condition: Bool[ArrayLike, "..."], chosen: Any, otherwise: Any) -> Any:

@@ -25,7 +25,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from tpp_jax.events.slots import AnyArray
 from tpp_jax.process.base import HasInverse, PointProcess, Scalar, State
-from tpp_jax.process.sampling import Marks, Path, Weights, draw_path
+from tpp_jax.process.sampling import Marks, Path, Weights, empty_path, with_event
 from tpp_jax.process.thinning import Draw, Status
 
 # Point i of the lattice has the coordinates i · GENERATOR^k / POINTS (mod 1), for k = 0, 1, 2 and so on.
@@ -71,14 +71,15 @@ def force_event(
     point = forcing.point * GENERATOR % POINTS
     uniform = _coordinate(point, jax.random.uniform(shift_key))
 
-    integral = process.integral(state, elapsed, elapsed + left)
+    prepared = process.prepared(state)
+    integral = process.integral(prepared, elapsed, elapsed + left)
     event_prob = -jnp.expm1(-integral)
     until_event = jnp.minimum(-jnp.log1p(-uniform * event_prob), integral)
-    wait = jnp.clip(process.invert(state, elapsed, until_event) - elapsed, 0, left)
+    wait = jnp.clip(process.invert(prepared, elapsed, until_event) - elapsed, 0, left)
     status = jnp.where(jnp.isnan(wait), jnp.int32(Status.STUCK), jnp.int32(Status.DONE))
     draw = Draw(wait, event_prob > 0, jnp.int32(1), status)
     own_key = jax.random.fold_in(event_key, point)  # marks and amounts are drawn independently
-    path = draw_path(process, lambda *_: draw, state, elapsed, left, own_key, max_events=1, final=final)
+    path = with_event(process, empty_path(process, state, 1), prepared, elapsed, draw, own_key, final)
 
     chance = forcing.chance * event_prob
     floor = jnp.where(forcing.floor > 0, forcing.floor, ROULETTE * event_prob)

@@ -77,7 +77,7 @@ def sample(
     if method == "checked":
         return _checked(process, state, elapsed, horizon, key, max_events, rate, final)
     draw = thin_under_bound if method == "bound" else _draw_directly
-    return draw_path(process, partial(draw, process), state, elapsed, horizon, key, max_events, final)
+    return _draw_path(process, partial(draw, process), state, elapsed, horizon, key, max_events, final)
 
 
 def sampler_named(process: PointProcess, method: str) -> str:
@@ -103,7 +103,7 @@ def _draw_directly(
     return Draw(wait, wait < reach, jnp.int32(1), status)
 
 
-def draw_path(
+def _draw_path(
     process: PointProcess,
     draw_wait: Callable[[State, Scalar, Scalar, PRNGKeyArray], Draw],
     state: State,
@@ -121,32 +121,46 @@ def draw_path(
     def add_event(carry: tuple[Path, Scalar, Scalar]) -> tuple[Path, Scalar, Scalar]:
         path, elapsed, left = carry
         time_key, mark_key = jax.random.split(jax.random.fold_in(key, path.count))
-        draw = draw_wait(path.state, elapsed, left, time_key)
-        found = draw.found & (draw.status == Status.DONE)
-        wait = jnp.where(found, draw.wait, 0)
-        event = draw_event(process, path.state, elapsed + wait, mark_key)
-        # An array of the final marks could be empty, which `on_mesh` forbids.
-        basket = event.details and event.details.basket
-        is_last = jnp.array(False)
-        for mark in final:
-            is_last |= event.mark == mark if basket is None else basket[mark]
-        here = found & (jnp.arange(max_events) == path.count)
-        path = path._replace(
-            waits=jnp.where(here, wait, path.waits),
-            marks=jnp.where(here, event.mark, path.marks),
-            details=jax.tree.map(lambda kept, new: kept.at[path.count].set(new), path.details, event.details),
-            count=path.count + found,
-            status=jnp.where(found & ~is_last, jnp.int32(Status.FULL), draw.status),
-            proposals=path.proposals + draw.proposals,
-            state=select(found, process.observe(path.state, event), path.state),
-        )
-        return path, jnp.zeros_like(elapsed), left - wait
+        prepared = process.prepared(path.state)
+        draw = draw_wait(prepared, elapsed, left, time_key)
+        path = with_event(process, path, prepared, elapsed, draw, mark_key, final)
+        return path, jnp.zeros_like(elapsed), left - jnp.where(draw.found, draw.wait, 0)
 
-    start = _empty_path(process, state, max_events), elapsed, horizon
+    start = empty_path(process, state, max_events), elapsed, horizon
     return (add_event(start) if max_events == 1 else jax.lax.while_loop(unfinished, add_event, start))[0]
 
 
-def _empty_path(process: PointProcess, state: State, size: int) -> Path:
+def with_event(
+    process: PointProcess,
+    path: Path,
+    prepared: State,
+    elapsed: Scalar,
+    draw: Draw,
+    key: PRNGKeyArray,
+    final: Marks,
+) -> Path:
+    """If the draw found a time, draw the rest of that event and add it. `prepared` is the path's state."""
+    found = draw.found & (draw.status == Status.DONE)
+    wait = jnp.where(found, draw.wait, 0)
+    event = draw_event(process, prepared, elapsed + wait, key)
+    # An array of the final marks could be empty, which `on_mesh` forbids.
+    basket = event.details and event.details.basket
+    is_last = jnp.array(False)
+    for mark in final:
+        is_last |= event.mark == mark if basket is None else basket[mark]
+    here = found & (jnp.arange(len(path.waits)) == path.count)
+    return path._replace(
+        waits=jnp.where(here, wait, path.waits),
+        marks=jnp.where(here, event.mark, path.marks),
+        details=jax.tree.map(lambda kept, new: kept.at[path.count].set(new), path.details, event.details),
+        count=path.count + found,
+        status=jnp.where(found & ~is_last, jnp.int32(Status.FULL), draw.status),
+        proposals=path.proposals + draw.proposals,
+        state=select(found, process.observe(prepared, event), path.state),
+    )
+
+
+def empty_path(process: PointProcess, state: State, size: int) -> Path:
     zero, full = jnp.int32(0), jnp.int32(Status.FULL)
     one = jax.eval_shape(lambda: draw_event(process, state, jnp.zeros(()), jax.random.key(0)).details)
     details = jax.tree.map(lambda like: jnp.zeros((size, *like.shape), like.dtype), one)
@@ -219,7 +233,7 @@ def _checked(
         _, rate, tries = carry
         path_key, check_key = jax.random.split(jax.random.fold_in(key, tries))
         draw = partial(thin_under_rate, process, rate)
-        path = draw_path(process, draw, state, elapsed, horizon, path_key, max_events, final)
+        path = _draw_path(process, draw, state, elapsed, horizon, path_key, max_events, final)
         peak = _peak(process, state, elapsed, horizon, path, check_key)
         failed = (path.status == Status.BOUND_VIOLATED) | (peak > rate)
         status = jnp.where(failed, jnp.int32(Status.BOUND_VIOLATED), path.status)
@@ -231,5 +245,5 @@ def _checked(
         path, _, tries = carry
         return (tries <= pilots) | ((path.status == Status.BOUND_VIOLATED) & (tries <= MAX_REDRAWS))
 
-    start = _empty_path(process, state, max_events), jnp.asarray(rate, horizon.dtype), jnp.int32(0)
+    start = empty_path(process, state, max_events), jnp.asarray(rate, horizon.dtype), jnp.int32(0)
     return jax.lax.while_loop(unsettled, attempt, start)[0]

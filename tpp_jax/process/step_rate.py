@@ -102,7 +102,7 @@ class Weekly(NamedTuple):
         # What the factors add to the sum: on the earlier days, and on this day so far.
         by_weekday = self.values.reshape(7, -1).sum(1)
         earlier_days = (daily.excess[row] - daily.excess[first_row]) @ by_weekday
-        since_midnight = before - self.before[in_week - in_week % bins_a_day]
+        since_midnight = before - self.before[_quotient(in_week, bins_a_day) * bins_a_day]
         factor = daily.factors[row]
         return value * factor, before + earlier_days + (factor - 1) * since_midnight
 

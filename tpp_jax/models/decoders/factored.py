@@ -8,7 +8,7 @@ of the user's past, which a backbone makes with a `History`. This class only pas
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,13 +19,13 @@ from tpp_jax.events.slots import Event, Instant, Slots
 from tpp_jax.models.amount_laws.base import AmountLaw
 from tpp_jax.models.backbones.base import Backbone, EventInputs
 from tpp_jax.models.decoders.base import Decoder
-from tpp_jax.models.layers.clock import CalendarLayers, NoCalendar
+from tpp_jax.models.layers.clock import CalendarLayers, NoCalendar, Outlook
 from tpp_jax.models.layers.dense import Vector
 from tpp_jax.models.layers.embeddings import gap_bumps
 from tpp_jax.models.layers.linear_scan import recur
 from tpp_jax.models.mark_laws.base import MarkLaw
 from tpp_jax.models.summary import Summary
-from tpp_jax.models.time_laws.base import ObservedGap, TimeLaw
+from tpp_jax.models.time_laws.base import TimeLaw
 from tpp_jax.process.base import AmountDistribution, Mark, Scalar, State, select, take
 from tpp_jax.process.baskets import BasketDistribution
 from tpp_jax.process.next_event import NextEvent, next_event
@@ -40,8 +40,9 @@ class FactoredState(NamedTuple):
     silence: Float[Array, "..."]  # from the last event until the state was made
     clock: Instant | None  # when the state was made
     time: State = None  # the time law's own, as of the last event
-    # Only in the slots of `scan`, which has done most of the work for the time law's levels.
-    levels: Float[Array, "... edges"] | None = None
+    # These two save work, and no state that is carried or stored has them.
+    levels: Float[Array, "... edges"] | None = None  # of the time law, in the slots of `scan`
+    outlook: Outlook | None = None  # after `prepared`
 
 
 class FactoredDecoder(Decoder):
@@ -85,8 +86,8 @@ class FactoredDecoder(Decoder):
         time = None
         if state.time is not None:
             opened = self.calendar.later(clock, -(state.silence if event.clock is None else event.gap))
-            evidence = self.time_law.evidence(*self._view_of_gap(state.backbone, opened, event.gap))
-            time = self.time_law.update(state.time, evidence)
+            outlook = state.outlook or self._opening(state.backbone, opened)
+            time = self.time_law.update(state.time, self._evidence(outlook, opened, event.gap))
         return FactoredState(
             backbone=self.backbone.step(
                 state.backbone, self._event_inputs(state.marks, event, clock, elapsed)
@@ -130,11 +131,11 @@ class FactoredDecoder(Decoder):
             before = select(first, take(initial, sequence), states)
             return select(has_event, jax.vmap(self.time_law.update)(before, evidence), before), before
 
-        summaries, gaps = jax.vmap(jax.vmap(self._view_of_gap))(backbone, opened, slots.gap)
-        evidence = jax.vmap(jax.vmap(self.time_law.evidence))(summaries, gaps)
+        outlooks = jax.vmap(jax.vmap(self._opening))(backbone, opened)
+        evidence = jax.vmap(jax.vmap(self._evidence))(outlooks, opened, slots.gap)
         last, before = jax.lax.scan(step, carry, (slots.first, slots.sequence, slots.event, evidence))
         levels = jax.vmap(jax.vmap(partial(self.calendar.levels, self.time_law)))
-        return last, before, levels(summaries._replace(time_state=before))
+        return last, before, levels(outlooks.summary._replace(time_state=before))
 
     def _event_inputs(
         self, marks: State, event: Event, clock: Instant | None, elapsed: Scalar
@@ -147,29 +148,31 @@ class FactoredDecoder(Decoder):
 
     def _rate(self, state: FactoredState, after: Scalar | None = None) -> Rate:
         """The total intensity, with time 0 when the state was made, or a silence `after` that."""
-        levels = state.levels
-        if levels is None:
-            opened = self.calendar.later(state.clock, -state.silence)
-            summary, _ = self._view_of_gap(state.backbone, opened, state.silence)
-            summary = summary._replace(time_state=state.time)
-            levels = self.calendar.levels(self.time_law, summary)
-        else:
-            summary = self._time_summary(state.backbone, state.clock)
         now = state if after is None else self.after_silence(state, after)
-        return self.calendar.rate(self.time_law, summary, levels, now.silence, now.clock)
+        return self.calendar.rate(self.time_law, self._outlook(state), now.silence, now.clock)
 
-    def _time_summary(self, backbone: State, clock: Instant | None) -> Summary:
-        features = self.backbone.time_features(backbone, clock)
+    def prepared(self, state: FactoredState) -> FactoredState:
+        return state._replace(outlook=self._outlook(state))
+
+    def _outlook(self, state: FactoredState) -> Outlook:
+        if state.outlook is not None:
+            return state.outlook
+        outlook = self._opening(state.backbone, self.calendar.later(state.clock, -state.silence))
+        summary = outlook.summary._replace(time_state=state.time)
+        levels = self.calendar.levels(self.time_law, summary) if state.levels is None else state.levels
+        return Outlook(summary, outlook.profile, levels)
+
+    def _opening(self, backbone: State, opened: Instant | None) -> Outlook:
+        """The outlook for the gap that opened at the last event, but for the time law's own state."""
+        features = self.backbone.time_features(backbone, opened)
         summary = self.backbone.summary(backbone, self.time_hidden(features))
-        return summary._replace(feature_factor=self.backbone.rate_factor(backbone))
+        profile = self.calendar.profile(summary.hidden, opened)
+        exposures = self.calendar.exposures(profile, opened)
+        factor = self.backbone.rate_factor(backbone)
+        return Outlook(summary._replace(exposures=exposures, feature_factor=factor), profile)
 
-    def _view_of_gap(
-        self, backbone: State, opened: Instant | None, gap: Scalar
-    ) -> tuple[Summary, ObservedGap]:
-        """What the time law is told before the gap that opened at the last event, and once it has ended."""
-        summary = self._time_summary(backbone, opened)
-        exposures, observed = self.calendar.exposures(summary.hidden, opened, gap)
-        return summary._replace(exposures=exposures), observed
+    def _evidence(self, outlook: Outlook, opened: Instant | None, gap: Scalar) -> Any:
+        return self.time_law.evidence(outlook.summary, self.calendar.observed(outlook.profile, opened, gap))
 
     def total_intensity(self, state: FactoredState, elapsed: Scalar) -> Scalar:
         return self._rate(state).at(elapsed)

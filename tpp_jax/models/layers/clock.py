@@ -1,5 +1,7 @@
 """The calendar in a factored decoder: a factor on the rate, and an input of the history and the marks."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +13,7 @@ from tpp_jax.events.zones import MINUTES_A_DAY
 from tpp_jax.models.blueprint import Blueprint
 from tpp_jax.models.calendar import Calendar
 from tpp_jax.models.layers.dense import Vector
-from tpp_jax.models.layers.week import Eras, TimeOfWeek, Week, advanced
+from tpp_jax.models.layers.week import Eras, Profile, TimeOfWeek, Week, advanced
 from tpp_jax.models.season import Season
 from tpp_jax.models.summary import Summary
 from tpp_jax.models.time_laws.base import EARLIEST, ObservedGap, TimeLaw
@@ -21,6 +23,14 @@ from tpp_jax.process.rates import Rate, ScaledRate, ShiftedRate
 from tpp_jax.process.step_rate import StepRate
 
 Levels = Float[Array, " edges"]  # a number for each piece of a gap
+
+
+class Outlook(NamedTuple):
+    """What the rate of the gap after an event is made from, whatever the silence so far."""
+
+    summary: Summary
+    profile: Profile | None
+    levels: Levels | None = None
 
 
 class NoCalendar(nnx.Module):
@@ -39,22 +49,25 @@ class NoCalendar(nnx.Module):
         """What the history is told of the instant that is `elapsed` after the clock's."""
         return None
 
-    def exposures(
-        self, hidden: Vector, opened: Instant | None, gap: Scalar
-    ) -> tuple[Levels | None, ObservedGap]:
-        """The integral of the factor over each piece from when a gap opened, and over the gap itself."""
-        return None, ObservedGap(gap, exposure=gap, opens=jnp.zeros_like(gap))
+    def profile(self, hidden: Vector, clock: Instant | None) -> Profile | None:
+        """The user's own pattern over the week."""
+        return None
+
+    def exposures(self, profile: Profile | None, opened: Instant | None) -> Levels | None:
+        """The integral of the factor over each piece of a gap that opened at an instant."""
+        return None
+
+    def observed(self, profile: Profile | None, opened: Instant | None, gap: Scalar) -> ObservedGap:
+        return ObservedGap(gap, exposure=gap, opens=jnp.zeros_like(gap))
 
     def levels(self, law: TimeLaw, summary: Summary) -> Levels | None:
         """The law's rate as steps, if the calendar needs them."""
         return None
 
-    def rate(
-        self, law: TimeLaw, summary: Summary, levels: Levels | None, silence: Scalar, clock: Instant | None
-    ) -> Rate:
+    def rate(self, law: TimeLaw, outlook: Outlook, silence: Scalar, clock: Instant | None) -> Rate:
         """The whole rate, with time 0 at `silence` after the last event."""
-        rate = ShiftedRate(law.rate(summary), jnp.maximum(silence, EARLIEST))
-        factor = _factor_left_by(law, summary)
+        rate = ShiftedRate(law.rate(outlook.summary), jnp.maximum(silence, EARLIEST))
+        factor = _factor_left_by(law, outlook.summary)
         return rate if factor is None else ScaledRate(rate, factor)
 
     def adjust(self, hidden: Vector, clock: Instant | None, elapsed: Scalar) -> Vector:
@@ -84,29 +97,32 @@ class CalendarLayers(NoCalendar):
         assert clock is not None
         return self.event_clock(self.week.minute_after(clock, elapsed), clock.known)
 
-    def exposures(self, hidden: Vector, opened: Instant | None, gap: Scalar) -> tuple[Levels, ObservedGap]:
-        assert opened is not None
-        # These only weigh the parts of a gap against each other, so they may ignore a change of clocks in it.
-        factor = self.week.factor(hidden, opened)
-        pieces = factor.integrals(jnp.array([*self.edges, 2 * self.edges[-1]]))
-        [exposure] = factor.integrals(jnp.append(0, gap))
+    def profile(self, hidden: Vector, clock: Instant | None) -> Profile:
+        assert clock is not None
+        return self.week.profile(hidden, clock)
 
+    def exposures(self, profile: Profile | None, opened: Instant | None) -> Levels:
+        assert profile is not None and opened is not None
+        # These only weigh the parts of a gap against each other, so they may ignore a change of clocks in it.
+        return self.week.factor(profile, opened).integrals(jnp.array([*self.edges, 2 * self.edges[-1]]))
+
+    def observed(self, profile: Profile | None, opened: Instant | None, gap: Scalar) -> ObservedGap:
+        assert profile is not None and opened is not None
+        [exposure] = self.week.factor(profile, opened).integrals(jnp.append(0, gap))
         season = self.week.calendar.season or Season(0, 0)
         days = jnp.clip(opened.minute / MINUTES_A_DAY - season.first, 0, season.last - season.first)
         opens = jnp.where(opened.known, days, 0) * MINUTES_A_DAY / self.week.pace
-        return pieces, ObservedGap(gap, exposure, opens)
+        return ObservedGap(gap, exposure, opens)
 
     def levels(self, law: TimeLaw, summary: Summary) -> Levels:
         levels = law.levels(summary, np.array(self.edges))
         factor = _factor_left_by(law, summary)
         return levels if factor is None else levels * factor
 
-    def rate(
-        self, law: TimeLaw, summary: Summary, levels: Levels | None, silence: Scalar, clock: Instant | None
-    ) -> StepRate:
-        assert clock is not None and levels is not None
+    def rate(self, law: TimeLaw, outlook: Outlook, silence: Scalar, clock: Instant | None) -> StepRate:
+        assert clock is not None and outlook.levels is not None and outlook.profile is not None
         edges = np.array(self.edges)
-        return self.week.rate(jnp.maximum(edges - silence, 0), levels, summary.hidden, clock)
+        return self.week.rate(jnp.maximum(edges - silence, 0), outlook.levels, outlook.profile, clock)
 
     def adjust(self, hidden: Vector, clock: Instant | None, elapsed: Scalar) -> Vector:
         assert clock is not None

@@ -32,6 +32,13 @@ class PlaceInWeek(NamedTuple):
     monday: Int[Array, ""]  # from which the minutes count, in local minutes since 1970
 
 
+class Profile(NamedTuple):
+    """One user's factor in each bin of the week, and its sum over the bins before each."""
+
+    values: Float[Array, " bins"]
+    before: Float[Array, " bins"]
+
+
 def advanced(clock: Instant, minutes: Float[Array, "*shape"]) -> Instant:
     """A later instant. An unknown one stays unknown."""
     whole, part = jnp.divmod(jnp.minimum(minutes, 1e9), 1)
@@ -101,17 +108,16 @@ class Week(nnx.Module):
         self,
         edges: Float[Array, " pieces"],
         levels: Float[Array, " pieces"],
-        hidden: Float[Array, " size"],
+        profile: Profile,
         clock: Instant,
     ) -> StepRate:
         """Steps times c. Where the instant is unknown, c is 1."""
         phase, changes, _ = self.place_of(clock)
         at_edges = phase._replace(minute=jnp.full(len(edges), phase.minute[0]))
-        rate = StepRate(edges, levels, self.factor(hidden, clock)._replace(phase=at_edges))
+        rate = StepRate(edges, levels, self.factor(profile, clock)._replace(phase=at_edges))
         return with_changes(rate, changes, phase.minute[1:]) if len(changes) else rate
 
-    def factor(self, hidden: Float[Array, " size"], clock: Instant) -> Weekly:
-        """c from an instant on, if the zone's offset stayed as it is then."""
+    def profile(self, hidden: Float[Array, " size"], clock: Instant) -> Profile:
         logits = GAIN * (self.days[...][:, :, None] + self.hours[...][:, None]).reshape(RANK, -1)
         bins = logits.shape[1]
         logits += self.shared[...] + np.log(self.calendar.profile)
@@ -119,9 +125,13 @@ class Week(nnx.Module):
         profiles = jnp.concatenate([learned, jnp.ones((1, bins))])  # the flat one is for an unknown instant
         weights = jnp.append(jax.nn.softmax(self.weights(hidden)) * clock.known, ~clock.known)
         before = jnp.pad(jnp.cumsum(profiles[:, :-1], 1), [(0, 0), (1, 0)])
+        return Profile(weights @ profiles, weights @ before)
+
+    def factor(self, profile: Profile, clock: Instant) -> Weekly:
+        """c from an instant on, if the zone's offset stayed as it is then."""
         phase, _, monday = self.place_of(clock)
         phase = phase._replace(minute=phase.minute[:1])
-        return Weekly(weights @ profiles, weights @ before, phase, self._daily(monday, clock))
+        return Weekly(profile.values, profile.before, phase, self._daily(monday, clock))
 
     def _daily(self, monday: Int[Array, ""], clock: Instant) -> Daily | None:
         """The season's factor times the calendar table's, on every day for which either has one."""

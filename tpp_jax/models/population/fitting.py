@@ -207,7 +207,7 @@ def _doubt(numbers: Numbers, curves: Curves, problem: Problem) -> Scalar:
 
 @jax.jit
 @jax.value_and_grad
-def _loss(unknowns: tuple[Numbers, Curves], problem: Problem, doubt: float) -> Scalar:
+def _loss(unknowns: tuple[Numbers, Curves], problem: Problem, doubt: Scalar) -> Scalar:
     """Minus the log of the posterior density."""
     numbers, curves = unknowns
     basis = problem.basis

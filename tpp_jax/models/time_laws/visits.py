@@ -21,6 +21,10 @@ SHAPE_BOUND = 8.0
 BURST_BOUND = 4.0
 LEAVING_BOUND = 8.0  # wide, since one mark can mean the end, and leaving makes no forecast run away
 FEATURE_BOUND = 3.0  # on the log of the factor that features put on g
+# Adam's steps are as large in a small log as in a large one, and their noise would move every forecast. So
+# with fewer events than this, the network's adjustments are scaled down, and so learned more slowly.
+AMPLE_EVENTS = 100_000
+STRONGEST_DAMPING = 0.25
 
 
 class Visits(TimeLaw):
@@ -38,6 +42,7 @@ class Visits(TimeLaw):
         pieces = len(knots_of(blueprint)) - 1
         unfitted = Population((-np.log(self.scales.mean),) * pieces, burst_levels=(0.0,) * (pieces // 3))
         self.population = self.scales.population or unfitted
+        self.damping = float(np.clip(np.sqrt(self.scales.events / AMPLE_EVENTS), STRONGEST_DAMPING, 1))
         size, zeros = blueprint.config.hidden_size, nnx.initializers.zeros
         self.shape = nnx.Linear(size, BROAD_SHAPES + pieces, kernel_init=zeros, rngs=rngs)
         self.leanings = nnx.Linear(size, len(Leanings._fields), kernel_init=zeros, rngs=rngs)
@@ -90,7 +95,7 @@ class Visits(TimeLaw):
         return np.exp(np.pad(log_levels, (0, len(self.edges) - len(log_levels)), "edge"))
 
     def _leanings(self, summary: Summary) -> Leanings:
-        burst, leaving = self.leanings(summary.hidden)
+        burst, leaving = self.damping * self.leanings(summary.hidden)
         return Leanings(
             burst_size=self.population.burst_size * jnp.exp(_bounded(burst, BURST_BOUND)),
             leaving_logit=self.population.leaving_logit + _bounded(leaving, LEAVING_BOUND),
@@ -101,7 +106,7 @@ class Visits(TimeLaw):
         # `at_knots` and `with_tail` are linear. Applied to the weights, they run once for a whole batch.
         kernel = with_tail(at_knots(self.shape.kernel[...]), self.edges)
         bias = with_tail(at_knots(self.shape.bias[...]), self.edges)  # type: ignore[index]
-        factors = jnp.exp(_bounded(summary.hidden @ kernel + bias, SHAPE_BOUND))
+        factors = jnp.exp(_bounded(self.damping * (summary.hidden @ kernel + bias), SHAPE_BOUND))
 
         short = len(self.population.burst_levels)
         burst_levels = np.exp(self.population.burst_levels) * factors[:short]
