@@ -15,12 +15,15 @@ from tpp_jax.process.visits import GapEvidence, Habits, Leanings, Pieces, Popula
 
 # The network may hold a return back for as long as it likes, which is how it follows a timetable. But up to
 # any time, it can raise the integral of g at most by this factor.
-MOST_HASTE = 8.0
+MOST_HASTE = 20.0
 # Bounds on what the network adds to logarithms and logits.
 SHAPE_BOUND = 8.0
 BURST_BOUND = 4.0
 LEAVING_BOUND = 8.0  # wide, since one mark can mean the end, and leaving makes no forecast run away
 FEATURE_BOUND = 3.0  # on the log of the factor that features put on g
+MOST_REWEIGHTING = (
+    10.0  # see `_usual_levels`; without a limit, a due return would be forced into closed hours
+)
 # Adam's steps are as large in a small log as in a large one, and their noise would move every forecast. So
 # with fewer events than this, the network's adjustments are scaled down, and so learned more slowly.
 AMPLE_EVENTS = 100_000
@@ -59,7 +62,7 @@ class Visits(TimeLaw):
         in_last = jnp.maximum(gap.exposure - exposures @ is_passed, 0)
         covered = jnp.where(is_last, in_last, exposures * is_passed)
         # A floor, or a network that held returns back in a user's past could inflate their pace at will.
-        least_exposure = self._usual_levels() @ covered / MOST_HASTE
+        least_exposure = self._usual_levels(summary) @ covered / MOST_HASTE
         return GapEvidence(
             leanings=self._leanings(summary),
             exposure=gap.exposure,
@@ -85,14 +88,30 @@ class Visits(TimeLaw):
         return jnp.maximum(integrals / exposures, np.exp(-LOG_RATE_LIMIT))
 
     def _exposures(self, summary: Summary) -> Pieces:
-        if summary.exposures is not None:
-            return summary.exposures
-        return jnp.asarray(np.diff(self.edges, append=2 * self.edges[-1]))
+        return jnp.asarray(self._widths()) if summary.exposures is None else summary.exposures
 
-    def _usual_levels(self) -> Float[np.ndarray, " pieces"]:
-        """The population's g. Past the longest training gap it keeps its last level."""
+    def _widths(self) -> Float[np.ndarray, " pieces"]:
+        return np.diff(self.edges, append=2 * self.edges[-1])
+
+    def _usual_levels(self, summary: Summary) -> Pieces:
+        """The population's g. Past the longest training gap it keeps its last level.
+
+        Where g has a peak, as for a weekly order, the hour at which the peak falls should not decide whether
+        the user returns. So in each week of a gap, g is scaled to have the same mean over exposure as over
+        time. That leaves a flat g as it is.
+        """
         log_levels = self.population.return_levels
-        return np.exp(np.pad(log_levels, (0, len(self.edges) - len(log_levels)), "edge"))
+        levels = np.exp(np.pad(log_levels, (0, len(self.edges) - len(log_levels)), "edge"))
+        if summary.exposures is None:
+            return jnp.asarray(levels)
+        widths = self._widths()
+        week = np.round((self.edges + widths / 2) * self.scales.unit / 7)
+        in_week = np.float32(week[:, None] == np.unique(week))
+        over_time = (levels * widths) @ in_week / (widths @ in_week)
+        over_exposure = (levels * summary.exposures) @ in_week / (summary.exposures @ in_week)
+        return levels * (
+            in_week @ jnp.clip(over_time / over_exposure, 1 / MOST_REWEIGHTING, MOST_REWEIGHTING)
+        )
 
     def _leanings(self, summary: Summary) -> Leanings:
         burst, leaving = self.damping * self.leanings(summary.hidden)
@@ -112,7 +131,7 @@ class Visits(TimeLaw):
         burst_levels = np.exp(self.population.burst_levels) * factors[:short]
         burst_densities = burst_levels / (burst_levels @ exposures[:short])
 
-        usual = jnp.asarray(self._usual_levels())
+        usual = self._usual_levels(summary)
         if summary.feature_factor is not None:
             usual *= jnp.exp(_bounded(jnp.log(summary.feature_factor), FEATURE_BOUND))
         return _without_haste(usual, factors, exposures), burst_densities
