@@ -66,7 +66,8 @@ def upgraded_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
         settings["model"]["cell"] = "auto"  # these ignored whatever it was
     if re.search(r"^stream$|:Stream$", settings["model"]["decoder"]):
         settings["model"]["time_law"] = "steps"  # the only one that a stream had
-    absent = {"origin": None, "trained_until": None, "calendar": None, "codebook": None, "side_tables": []}
+    absent: dict[str, Any] = dict.fromkeys(["origin", "trained_until", "calendar", "codebook"])
+    absent["side_tables"] = []
     changed = {"config": settings, "first_format": version, "common_factor": manifest.get("shocks")}
     return absent | manifest | changed
 

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float
 from tpp_jax.events.batching.pieces import sum_before
 from tpp_jax.events.batching.streams import Streams
 from tpp_jax.events.dataset import EventData
-from tpp_jax.events.slots import Slots
+from tpp_jax.events.slots import AnyArray, Slots
 
 LENGTH = 256  # gaps in a row
 ROW_COUNTS = (4, 32, 128, 256, 512)  # there are few, so that fits share their compiled program
@@ -18,11 +18,11 @@ SETTLING = 32  # where a row starts within a stream, so many gaps only show who 
 class GapRows(NamedTuple):
     """Streams end to end, cut into rows that run along the first axis. Times are in the network's unit."""
 
-    length: Float[np.ndarray, "length rows"]
-    ended: Bool[np.ndarray, "length rows"]  # in an event
-    first: Bool[np.ndarray, "length rows"]  # of its stream, or of its row
-    scored: Bool[np.ndarray, "length rows"]
-    opens: Float[np.ndarray, "length rows"]  # in days since 1970, or NaN
+    length: Float[AnyArray, "length rows"]
+    ended: Bool[AnyArray, "length rows"]  # in an event
+    first: Bool[AnyArray, "length rows"]  # of its stream, or of its row
+    scored: Bool[AnyArray, "length rows"]
+    opens: Float[AnyArray, "length rows"]  # in days since 1970, or NaN
 
 
 def sampled_slots(data: EventData) -> Slots:

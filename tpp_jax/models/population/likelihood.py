@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from tpp_jax.events.slots import AnyArray
 from tpp_jax.models.population.gaps import GapRows
 from tpp_jax.process.base import Scalar, select
 from tpp_jax.process.visits import TINY, GapEvidence, Habits, Leanings, Population
@@ -20,12 +20,12 @@ class PlacedGaps(NamedTuple):
     """Gaps with their places among the pieces and the days. Without a calendar there is one endless day."""
 
     rows: GapRows
-    knots: Float[np.ndarray, " knots"]
-    is_short: Bool[np.ndarray, " pieces"]  # whether a burst can end in each piece
-    piece: Int[np.ndarray, "length rows"]  # in which each gap ends
-    day: Int[np.ndarray, "length rows"]  # on which it opens, from 0
+    knots: Float[AnyArray, " knots"]
+    is_short: Bool[AnyArray, " pieces"]  # whether a burst can end in each piece
+    piece: Int[AnyArray, "length rows"]  # in which each gap ends
+    day: Int[AnyArray, "length rows"]  # on which it opens, from 0
     day_length: float  # in the network's unit
-    unwatched: Float[np.ndarray, "length rows"]
+    unwatched: Float[AnyArray, "length rows"]
 
 
 def log_likelihood(population: Population, factors: Float[Array, " days"], gaps: PlacedGaps) -> Scalar:
@@ -66,7 +66,8 @@ def log_likelihood(population: Population, factors: Float[Array, " days"], gaps:
     evidence, burst_survival, fields = jax.tree.map(_in_float32, (evidence, burst_survival, vars(population)))
     population = Population(**fields)
 
-    def score_gap(habits: Habits, gap: GapEvidence, first: Array, ended: Array, burst_left: Scalar) -> tuple:
+    def score_gap(habits: Habits, column: tuple) -> tuple[Habits, Scalar]:
+        gap, first, ended, burst_left = column
         habits = select(first, population.newcomer(), habits)
         burst, returning, departure = population.log_surviving(habits, gap)
         burst += jnp.log(jnp.maximum(burst_left, TINY))
@@ -76,7 +77,7 @@ def log_likelihood(population: Population, factors: Float[Array, " days"], gaps:
 
     newcomers = jax.vmap(lambda _: population.newcomer())(rows.length[0])
     columns = (evidence, rows.first, rows.ended, burst_survival)
-    _, scores = jax.lax.scan(lambda habits, column: jax.vmap(score_gap)(habits, *column), newcomers, columns)
+    _, scores = jax.lax.scan(jax.vmap(score_gap), newcomers, columns)
     return jnp.where(rows.scored, scores + rows.ended * jnp.log(factor), 0).sum()
 
 
