@@ -78,6 +78,6 @@ class DateEmbedding(nnx.Module):
         )
         return vectors - vectors[0]
 
-    def __call__(self, day: Int[Array, "*batch"]) -> Float[Array, "*batch size"]:
+    def __call__(self, day: Int[Array, "..."]) -> Float[Array, "..."]:
         rows = self.rows()
         return rows[jnp.clip(day - self.monday, 0, len(rows) - 1)]

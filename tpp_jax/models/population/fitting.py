@@ -156,7 +156,7 @@ def _search(problem: Problem) -> tuple[Numbers, Curves]:
         value, (by_numbers, by_curves) = jax.device_get(
             loss_and_gradient(unknowns_at(point), on_device, doubt)
         )
-        return value, np.hstack([*(by_numbers[name] for name in NUMBERS), *by_curves]) @ steps
+        return float(value), np.hstack([*(by_numbers[name] for name in NUMBERS), *by_curves]) @ steps
 
     point = np.linalg.solve(steps, np.hstack([*(prior.centre for prior in NUMBERS.values()), *first_curves]))
     bounds = np.tile([-np.inf, np.inf], (len(point), 1))
