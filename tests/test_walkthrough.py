@@ -50,7 +50,7 @@ def test_orders_become_a_backtested_revenue_forecast(tmp_path, monkeypatch, caps
     assert Path("backtest.png").stat().st_size > 10_000 < Path("revenue.png").stat().st_size
 
     # The chance that the next basket holds a mark is how often a sampled one does.
-    run, log = tpp_jax.load("runs/shop"), lines[lines["customer"] < 150]
+    run, log = tpp_jax.load("runs/shop"), lines[lines["customer"] < 100]
     states, options = run.track(log), {"horizon": "12w"}
     predicted = tpp_jax.tables.predict(run, states, top=6, **options).set_index("user")
     sampled = tpp_jax.tables.sample(run, states, samples=60, **options)

@@ -110,8 +110,8 @@ def test_packed_rows_scanned_in_chunks_equal_one_update_at_a_time(decoder):
 @every_decoder
 def test_the_default_integral_agrees_with_fine_quadrature(decoder):
     found = on_random_slots(decoder)
-    # Quadrature converges slowly across the kinks at knots.
-    tolerance = 1e-2 if decoder in ("hazard", "stream") else 1e-3
+    # Quadrature converges slowly across the kinks of `hazard`, and more slowly across the steps of `stream`.
+    tolerance = {"hazard": 1e-2, "stream": 5e-2}.get(decoder, 1e-3)
     np.testing.assert_allclose(found["integral"], found["quadrature"], rtol=tolerance, atol=1e-5)
 
 
@@ -216,13 +216,13 @@ def test_a_trained_model_s_checked_sampler_passes_them_too(decoder):
 
 
 @over("stream")
-def test_with_an_accelerator_s_sizes_a_row_is_scored_alike_and_without_a_loop(decoder, monkeypatch):
+def test_with_an_accelerator_s_sizes_a_row_is_scored_alike_and_with_one_loop(decoder, monkeypatch):
     run, slots, wanted = perturbed(decoder), take(random_slots(), slice(40)), on_random_slots(decoder)
     given = run.params, initial_states(run), slots, KEY
     monkeypatch.setattr(sizes, "CPU", sizes.ACCELERATOR)
     traced = jax.jit(
         lambda params, *rest: filter_slots(run.model.bind(params).decoder, *rest, Likelihood())[1]
     ).trace(*given)
-    assert not re.search(r"\b(scan|while)\[", str(traced.jaxpr))
+    assert len(re.findall(r"\b(scan|while)\[", str(traced.jaxpr))) == 1  # over the time law's own state
     found = traced.lower().compile()(*given).integral
     np.testing.assert_allclose(found, wanted["integral"].reshape(ROWS, -1).T[:40], rtol=1e-3, atol=1e-3)

@@ -14,6 +14,7 @@ import tpp_jax
 from tpp_jax import InputError, extend, tables
 from tpp_jax.extend import Status
 from tpp_jax.integrators import GaussLegendre
+from tpp_jax.io import formats
 
 PAGE = Path(__file__).parents[2] / "docs" / "extending.md"
 
@@ -26,6 +27,7 @@ def page(tmp_path_factory):
     page = types.ModuleType("extending_page")
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(sys.modules, page.__name__, page)
+        patch.setitem(formats.FORMATS, ".feather", "")  # so that the page's own format is removed again
         patch.chdir(tmp_path_factory.mktemp("extending"))
         for example in re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL):
             exec(example, vars(page))

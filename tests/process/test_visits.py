@@ -8,7 +8,7 @@ import pytest
 from tpp_jax.process.visits import GapEvidence, Habits, Leanings, Population
 
 COMEBACK, BURST_SIZE, LEAVES = 0.02, 0.5, 0.1
-POPULATION = Population((), (), comeback_rate=COMEBACK, burst_size=BURST_SIZE)
+POPULATION = Population((), (), comeback_rate=COMEBACK, burst_size=BURST_SIZE, leaving_strength=np.inf)
 LEANINGS = Leanings(jnp.array(BURST_SIZE), jnp.log(LEAVES / (1 - LEAVES)))
 WEIGHTS, SHAPES, EXPOSURES = np.array([0.9, 0.1]), np.array([4.0, 3.0]), np.array([5.0, 1.0])
 HABITS = Habits(*map(jnp.array, (np.log(WEIGHTS), SHAPES, EXPOSURES, 3.0, 0.0, 0.0, 0.0)))
@@ -46,7 +46,7 @@ def test_the_hazard_s_integrals_give_the_mixture_s_survival_at_every_edge():
     np.testing.assert_allclose(integrals, -np.diff(np.log(survival(EDGES))), rtol=2e-4)
 
 
-def test_on_average_a_gap_changes_neither_the_user_s_pace_nor_their_class():
+def test_on_average_a_gap_keeps_the_user_s_class_and_does_not_raise_their_pace():
     grid = np.unique(np.append(EDGES, np.geomspace(1e-7, EDGES[-1], 4000)))
     chances = -np.diff(survival(grid))
     habits, log_density = after((grid[1:] + grid[:-1]) / 2)
@@ -54,7 +54,13 @@ def test_on_average_a_gap_changes_neither_the_user_s_pace_nor_their_class():
 
     paces = (np.exp(habits.log_weights) * habits.shapes / habits.exposures).sum(1)
     assert paces.max() > 1.5 * paces.min()
-    assert chances @ paces == pytest.approx(WEIGHTS @ (SHAPES / EXPOSURES), rel=1e-3)
+    # Bursts and returns keep the mean exactly, and a comeback lowers it.
+    middles = (grid[1:] + grid[:-1]) / 2
+    comebacks = -np.diff(np.exp(-COMEBACK * grid)) * LEAVES / (1 + BURST_SIZE)
+    after_comebacks = (SHAPES + 1) / (EXPOSURES + return_exposure(middles)[:, None]) @ WEIGHTS
+    before = WEIGHTS @ (SHAPES / EXPOSURES)
+    assert chances @ paces == pytest.approx(before + comebacks @ (after_comebacks - before), rel=1e-3)
+    assert chances @ paces < before
     assert chances @ np.exp(habits.log_weights) == pytest.approx(WEIGHTS, rel=1e-3)
 
 

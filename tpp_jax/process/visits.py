@@ -8,9 +8,9 @@ After each event, the next gap is of one of three kinds:
 | Return | The next visit | The hazard θ · g(s), where θ is the user's own pace |
 | Departure | The user has left, though some come back | A small constant hazard |
 
-θ is unknown, and has a mixture of Gamma distributions. Each gap updates them by Bayes' rule, keeping their
-exact means. The mean of θ is therefore a martingale: along simulated futures it neither rises nor falls on
-average, whatever g is. So no feedback from a user's own simulated events can make a forecast run away.
+θ is unknown, and has a mixture of Gamma distributions. Each gap updates them by Bayes' rule. So whatever g
+is, bursts and returns leave the mean of θ the same on average, and a comeback only draws it towards the small
+rate of comebacks. No feedback from a user's own simulated events can then make a forecast run away.
 
 All hazards here are for each unit of exposure, which is time weighted by the calendar's factor.
 """
