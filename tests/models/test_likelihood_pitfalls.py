@@ -117,8 +117,8 @@ def test_the_unit_of_time_changes_one_field_of_the_scales():
     gaps = np.random.default_rng(0).lognormal(size=500)
     days, seconds = (Scales.of(gaps * factor, np.arange(500) % 9 > 0, 16) for factor in (1, 86400))
     assert seconds.unit == pytest.approx(86400 * days.unit)
-    for name in vars(days).keys() - {"unit", "population"}:
-        np.testing.assert_allclose(getattr(seconds, name), getattr(days, name), rtol=1e-6)
+    for name in vars(days).keys() - {"unit"}:
+        assert getattr(seconds, name) == pytest.approx(getattr(days, name), rel=1e-6)
 
 
 @every_decoder

@@ -325,7 +325,7 @@ def test_a_rate_that_is_infinite_at_zero_has_a_finite_gradient(calendar):
     def log_likelihood_of_a_tie(params):
         network, zero = model.bind(params), jnp.zeros(())
         state, decoder = network.fresh_state(), network.decoder
-        return decoder.log_intensity(state, zero, 0) - decoder.integral(state, zero, zero + 1)
+        return decoder.log_intensity(state, zero, jnp.array(0)) - decoder.integral(state, zero, zero + 1)
 
     gradient = jax.jit(jax.grad(log_likelihood_of_a_tie))(params)
     assert all(np.isfinite(part).all() for part in gradient.values())

@@ -104,7 +104,7 @@ def test_samples_pass_time_rescaling_across_the_change(method):
 def test_the_next_event_is_the_dense_integral_s(horizon, origin):
     run, seq = perturbed_run(), EventSequence(TIMES[:3], MARKS[:3], 2.2, origin=origin)
     found = run.predict([seq], horizon=horizon)
-    middles, edges = cells(2.2, 2.2 + horizon, 3 * MINUTE)
+    middles, edges = cells(2.2, 2.2 + horizon, min(horizon / 4, 3) * MINUTE)
     steps = run.intensity(seq, middles) * np.diff(edges)[:, None]
     total = steps.sum(1, keepdims=True)
     mass = steps / total * -np.expm1(-total) * np.exp(total - np.cumsum(total, 0))
@@ -174,7 +174,7 @@ def test_a_table_scores_a_user_from_their_first_event_as_a_sequence_does():
 
 
 def test_the_next_event_has_a_gradient_through_the_calendar():
-    run, name = perturbed_run(), "decoder.time_law.baseline"
+    run, name = perturbed_run(), "decoder.time_law.shape.bias"
     example = take(run.to_arrays([SEQUENCE]), 0)
 
     @jax.jit

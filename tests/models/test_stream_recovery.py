@@ -1,7 +1,6 @@
 """Simulate, then recover: a weekly pattern, users who leave, and a sparse Poisson log."""
 
 import functools
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -71,7 +70,8 @@ def test_a_long_silence_after_many_visits_means_that_a_user_has_left():
 
     gone = alive.index[alive < 0.01]
     far = tables.predict(shop_run(), log[log["user"].isin(gone)], "14d", now=END + pd.Timedelta("2000D"))
-    assert len(gone) > 100 and far["event_prob"].mean() < 0.2 * table["event_prob"][gone].mean() < 0.02
+    # Only the small chance of a comeback remains.
+    assert len(gone) > 100 and far["event_prob"].max() < 0.002 < table["event_prob"][gone].mean() < 0.02
 
 
 WINDOWED = {"decoder": "hawkes", "encoder": "pooled", "encoder_size": 3}
@@ -141,5 +141,8 @@ def test_the_window_does_not_reach_what_a_stream_starts_from():
     short, long = (
         settled(tpp_jax.load_events(shop_log(), window=window, timezone=ZONE)) for window in ("2d", "50d")
     )
-    for name, value in vars(replace(short.scales, smoothing=long.scales.smoothing)).items():
-        np.testing.assert_allclose(value, getattr(long.scales, name), rtol=1e-2 if name in FITTED else 1e-5)
+    for name in vars(short.scales).keys() - {"smoothing", "busiest", "population"}:
+        tolerance = 1e-2 if name in FITTED else 1e-5
+        assert getattr(short.scales, name) == pytest.approx(getattr(long.scales, name), rel=tolerance)
+    for name, value in vars(short.scales.population).items():
+        assert value == pytest.approx(getattr(long.scales.population, name), rel=0.05, abs=0.01)

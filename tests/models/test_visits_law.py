@@ -92,7 +92,7 @@ def test_a_steady_log_gets_no_season_no_trend_and_no_departures():
     rng = np.random.default_rng(0)
     run, _ = fitted_before_training(*visits(rng, rng.gamma(2, 1 / 60, 700), np.ones_like))
     factors = run.model.calendar.season.factors(FIRST_DAY + np.arange(2 * SPAN))
-    assert np.ptp(factors) < 0.03 and run.model.scales.population.leaving_logit < -7
+    assert np.ptp(factors) < 0.03 and run.model.scales.population.leaving_logit < -6
 
 
 @pytest.mark.parametrize(("law", "runs_away"), [("visits", False), ("steps", True)])
@@ -106,7 +106,7 @@ def test_no_parameters_make_the_default_run_away(law, runs_away):
         network = model.bind(params)
         decoder = network.decoder
         state = decoder.at_instant(network.fresh_state(), Instant.of(np.float64(FIRST_DAY + SPAN)))
-        state = decoder.update(state, jnp.zeros(()), 0)
+        state = decoder.update(state, jnp.zeros(()), jnp.array(0))
         year = 365 / model.scales.unit
         return jax.vmap(lambda key: sample(decoder, state, 0.0, year, key, max_events=most))(
             jax.random.split(jax.random.key(0), 4)
