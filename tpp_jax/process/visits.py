@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from tpp_jax.process.base import Scalar, running_sums, select
@@ -30,6 +31,8 @@ Pieces = Float[Array, " pieces"]
 TINY = 1e-30  # stands for a chance of zero under a logarithm
 LOG_WEIGHT_FLOOR = -30.0  # no class is ruled out so firmly that later gaps cannot bring it back
 LEAVING_LOGITS = (-16.0, 12.0)  # within these, float32 tells both leaving and staying from certainty
+SEASON_DAYS = 28.0  # the season after an event is the mean of the shared factor over about so many days
+SEASON_LIMITS = (0.2, 5.0)  # so that a closure does not look like a reason to leave
 LONGEST_BURSTS = 20.0  # a user's mean visit is at most this many times as long as everyone's
 
 
@@ -89,6 +92,11 @@ class Population:
         log_weights = jnp.log(jnp.asarray(self.class_weights))
         zero = jnp.zeros((), shapes.dtype)
         return Habits(log_weights, shapes, shapes / jnp.asarray(self.class_means), zero, zero, zero, zero)
+
+    def leanings(self, season: Scalar) -> Leanings:
+        """Everyone's. In a busy season all users visit more often, so each visit is less often the last."""
+        by_season = self.leaving_by_pace * jnp.log(jnp.clip(season, *SEASON_LIMITS))
+        return Leanings(jnp.asarray(self.burst_size), self.leaving_logit + by_season)
 
     def log_chances(self, habits: Habits, leanings: Leanings) -> tuple[Scalar, Classes, Scalar]:
         """The log chances that the next gap is a burst, a return in each class, and a departure."""
@@ -193,6 +201,11 @@ class Population:
         chances = (jnp.exp(log_reaching[:, :-1] - log_survival[:-1]) * -jnp.expm1(-within)).sum(0)
         chances = chances.at[:short].add(burst_shares * jnp.exp(burst - log_survival[:short]))
         return jnp.where(chances < 0.5, -jnp.log1p(-jnp.minimum(chances, 0.5)), -jnp.diff(log_survival))
+
+
+def pieces_in_season(knots: Float[np.ndarray, " knots"], days_per_unit: float) -> int:
+    """How many of the first pieces of a gap make up `SEASON_DAYS`, or all of them if they are shorter."""
+    return min(int(np.searchsorted(knots, SEASON_DAYS / days_per_unit)), len(knots) - 1)
 
 
 def _from_zero(values: Pieces) -> Float[Array, " pieces+1"]:

@@ -32,7 +32,7 @@ from tpp_jax.models.population.posterior import (
 )
 from tpp_jax.models.scales import Scales
 from tpp_jax.models.season import DAYS_PER_YEAR, DRIFT_DAYS, DRIFT_KNOTS, YEARLY_KNOTS, Basis, Season
-from tpp_jax.process.visits import Population
+from tpp_jax.process.visits import Population, pieces_in_season
 
 BURST_SHARE = 1 / 30  # a burst's gap is shorter than this share of the median user's mean gap, and than a day
 FEWEST_TABLE_DAYS = 256  # the table of days is padded to this times a power of 4, to share compilations
@@ -93,7 +93,8 @@ def _problem(
         while size <= season.last - season.first + 1:
             size *= 4
         days = season.first + np.arange(size)
-    gaps = PlacedGaps(rows, knots, is_short, piece, day, day_length, day * day_length)
+    season_pieces = pieces_in_season(knots, scales.unit)
+    gaps = PlacedGaps(rows, knots, is_short, piece, day, day_length, day * day_length, season_pieces)
     return Problem(
         gaps,
         season.basis(days),

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 from tpp_jax.events.slots import AnyArray
 from tpp_jax.models.population.gaps import GapRows
 from tpp_jax.process.base import Scalar, select
-from tpp_jax.process.visits import TINY, GapEvidence, Habits, Leanings, Population
+from tpp_jax.process.visits import TINY, GapEvidence, Habits, Population
 
 
 class PlacedGaps(NamedTuple):
@@ -26,6 +26,7 @@ class PlacedGaps(NamedTuple):
     day: Int[AnyArray, "length rows"]  # on which it opens, from 0
     day_length: float  # in the network's unit
     unwatched: Float[AnyArray, "length rows"]
+    season_pieces: int
 
 
 def log_likelihood(population: Population, factors: Float[Array, " days"], gaps: PlacedGaps) -> Scalar:
@@ -51,9 +52,10 @@ def log_likelihood(population: Population, factors: Float[Array, " days"], gaps:
     later_bursts = jnp.cumsum((burst_densities * jnp.diff(knots))[::-1])[::-1]
     burst_survival = later_bursts[piece] - burst_densities[piece] * (rows.length - knots[piece])
 
-    everywhere = jnp.ones_like(rows.length)
+    seasons = (at_knots[:, gaps.season_pieces] - at_knots[:, 0]) / knots[gaps.season_pieces]
+    leanings_by_day = jax.vmap(population.leanings)(seasons)
     evidence = GapEvidence(
-        leanings=Leanings(population.burst_size * everywhere, population.leaving_logit * everywhere),
+        leanings=jax.tree.map(lambda by_day: by_day[gaps.day], leanings_by_day),
         exposure=at_end - at_knots[gaps.day, 0],
         return_exposure=before_piece[gaps.day, piece] + return_levels[piece] * in_last_piece,
         return_level=return_levels[piece],

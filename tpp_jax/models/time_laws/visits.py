@@ -11,7 +11,7 @@ from tpp_jax.models.time_laws.base import LOG_RATE_LIMIT, ObservedGap, TimeLaw
 from tpp_jax.models.time_laws.knots import BROAD_SHAPES, at_knots, knots_of, step_edges, with_tail
 from tpp_jax.process.base import running_sums
 from tpp_jax.process.piecewise_rate import PiecewiseRate
-from tpp_jax.process.visits import GapEvidence, Habits, Leanings, Pieces, Population
+from tpp_jax.process.visits import GapEvidence, Habits, Leanings, Pieces, Population, pieces_in_season
 
 # The network may hold a return back for as long as it likes, which is how it follows a timetable. But up to
 # any time, it can raise the integral of g at most by this factor.
@@ -45,6 +45,7 @@ class Visits(TimeLaw):
         pieces = len(knots_of(blueprint)) - 1
         unfitted = Population((-np.log(self.scales.mean),) * pieces, burst_levels=(0.0,) * (pieces // 3))
         self.population = self.scales.population or unfitted
+        self.season_pieces = pieces_in_season(np.array(knots_of(blueprint)), self.scales.unit)
         self.damping = float(np.clip(np.sqrt(self.scales.events / AMPLE_EVENTS), STRONGEST_DAMPING, 1))
         size, zeros = blueprint.config.hidden_size, nnx.initializers.zeros
         self.shape = nnx.Linear(size, BROAD_SHAPES + pieces, kernel_init=zeros, rngs=rngs)
@@ -114,10 +115,12 @@ class Visits(TimeLaw):
         )
 
     def _leanings(self, summary: Summary) -> Leanings:
+        pieces = self.season_pieces
+        usual = self.population.leanings(self._exposures(summary)[:pieces].sum() / self.edges[pieces])
         burst, leaving = self.damping * self.leanings(summary.hidden)
         return Leanings(
-            burst_size=self.population.burst_size * jnp.exp(_bounded(burst, BURST_BOUND)),
-            leaving_logit=self.population.leaving_logit + _bounded(leaving, LEAVING_BOUND),
+            burst_size=usual.burst_size * jnp.exp(_bounded(burst, BURST_BOUND)),
+            leaving_logit=usual.leaving_logit + _bounded(leaving, LEAVING_BOUND),
         )
 
     def _shapes(self, summary: Summary, exposures: Pieces) -> tuple[Pieces, Float[Array, " short"]]:
