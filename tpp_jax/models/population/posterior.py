@@ -110,12 +110,13 @@ def _doubt(numbers: Numbers, curves: Curves, problem: Problem) -> Scalar:
 
     Noise alone would give a steady log a little of each, which a long forecast would compound. Each charge
     grows with the logarithm of the effect's size. It removes an effect that is within three or four standard
-    errors of nothing, and hardly shrinks one that is clear.
+    errors of nothing, and hardly shrinks one that is clear. A drift costs more than a slope, or it would take
+    the place of steady growth, which would then not go on.
     """
     return (
         4.0 * jnp.log1p(curves.yearly.var() / NEGLIGIBLE**2)
-        + 1.0 * jnp.log1p((jnp.diff(curves.drift, prepend=0) ** 2).sum() / NEGLIGIBLE**2)
-        + 2.5 * jnp.log1p((curves.slope * problem.years / NEGLIGIBLE) ** 2)
+        + 2.5 * jnp.log1p((jnp.diff(curves.drift, prepend=0) ** 2).sum() / NEGLIGIBLE**2)
+        + 1.5 * jnp.log1p((curves.slope * problem.years / NEGLIGIBLE) ** 2)
         + 2.5 * jnp.log1p(jnp.exp(numbers["leaving_logit"]) / NEGLIGIBLE**2)
     )
 

@@ -21,13 +21,12 @@ SHAPE_BOUND = 8.0
 BURST_BOUND = 4.0
 LEAVING_BOUND = 8.0  # wide, since one mark can mean the end, and leaving makes no forecast run away
 FEATURE_BOUND = 3.0  # on the log of the factor that features put on g
-MOST_REWEIGHTING = (
-    10.0  # see `_usual_levels`; without a limit, a due return would be forced into closed hours
-)
+# See `_usual_levels`. Without this limit, a return that is due would be forced into closed hours.
+MOST_REWEIGHTING = 10.0
 # Adam's steps are as large in a small log as in a large one, and their noise would move every forecast. So
 # with fewer events than this, the network's adjustments are scaled down, and so learned more slowly.
-AMPLE_EVENTS = 100_000
-STRONGEST_DAMPING = 0.25
+AMPLE_EVENTS = 40_000
+STRONGEST_DAMPING = 0.1
 
 
 class Visits(TimeLaw):
@@ -46,7 +45,7 @@ class Visits(TimeLaw):
         unfitted = Population((-np.log(self.scales.mean),) * pieces, burst_levels=(0.0,) * (pieces // 3))
         self.population = self.scales.population or unfitted
         self.season_pieces = pieces_in_season(np.array(knots_of(blueprint)), self.scales.unit)
-        self.damping = float(np.clip(np.sqrt(self.scales.events / AMPLE_EVENTS), STRONGEST_DAMPING, 1))
+        self.damping = float(np.clip(self.scales.events / AMPLE_EVENTS, STRONGEST_DAMPING, 1))
         size, zeros = blueprint.config.hidden_size, nnx.initializers.zeros
         self.shape = nnx.Linear(size, BROAD_SHAPES + pieces, kernel_init=zeros, rngs=rngs)
         self.leanings = nnx.Linear(size, len(Leanings._fields), kernel_init=zeros, rngs=rngs)
