@@ -1,10 +1,8 @@
 """What the benchmarks share: data, timing, peak memory and tables."""
 
 import multiprocessing
-import os
 import resource
 import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -91,25 +89,9 @@ def median_seconds(function: Callable[[], Any], repeats: int) -> float:
     return statistics.median(seconds(function) for _ in range(repeats))
 
 
-def peak_gigabytes(usage: resource.struct_rusage | None = None) -> float:
-    """By default of this process."""
-    peak = (usage or resource.getrusage(resource.RUSAGE_SELF)).ru_maxrss
+def peak_gigabytes() -> float:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak / 1e9 * (1 if sys.platform == "darwin" else 1024)
-
-
-def command_cost(command: str, folder: Path, source: Path | None = None) -> tuple[float, float]:
-    """The seconds and the peak gigabytes of `tpp-jax`, run in a folder that has its own caches.
-
-    `source` holds another version of the package.
-    """
-    environment = os.environ | {"XDG_CACHE_HOME": str(folder), "JAX_COMPILATION_CACHE_DIR": f"{folder}/jax"}
-    environment |= {"PYTHONPATH": str(source)} if source else {}
-    words = [sys.executable, "-m", "tpp_jax", *command.split()]
-    start = time.perf_counter()
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    _, status, usage = os.wait4(subprocess.Popen(words, cwd=folder, env=environment, **quiet).pid, 0)
-    assert status == 0, command
-    return time.perf_counter() - start, peak_gigabytes(usage)
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -52,6 +52,17 @@ jaxtyping.install_import_hook(
 )
 
 
+@pytest.fixture(autouse=True, scope="session")
+def population_fit_optimised():
+    """It calls one program hundreds of times, so there quick compilation would be the slower way."""
+    import jax  # only now, after the flags and the import hook are in place
+
+    from tpp_jax.models.population import fitting
+
+    options = {"xla_backend_optimization_level": 2, "xla_llvm_disable_expensive_passes": False}
+    fitting.loss_and_gradient = jax.jit(fitting.loss_and_gradient, compiler_options=options)
+
+
 @pytest.fixture(autouse=True)
 def shapes_checked_where_models_are_tested(request):
     """The checks slow every trace, and the other tests trace the same functions."""

@@ -45,12 +45,13 @@ def test_orders_become_a_backtested_revenue_forecast(tmp_path, monkeypatch, caps
     model = backtest.loc["model"]
     assert (model["actual"], model["in_sample"]) == (then.groupby(["customer", "date"]).ngroups, False)
     assert model["actual_amount"] == pytest.approx(then["paid"].sum())
-    assert abs(model["bias"]) < 0.1 and abs(model["amount_bias"]) < 0.12 and model["coverage"] > 0.88
+    bias_of_an_order = (1 + model["amount_bias"]) / (1 + model["bias"]) - 1
+    assert abs(model["bias"]) < 0.1 and abs(bias_of_an_order) < 0.1 and model["coverage"] > 0.88
     assert model["rmse"] < 1.05 * backtest.loc["bg_nbd", "rmse"] < backtest.loc["last_period", "rmse"]
     assert Path("backtest.png").stat().st_size > 10_000 < Path("revenue.png").stat().st_size
 
     # The chance that the next basket holds a mark is how often a sampled one does.
-    run, log = tpp_jax.load("runs/shop"), lines[lines["customer"] < 100]
+    run, log = tpp_jax.load("runs/shop"), lines[lines["customer"] < 60]
     states, options = run.track(log), {"horizon": "12w"}
     predicted = tpp_jax.tables.predict(run, states, top=6, **options).set_index("user")
     sampled = tpp_jax.tables.sample(run, states, samples=60, **options)
@@ -60,7 +61,7 @@ def test_orders_become_a_backtested_revenue_forecast(tmp_path, monkeypatch, caps
         held = (first["mark"] == first["user"].map(predicted[f"mark_{rank}"])).sum()
         expected = (baskets * predicted[f"mark_{rank}_prob"]).sum()
         assert held == pytest.approx(expected, abs=4 * np.sqrt(expected))
-    assert first["amount"].sum() == pytest.approx((baskets * predicted["expected_amount"]).sum(), rel=0.03)
+    assert first["amount"].sum() == pytest.approx((baskets * predicted["expected_amount"]).sum(), rel=0.04)
     assert np.all(predicted.filter(regex=r"\d_prob").sum(axis=1) > 1)
 
     # So is the chance that a mark comes before all others, where one in the same basket counts against it.

@@ -117,8 +117,9 @@ def test_the_unit_of_time_changes_one_field_of_the_scales():
     gaps = np.random.default_rng(0).lognormal(size=500)
     days, seconds = (Scales.of(gaps * factor, np.arange(500) % 9 > 0, 16) for factor in (1, 86400))
     assert seconds.unit == pytest.approx(86400 * days.unit)
-    for name in vars(days).keys() - {"unit"}:
-        assert getattr(seconds, name) == pytest.approx(getattr(days, name), rel=1e-6)
+    for name, value in vars(days).items():
+        if name != "unit" and value is not None:
+            np.testing.assert_allclose(getattr(seconds, name), value, rtol=1e-6)
 
 
 @every_decoder

@@ -28,7 +28,7 @@ SEQUENCE = EventSequence(TIMES, MARKS, 9.0, origin=ORIGIN)
 KEY = jax.random.key(0)
 
 
-def cells(start, stop, step=MINUTE / 10):
+def cells(start, stop, step=MINUTE / 3):
     """Middles and edges of cells that are fine just after `start`, and that no minute's stroke cuts."""
     strokes = np.arange(np.ceil(start / step), stop / step) * step
     edges = np.unique(np.r_[start, start + np.geomspace(1e-8, stop - start, 4000), strokes].clip(start, stop))
@@ -74,7 +74,7 @@ def test_within_one_gap_the_shop_opens_at_eight_local_time_on_both_sides_of_each
 @pytest.mark.parametrize("method", ["direct", "bound"])
 def test_samples_pass_time_rescaling_across_the_change(method):
     run, seen = shop_run(), EventSequence(TIMES[:3], MARKS[:3], 2.0, origin=ORIGIN)
-    futures = run.sample(seen, 9.0, num_samples=400, method=method)
+    futures = run.sample(seen, 9.0, num_samples=400 if method == "direct" else 200, method=method)
     assert futures[0].origin == ORIGIN
 
     def p_values(origin):

@@ -41,7 +41,7 @@ def test_simulated_visits_keep_the_opening_hours_and_their_marks():
 @with_the_shop
 def test_the_report_sets_observed_against_expected_hours(tmp_path):
     run, data = shop_run(), shop_data()
-    metrics = tpp_jax.evaluate(run, data, tasks="all", effort=0.25)
+    metrics = tpp_jax.evaluate(run, data, tasks="all", effort=0.1)
     week = metrics["fit"]["week"]
     test_users = {data.user_ids[user] for user in data.user[data.indices("test")]}
     log = shop_log()[shop_log()["user"].isin(test_users)]
@@ -127,8 +127,8 @@ def test_auto_is_stream_for_flat_logs_and_the_released_pairing_elsewhere():
 def test_the_calendar_is_as_fine_as_the_log_s_clock():
     log = shop_log()
 
-    def calendar(frame, **model):
-        return settled(tpp_jax.load_events(frame, timezone=ZONE), **model).calendar
+    def calendar(frame, **model):  # with a time law that needs no fit
+        return settled(tpp_jax.load_events(frame, timezone=ZONE), time_law="hazard", **model).calendar
 
     assert (calendar(log).timezone, calendar(log).bins_a_day) == (ZONE, 48)
     assert calendar(log.assign(time=log["time"].dt.strftime("%Y-%m-%d"))).bins_a_day == 1

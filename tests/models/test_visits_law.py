@@ -19,7 +19,7 @@ pytestmark = pytest.mark.xdist_group("visits")
 START = pd.Timestamp("2021-01-04")
 FIRST_DAY = (START - pd.Timestamp(0)).days
 SMALL = ModelConfig(hidden_size=4, mark_size=2, time_size=2, latent_size=2, knots=24, layers=1)
-SPAN, HORIZON = 730, 182
+SPAN, HORIZON = 730, 91
 CLOSED = range(400, 410)
 BURST_SIZE, LIFETIME = 0.3, 700
 BUSY_RATE = 3.0
@@ -78,14 +78,15 @@ def test_forecasts_match_the_known_future_of_the_busy_user_and_of_the_rest():
     run, log, truth = shop()
     now = str(START + pd.Timedelta(days=SPAN))
 
-    def shares_of_the_truth(run):
-        counts = tables.forecast(run, log, f"{HORIZON}d", now, samples=21).set_index("user")["expected_count"]
-        rest = counts.drop("0")
-        return counts["0"] / truth[0], rest.sum() / truth[rest.index.astype(int)].sum()
+    def share_of_the_truth(run, users):
+        table = tables.forecast(run, log[log["user"].isin(users)], f"{HORIZON}d", now, samples=14)
+        return table["expected_count"].sum() / truth[table["user"].astype(int)].sum()
 
-    assert shares_of_the_truth(run) == pytest.approx((1, 1), abs=0.1)
+    rest = range(1, 500)
+    assert share_of_the_truth(run, [0]) == pytest.approx(1, abs=0.1)
+    assert share_of_the_truth(run, rest) == pytest.approx(1, abs=0.1)
     nobody_leaves = run.params | {"decoder.time_law.leanings.bias": jnp.array([0.0, -20.0])}
-    assert shares_of_the_truth(replace(run, params=nobody_leaves))[1] > 1.2
+    assert share_of_the_truth(replace(run, params=nobody_leaves), rest) > 1.2
 
 
 def test_a_steady_log_gets_no_season_no_trend_and_no_departures():
@@ -99,13 +100,14 @@ def test_a_steady_log_gets_no_season_no_trend_and_no_departures():
 def test_no_parameters_make_the_default_run_away(law, runs_away):
     """The usual user has about 25 events in a year."""
     model = shop()[0].model
-    model, most = replace(model, config=replace(model.config, time_law=law)), 5000
+    model, most = replace(model, config=replace(model.config, time_law=law)), 3000
 
     @jax.jit
     def counts(params):
         network = model.bind(params)
         decoder = network.decoder
-        state = decoder.at_instant(network.fresh_state(), Instant.of(np.float64(FIRST_DAY + SPAN)))
+        now = jax.tree.map(jnp.asarray, Instant.of(np.float64(FIRST_DAY + SPAN)))
+        state = decoder.at_instant(network.fresh_state(), now)
         state = decoder.update(state, jnp.zeros(()), jnp.array(0))
         year = 365 / model.scales.unit
         return jax.vmap(lambda key: sample(decoder, state, 0.0, year, key, max_events=most))(

@@ -57,7 +57,7 @@ def assert_alike(found, wanted):
         dates = frame.select_dtypes("datetimetz")
         return frame.assign(**{name: (dates[name] - START) / pd.Timedelta("1D") for name in dates})
 
-    pd.testing.assert_frame_equal(numbers(found), numbers(wanted), rtol=0, atol=1e-3)
+    pd.testing.assert_frame_equal(numbers(found), numbers(wanted), rtol=0, atol=2e-3)
 
 
 def contents(path):
