@@ -64,7 +64,13 @@ def upgraded_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
     settings["data"].pop("legacy_reading", None)
     if settings["model"]["decoder"] in ("stream", "nhp", "ssm", "thp", "attnhp", "hawkes"):
         settings["model"]["cell"] = "auto"  # these ignored whatever it was
-    absent = {"origin": None, "trained_until": None, "calendar": None, "codebook": None, "side_tables": []}
+    absent: dict[str, Any] = {
+        "origin": None,
+        "trained_until": None,
+        "calendar": None,
+        "codebook": None,
+        "side_tables": [],
+    }
     changed = {"config": settings, "first_format": version, "common_factor": manifest.get("shocks")}
     return absent | manifest | changed
 
