@@ -12,7 +12,9 @@ import pytest
 import tpp_jax
 from tpp_jax import InputWarning, ModelConfig, Run, tables
 from tpp_jax.events.slots import Instant
+from tpp_jax.models.time_laws.visits import MOST_HASTE
 from tpp_jax.process.sampling import sample
+from tpp_jax.process.visits import LONGEST_BURSTS
 
 pytestmark = pytest.mark.xdist_group("visits")
 
@@ -98,9 +100,11 @@ def test_a_steady_log_gets_no_season_no_trend_and_no_departures():
 
 @pytest.mark.parametrize(("law", "runs_away"), [("visits", False), ("steps", True)])
 def test_no_parameters_make_the_default_run_away(law, runs_away):
-    """The usual user has about 25 events in a year."""
+    """The most that the network can do is to hasten every return and lengthen every burst to their limits."""
+    usual_visits = np.mean(shared_factor(SPAN + np.arange(365))) * 365 * 4 / 60
+    most = int(usual_visits * MOST_HASTE * (1 + LONGEST_BURSTS * (1 + BURST_SIZE)))
     model = shop()[0].model
-    model, most = replace(model, config=replace(model.config, time_law=law)), 3000
+    model = replace(model, config=replace(model.config, time_law=law))
 
     @jax.jit
     def counts(params):
