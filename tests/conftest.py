@@ -71,5 +71,10 @@ def shapes_checked_where_models_are_tested(request):
     jaxtyping.config.update("jaxtyping_disable", not checked)
 
 
+def pytest_collection_modifyitems(items):
+    """The walk-throughs are the longest tests. At the end, one worker would wait for the other."""
+    items.sort(key=lambda item: item.path.stem != "test_walkthrough")
+
+
 def pytest_sessionfinish():
     gc.freeze()  # or the last collections would take many seconds over all that JAX has cached
