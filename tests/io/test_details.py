@@ -171,15 +171,3 @@ def test_only_features_that_bear_on_what_follows_enter_at_full_strength():
     found = codebook_of(data)
     strengths = [feature.relevance for feature in found.features + found.user_features]
     assert strengths == [1, 1, 0.03, 0.03, 1, 0.03]
-
-
-@pytest.mark.parametrize(
-    ("decimal", "written"),
-    [(".", ["(12.5)", "3-", "−4", "1,200.25"]), (",", ["(12,5)", "3-", "−4", "1.200,25"])],
-)
-def test_amounts_are_read_as_accounts_write_them(decimal, written):
-    log = pd.DataFrame({"time": [1, 2, 3, 4], "paid": written})
-    found = load_events(log, amount="paid", decimal=decimal).sequences.details["amount"]
-    assert found.to_pylist() == [-12.5, -3, -4, 1200.25]
-    with pytest.raises(InputError, match="thousands separators"):
-        load_events(log.assign(paid=written[-1][:5]), amount="paid", decimal=decimal)

@@ -22,7 +22,7 @@ BUNDLED = Path(__file__).parents[1] / "bundled"
 FLIGHTS = BUNDLED / "flights.csv.gz"
 
 # These settings name a column, and a column may be called `null`.
-COLUMNS = ("data.user", "data.time", "data.mark", "data.amount", "data.time_of_day")
+COLUMNS = ("data.user", "data.time", "data.mark", "data.amount", "data.time_of_day", "data.event_id")
 LONGEST_MESSAGE = 400  # characters
 
 

@@ -42,6 +42,7 @@ def build_data(rows: Rows) -> EventData:
 
 def _apply_settings(rows: Rows) -> dict[int, Grid]:
     """Turn the rows into events, with their stamps in fixed point, and give the grid of each file."""
+    rows.event_id = None  # An event may be several rows, and the ids take much memory.
     if rows.config.baskets:
         rows.join_baskets()
     grids = lay_grids(rows)

@@ -60,6 +60,7 @@ class Codebook:
         sequences, config = data.sequences, data.config
         if sequences.details is None:
             return None
+        decimal = config.decimal or "."
         index = data.indices("train")
         events = sequences.event_index(index)
         details = sequences.details.take(events)
@@ -74,8 +75,8 @@ class Codebook:
         next_event = _classes_of_next_event(is_first, data.stamps[events], amounts, mark_class)
 
         def fit(kind: str, name: str, outcomes: list[Classes], counted: np.ndarray) -> Feature:
-            feature = Feature.of(name, details[kind + name], owner, config.decimal)
-            places = feature.places(details[kind + name], config.decimal)
+            feature = Feature.of(name, details[kind + name], owner, decimal)
+            places = feature.places(details[kind + name], decimal)
             return replace(feature, relevance=relevance(places, outcomes, mark_class, counted))
 
         features = [fit(FEATURE, name, next_event, np.ones_like(is_first)) for name in config.features]
@@ -93,7 +94,7 @@ class Codebook:
         if has(details, AMOUNT):
             amount = AmountScale.of(amounts, user, mark, config.amount)
             amount = replace(amount, of_marks=amount.of_marks[: 3 * common])
-        return cls(tuple(features), tuple(user_features), amount, baskets, config.decimal)
+        return cls(tuple(features), tuple(user_features), amount, baskets, decimal)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Codebook":

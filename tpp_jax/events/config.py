@@ -11,6 +11,8 @@ from tpp_jax.events.zones import zone_named
 from tpp_jax.settings import check_settings, refuse
 
 Entry = Literal["first_event", "start", "window"]
+AmountOf = Literal["line", "basket"]
+DecimalMark = Literal[".", ","]
 Names = tuple[str, ...]
 SIDE_TABLES = ("users_path", "calendar_path")  # the settings that name a table other than the log
 ALIGNED = "\\s+"  # the separator that stands for any run of spaces and tabs
@@ -47,7 +49,8 @@ class DataConfig:
         encoding: The encoding of a text table, by any name that Python knows.
         separator: The text between fields. By default it is found from the header.
         quote: The character that quotes a field. Leave it empty if fields are never quoted.
-        decimal: The decimal mark in the time column.
+        decimal: The decimal mark in times, amounts and features. By default the one that the amounts show,
+            or else a point.
         time_format: A strptime pattern for the time column, or `number`.
         skip_rows: The number of lines to skip at the top of a text table.
         header: Whether a text table has a header. If not, its columns are column0, column1, ...
@@ -71,6 +74,10 @@ class DataConfig:
         sheet: The sheet of a workbook. By default the one whose header names the columns.
         tick_zone: The zone in which a tick of a day or a month begins. By default `timezone`, or a zone
             that fits the times.
+        event_id: A column that identifies a row. Rows with the same id count once.
+        ignore_users: Ids that stand for nobody, such as a guest's 0. Their rows are dropped and counted.
+        amount_of: With baskets, whether an amount is that of its `line`, or the total of the `basket`, on one
+            line or on all. By default it is found from the log.
     """
 
     path: str | None = None
@@ -99,7 +106,7 @@ class DataConfig:
     encoding: str = "utf-8"
     separator: str | None = None
     quote: str = '"'
-    decimal: Literal[".", ","] = "."
+    decimal: DecimalMark | None = None
     time_format: str | None = None
     skip_rows: int = 0
     header: bool = True
@@ -121,15 +128,21 @@ class DataConfig:
     time_of_day: str | None = None
     sheet: str | None = None
     tick_zone: str | None = None
+    event_id: str | None = None
+    ignore_users: Names = ()
+    amount_of: AmountOf | None = None
 
     def __post_init__(self) -> None:
-        for key in ("features", "user_features", "final_marks"):
+        for key in ("features", "user_features", "final_marks", "ignore_users"):
             object.__setattr__(self, key, names_in(getattr(self, key)))
         check_settings(self, "data", at_least={"min_events": 0, "seed": 0, "skip_rows": 0, "test_share": 0})
         if self.validation_share + self.test_share >= 1:
             raise InputError(
                 "data.validation_share and data.test_share leave nothing to train on: lower them."
             )
+
+        if self.amount_of == "basket" and not self.baskets:
+            raise InputError("data.amount_of is 'basket', but each row is an event: set data.baskets too.")
 
         if self.window is not None:
             length, _ = parse_duration(self.window, "data.window")

@@ -13,7 +13,7 @@ from tpp_jax.errors import InputError
 from tpp_jax.events import limits
 from tpp_jax.events.clock import Clock
 from tpp_jax.events.config import DataConfig
-from tpp_jax.events.details import FEATURE, USER_FEATURE, Table, renumbered
+from tpp_jax.events.details import FEATURE, USER_FEATURE, Table, amount_summary, renumbered
 from tpp_jax.events.labels import folded
 from tpp_jax.events.log import EventLog
 from tpp_jax.events.report import Report, with_remedy
@@ -213,6 +213,8 @@ class EventData:
             "user_features": list(self.config.user_features),
             "calendar_features": [] if calendar is None else calendar.column_names[1:],
             "amount": self.config.amount,
+            "amount_of": self.config.amount_of if self.config.baskets else None,
+            **amount_summary(self.sequences.details),
             "final_marks": list(self.config.final_marks),
             "time_format": report.time_format,
             "unit": clock.unit,
@@ -241,7 +243,7 @@ class EventData:
         """The notes from reading, and those that depend on settings which apply after the cache."""
         labels = self.sequences.labels
         max_marks = self.config.max_marks or len(labels)
-        notes = self.report.notes + _lookalikes(labels)
+        notes = self.report.doubts + self.report.notes + _lookalikes(labels)
         if self.report.strays:
             notes.append(with_remedy(self.report.strays))
         if min(len(labels), max_marks) > limits.MAX_MARKS:
@@ -263,15 +265,15 @@ class EventData:
             columns += [(name, details[USER_FEATURE + name]) for name in self.config.user_features]
         if (calendar := self.side_tables.get("calendar_path")) is not None:
             columns += [(name, calendar[name]) for name in calendar.column_names[1:]]
-        decimal = self.config.decimal
+        decimal = self.config.decimal or "."
         return [note for name, column in columns for note in doubts_about_text(name, column, decimal)]
 
 
 def _lookalikes(labels: tuple[str, ...]) -> list[str]:
-    """A note on the first two labels that differ only in case, spaces or a final full stop."""
+    """A note on the first two labels that differ only in case, spaces, or a final full stop or ".0"."""
     seen: dict[str, str] = {}
     for label in labels:
-        if (other := seen.setdefault(folded(label).rstrip("."), label)) != label:
+        if (other := seen.setdefault(folded(label).removesuffix(".0").rstrip("."), label)) != label:
             return [f"Marks such as {other!r} and {label!r} look alike, but count as different marks."]
     return []
 

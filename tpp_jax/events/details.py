@@ -41,6 +41,19 @@ def has(details: Table | None, column: str) -> TypeGuard[Table]:
     return details is not None and column in details.column_names
 
 
+def amount_summary(details: Table | None) -> dict[str, float | None]:
+    """The sum and range of the events' known amounts, and how many are unknown. Without any, `None`."""
+    amounts = details[AMOUNT].to_numpy() if has(details, AMOUNT) else np.zeros(0)
+    known = amounts[~np.isnan(amounts)]
+    statistics: dict[str, Any] = {"total": np.sum, "min": np.min, "median": np.median, "max": np.max}
+    # Fifteen digits are exact, and any further ones show only the rounding of the sum.
+    summary = {
+        f"amount_{name}": float(f"{statistic(known):.15g}") if len(known) else None
+        for name, statistic in statistics.items()
+    }
+    return summary | {"unknown_amounts": len(amounts) - len(known) if len(amounts) else None}
+
+
 def codes_among(texts: Any, names: tuple[str, ...]) -> Codes:
     """The position of each text among the names, or -1."""
     import pyarrow as pa

@@ -27,6 +27,7 @@ class Report:
     strays: dict[str, str] = field(default_factory=dict)
     dropped: dict[str, int] = field(default_factory=dict)  # counts by reason
     notes: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)  # notes that may mean a wrong result, so are warnings too
 
     def drop(self, reason: str, count: int | np.integer) -> None:
         """Count things that were left out."""

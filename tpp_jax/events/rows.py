@@ -1,12 +1,13 @@
 """What a reader of flat logs hands over to `building`, and the settings that join or drop its rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from tpp_jax.errors import InputError
-from tpp_jax.events import hashing
+from tpp_jax.events import basket_amounts, hashing
 from tpp_jax.events.clock import Clock
 from tpp_jax.events.config import DataConfig
 from tpp_jax.events.details import AMOUNT, BASKET, Table, has, rows_of
@@ -33,6 +34,9 @@ class Rows:
     config: DataConfig
     report: Report
     details: Table | None = None
+    event_id: Any = (
+        None  # with `config.event_id`, an Arrow array of text, which is null for a row without one
+    )
 
     def keep(self, index: Bool[np.ndarray, " events"] | Int[np.ndarray, " kept"]) -> None:
         """Keep only the rows of a mask, or those at some positions."""
@@ -41,12 +45,33 @@ class Rows:
         self.stamp = self.stamp[index]
         self.mark = self.mark[index]
         self.details = rows_of(self.details, index)
+        self.event_id = rows_of(self.event_id, index)
+
+    def check_amounts(self) -> None:
+        """Settle `config.amount_of` if the rows show it, and note the rows that lack an amount."""
+        if not has(self.details, AMOUNT):
+            return
+        lines = self._lines()
+        if self.config.amount_of is None and self.config.baskets:
+            amount_of = basket_amounts.infer_amount_of(lines, self.report.files[0])
+            self.config = replace(self.config, amount_of=amount_of)
+        elif self.config.amount_of is None:
+            basket_amounts.refuse_repeated_totals(lines, self.report.files[0])
+        if self.config.amount_of != "basket" and (missing := np.isnan(lines.amount).sum()):
+            self.report.notes.append(
+                f"{missing:,} rows have no amount, so their events' amounts are unknown."
+            )
+
+    def _lines(self) -> basket_amounts.Lines:
+        assert self.details is not None
+        opens_basket = run_starts(self.user, self.file, self.stamp)
+        return basket_amounts.Lines(opens_basket, self.user, self.mark, self.details[AMOUNT].to_numpy())
 
     def join_baskets(self) -> None:
         """Join one user's rows at one time into one event, which is called a basket.
 
-        It has the set of their marks, the sum of their amounts and the first of their features. Where an
-        event must have a single mark, that is its final mark if it has one, and else one drawn at random.
+        It has the set of their marks, an amount by `config.amount_of` and the first of their features. Where
+        an event must have a single mark, that is its final mark if it has one, and else one drawn at random.
         """
         import pyarrow as pa
 
@@ -55,7 +80,9 @@ class Rows:
         self.report.notes.append(f"{len(opens_basket):,} rows make {len(first_rows):,} baskets.")
         columns = {}  # of the details, for which the first row does not stand
         if has(self.details, AMOUNT):
-            columns[AMOUNT] = np.add.reduceat(self.details[AMOUNT].to_numpy(), first_rows)
+            has_totals = self.config.amount_of == "basket"
+            join = basket_amounts.totals_of_orders if has_totals else basket_amounts.sums_of_lines
+            columns[AMOUNT] = join(self._lines(), self.report)
 
         # The items are the distinct pairs of a basket and a mark, sorted by basket.
         basket_of_row = np.cumsum(opens_basket) - 1

@@ -31,14 +31,14 @@ from tpp_jax.io.files import evict, locked, user_cache
 Loaded = TypeVar("Loaded", bound=EventLog | EventData)
 Description = tuple[str, Any]  # the kind of a stored value, and its content or the name of its file
 
-VERSION = 4  # Raise it whenever the same file and settings would give other arrays.
+VERSION = 5  # Raise it whenever the same file and settings would give other arrays.
 SMALLEST_CACHED = 8_000_000  # bytes of input
 MOST_BYTES = 20_000_000_000  # in the folder, though the newest entry always stays
 
 # The settings that reading fills in. An entry stores them, and the caller's config gives the rest.
 _INFERRED = (
     *("user", "time", "mark", "time_of_day", "time_format", "user_features"),
-    *("window", "tick", "tick_zone"),
+    *("window", "tick", "tick_zone", "decimal", "amount_of"),
 )
 # The settings that do not change an entry's content, and so are no part of its name.
 _IRRELEVANT = (

@@ -1,6 +1,7 @@
 """The text of `tpp-jax inspect`."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from tpp_jax.errors import InputError
 from tpp_jax.events.dataset import KINDS, EventData
@@ -32,7 +33,7 @@ def _lines(data: EventData) -> Iterator[tuple[str, str]]:
         if summary[key]:
             yield title, ", ".join(map(repr, summary[key]))
     if summary["amount"] is not None:
-        yield "Amount", repr(summary["amount"])
+        yield "Amount", _amounts(summary)
 
     yield "Time format", summary["time_format"]
     if data.kind == "log":
@@ -61,6 +62,17 @@ def _lines(data: EventData) -> Iterator[tuple[str, str]]:
         yield "Dropped", "nothing"
     for note in summary["notes"]:
         yield "Note", note
+
+
+def _amounts(summary: dict[str, Any]) -> str:
+    if summary["amount_total"] is None:
+        return f"{summary['amount']!r}: all unknown"
+    meaning = {"line": ", summed over a basket's lines", "basket": ", as a basket's total", None: ""}
+    figures = (
+        "total {amount_total:,.15g}; {amount_min:,.15g} to {amount_max:,.15g}, median {amount_median:,.15g}"
+    )
+    unknown = f"; unknown for {summary['unknown_amounts']:,} events" if summary["unknown_amounts"] else ""
+    return f"{summary['amount']!r}{meaning[summary['amount_of']]}: {figures.format(**summary)}{unknown}"
 
 
 def _split_sizes(data: EventData) -> str:

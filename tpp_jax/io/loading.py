@@ -30,7 +30,15 @@ Inputs = dict[str, Any]  # a path, a frame or None, under each of `_PATHS`
 _SPLIT_PATHS = ("path", "validation_path", "test_path")
 _FRAME_NAMES = ("The data frame", "The validation frame", "The test frame")  # For messages, by split
 _PATHS = (*_SPLIT_PATHS, *SIDE_TABLES)
-_NEED_A_FLAT_LOG = ("features", "user_features", "amount", "baskets", "final_marks")
+_NEED_A_FLAT_LOG = (
+    "features",
+    "user_features",
+    "amount",
+    "baskets",
+    "final_marks",
+    "event_id",
+    "ignore_users",
+)
 
 
 def load_events(source: Any, **settings: Any) -> EventData:
@@ -50,6 +58,7 @@ def load_events(source: Any, **settings: Any) -> EventData:
         EventData(20 users, 40 sequences, 600 events, 2 marks)
     """
     data = _load(*_parse(source, settings), build_data)
+    _warn_of_doubts(data.report)
     if data.report.strays:
         warn(with_remedy(data.report.strays))
     if data.kind == "log" and not data.clock.dated and "time_format" not in settings:
@@ -68,7 +77,22 @@ def prepare(config: DataConfig, source: Any = None) -> EventData:
 
 def read_events(source: Any, settings: dict[str, Any]) -> EventLog | EventData:
     """Read a flat log without cutting it, or else ready-made sequences. It does not warn of strays."""
-    return _load(*_parse(source, settings), build_log)
+    events = _load(*_parse(source, settings), build_log)
+    _warn_of_doubts(events.report)
+    return events
+
+
+def read_rows(source: Any, settings: dict[str, Any]) -> Rows | EventData:
+    """Like `read_events`, but a flat log comes as its rows, with their ids. They are never cached."""
+    config, inputs = _with_paths(*_parse(source, settings))
+    rows = _read(config, inputs, _users_table(config, inputs))
+    _warn_of_doubts(rows.report)
+    return rows
+
+
+def _warn_of_doubts(report: Report) -> None:
+    for doubt in report.doubts:
+        warn(doubt)
 
 
 def _parse(source: Any, settings: dict[str, Any]) -> tuple[DataConfig, Inputs]:
@@ -97,8 +121,8 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _load(config: DataConfig, inputs: Inputs, build: Callable[[Rows], Loaded]) -> Loaded | EventData:
-    """Read the inputs, through the cache if all are files. `build` is applied to the rows of a flat log."""
+def _with_paths(config: DataConfig, inputs: Inputs) -> tuple[DataConfig, Inputs]:
+    """The config with the inputs' paths, and only the inputs that were given. A frame has no path."""
     if inputs["path"] is None:
         raise InputError("No data was given: set data.path.")
     paths = {
@@ -106,27 +130,39 @@ def _load(config: DataConfig, inputs: Inputs, build: Callable[[Rows], Loaded]) -
         for key, given in inputs.items()
         if isinstance(given, str | os.PathLike)
     }
-    settings: dict[str, Any] = {key: paths.get(key) for key in _PATHS}  # A frame has no path.
-    config = replace(config, **settings)
-    inputs = {key: given for key, given in (inputs | paths).items() if given is not None}
-    readers = {"users_path": read_users, "calendar_path": read_calendar}
-    side_tables = {key: reader(inputs[key], config) for key, reader in readers.items() if key in inputs}
+    settings: dict[str, Any] = {key: paths.get(key) for key in _PATHS}
+    return replace(config, **settings), {
+        key: given for key, given in (inputs | paths).items() if given is not None
+    }
+
+
+def _users_table(config: DataConfig, inputs: Inputs) -> Table | None:
+    return read_users(inputs["users_path"], config) if "users_path" in inputs else None
+
+
+def _load(config: DataConfig, inputs: Inputs, build: Callable[[Rows], Loaded]) -> Loaded | EventData:
+    """Read the inputs, through the cache if all are files. `build` is applied to the rows of a flat log."""
+    config, inputs = _with_paths(config, inputs)
+    users = _users_table(config, inputs)
 
     def read() -> Loaded | EventData:
-        found = _read(config, inputs, side_tables)
+        found = _read(config, inputs, users)
         return build(found) if isinstance(found, Rows) else found
 
     # The calendar table is no part of the events, so it may change without making the cache stale.
     cached_inputs = (*_SPLIT_PATHS, "users_path")
-    if any(key in inputs and key not in paths for key in cached_inputs):
-        events = read()
-    else:
-        files = [find_files(paths[key]) if key in paths else [] for key in cached_inputs]
+    if all(isinstance(inputs.get(key, ""), str) for key in cached_inputs):
+        files = [find_files(inputs[key]) if key in inputs else [] for key in cached_inputs]
         events = cached(config, files, build.__name__, read)
+    else:
+        events = read()
+    side_tables = {} if users is None else {"users_path": users}
+    if "calendar_path" in inputs:  # It is read last, with the decimal mark that the log has shown.
+        side_tables["calendar_path"] = read_calendar(inputs["calendar_path"], events.config)
     return replace(events, side_tables=side_tables) if isinstance(events, EventData) else events
 
 
-def _read(config: DataConfig, inputs: Inputs, side_tables: dict[str, Table]) -> Rows | EventData:
+def _read(config: DataConfig, inputs: Inputs, users: Table | None) -> Rows | EventData:
     """The rows of flat logs, or ready-made sequences."""
     with database() as connection:
         sources = [
@@ -145,7 +181,8 @@ def _read(config: DataConfig, inputs: Inputs, side_tables: dict[str, Table]) -> 
         notes = [note for source in sources for note in source.notes]
         report = Report([source.name for source in sources], notes=notes)
         if kind == "log":
-            return read_log(sources, config, side_tables.get("users_path"), report)
+            return read_log(sources, config, users, report)
+        side_tables = [key for key in SIDE_TABLES if key in inputs]
         if unusable := [*side_tables, *(key for key in _NEED_A_FLAT_LOG if getattr(config, key))]:
             raise InputError(
                 f"data.{unusable[0]} needs a flat log, but {sources[0].name} is {KINDS[kind]}: give one "

@@ -1,7 +1,7 @@
 """Reading a flat log, with one event a row, into sorted arrays."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,8 +10,12 @@ from tpp_jax.events.config import DataConfig
 from tpp_jax.events.details import Table
 from tpp_jax.events.report import Report
 from tpp_jax.events.rows import Rows
+from tpp_jax.io import ids, repeats
+from tpp_jax.io.currencies import currency_column, require_one_currency
 from tpp_jax.io.detail_columns import DetailColumns
 from tpp_jax.io.formats.base import Source
+from tpp_jax.io.headers import drop_repeated_headers
+from tpp_jax.io.lifecycles import lifecycle_column, notes_on_lifecycle
 from tpp_jax.io.staging import Staging
 from tpp_jax.io.strays import find_strays
 from tpp_jax.io.time_formats import TimeFormat
@@ -25,21 +29,39 @@ class NoEvents(InputError):
     """A file has the right columns but no events. A caller that adds to an earlier log may allow that."""
 
 
+class _Hints(NamedTuple):
+    """Columns that no setting names, but that can show a log to be misread. They are known by their names."""
+
+    currency: str | None
+    lifecycle: str | None
+    ids: list[str]  # Those that may identify a row
+
+
 def read_log(sources: list[Source], config: DataConfig, users: Table | None, report: Report) -> Rows:
     """Read the sources as one log. The result's config has the columns and time format that were found."""
     config = _find_columns(sources[0], config, report)
     detail_columns = DetailColumns(config, users)
-    staging = _stage(sources, config, detail_columns)
-    _drop_incomplete_rows(staging, config, report)
-    details = detail_columns.read(staging, report)
+    hints = _find_hints(sources[0], config)
+    staging = _stage(sources, config, detail_columns, hints)
+    export_starts = staging.first_rows + _drop_headers(staging, config, report)
+    _drop_rows_that_are_no_events(staging, config, report)
+    _check_hints(staging, hints, config, report)
+    details, decimal = detail_columns.read(staging)
     time_format = choose_time_format(staging, config)
     _report_times(staging, time_format, report)
+    # Later files are read with the decimal mark of these amounts, unless the times have another.
+    if decimal != "," or not staging.first(r"regexp_full_match(time, '-?\d*\.\d+')"):
+        config = replace(config, decimal=decimal)
 
     user_ids = staging.number_labels("users", "SELECT user_id FROM rows WHERE time IS NOT NULL")
     labels = staging.number_labels("marks", "SELECT mark FROM rows WHERE time IS NOT NULL")
-    events = _sorted_events(staging, time_format, config, with_rows=details is not None)
-    if details is not None:
-        details = details.take(events["row"])
+    ids.check_marks(staging, config.mark or "mark", report)
+    event_ids = staging.arrow("SELECT event_id FROM rows ORDER BY rowid")[0] if config.event_id else None
+    _number_events(staging, time_format, config, hints)
+    if config.event_id is None:
+        repeats.drop_overlaps(staging, export_starts, hints.ids, config, report)
+    events = _sorted_events(staging, config, with_rows=details is not None or event_ids is not None)
+    ids.check_users(staging, user_ids, events["user"], report)
 
     require_dates(events["stamp"], time_format.clock, sources[0].name)
     report.strays = find_strays(staging, events["stamp"], time_format.clock, config)
@@ -55,8 +77,10 @@ def read_log(sources: list[Source], config: DataConfig, users: Table | None, rep
         clock=time_format.clock,
         config=replace(config, time_format=config.time_format or time_format.setting),
         report=report,
-        details=details,
+        details=None if details is None else details.take(events["row"]),
+        event_id=None if event_ids is None else event_ids.take(events["row"]),
     )
+    rows.check_amounts()
     return replace(rows, details=detail_columns.join_users(rows))
 
 
@@ -76,6 +100,12 @@ def _find_columns(source: Source, config: DataConfig, report: Report) -> DataCon
     if config.time_of_day is not None:
         remedy = "set data.time_of_day to the column of times of day"
         columns["time_of_day"] = source.require(config.time_of_day, remedy)
+    if config.event_id is not None:
+        columns["event_id"] = source.require(
+            config.event_id, "set data.event_id to the column of the rows' ids"
+        )
+    if config.ignore_users and user is None:
+        require("user", None)
     report.columns = columns
 
     used = (*columns.values(), *config.features, *config.user_features, config.amount)
@@ -88,31 +118,78 @@ def _find_columns(source: Source, config: DataConfig, report: Report) -> DataCon
     return replace(config, **columns)
 
 
-def _stage(sources: list[Source], config: DataConfig, details: DetailColumns) -> Staging:
+def _find_hints(source: Source, config: DataConfig) -> _Hints:
+    used = {config.user, config.time, config.mark, config.amount and source.find(config.amount)}
+    return _Hints(
+        currency=currency_column(source, config.amount),
+        lifecycle=lifecycle_column(source, config.mark),
+        ids=[] if config.event_id else repeats.id_columns(source, used),
+    )
+
+
+def _stage(sources: list[Source], config: DataConfig, details: DetailColumns, hints: _Hints) -> Staging:
     """Append the wanted columns of every source, as text, to one table."""
-    schema = ["file TINYINT", "blank BOOL", "user_id TEXT", "time TEXT", "mark TEXT"]
-    staging = Staging(sources, schema + [f"detail{n} TEXT" for n in range(len(details.in_log))])
+    types = {"file": "TINYINT", "blank": "BOOL", "content": "UBIGINT"}
+    types |= {f"id{n}": "UBIGINT" for n in range(len(hints.ids))}
+    staging = None
     for source in sources:
-        columns = {}
-        for role in ("user", "time", "mark", "time_of_day"):
-            if (name := getattr(config, role)) is not None:
-                columns[role] = source.require(name)
-            elif role in ("user", "mark") and source.find(role):
-                raise InputError(
-                    f"{source.name} has a {role} column and the first file has none: "
-                    "give them the same columns."
-                )
-        texts = {role: source.text_sql(column) for role, column in columns.items()}
-        user = texts.get("user", f"'{ONLY_USER}'")
-        mark = texts.get("mark", f"'{ONLY_MARK}'")
-        time = texts["time"]
-        if "time_of_day" in texts:
-            time = _date_with_time(time, texts["time_of_day"])
-        blank = f"CASE WHEN {time} IS NULL THEN {source.blank_sql()} ELSE false END"
-        others = details.require(source)
-        select = [str(source.file.split), blank, user, time, mark, *map(source.text_sql, others)]
-        staging.append(source, select, dict.fromkeys([*columns.values(), *others], "VARCHAR"))
+        columns = _required_columns(source, config) | details.require(source)
+        select = _select_required(source, columns) | _select_hints(source, hints)
+        if config.event_id is None:
+            select["content"] = source.content_sql()
+        staging = staging or Staging(sources, [f"{name} {types.get(name, 'TEXT')}" for name in select])
+        staging.append(source, list(select.values()), dict.fromkeys(columns.values(), "VARCHAR"))
+        _require_fields(staging, source, columns)
+    assert staging is not None
     return staging
+
+
+def _required_columns(source: Source, config: DataConfig) -> dict[str, str]:
+    """The source's column for each staged column that a setting names, other than the details."""
+    columns = {}
+    for role in ("user", "time", "mark", "time_of_day", "event_id"):
+        if (name := getattr(config, role)) is not None:
+            columns["user_id" if role == "user" else role] = source.require(name)
+        elif role in ("user", "mark") and source.find(role):
+            raise InputError(
+                f"{source.name} has a {role} column and the first file has none: give them the same columns."
+            )
+    return columns
+
+
+def _select_required(source: Source, columns: dict[str, str]) -> dict[str, str]:
+    readers = {"user_id": source.id_sql, "event_id": source.id_sql, "amount": source.amount_sql}
+    select = {"file": str(source.file.split), "user_id": f"'{ONLY_USER}'", "mark": f"'{ONLY_MARK}'"}
+    select |= {staged: readers.get(staged, source.text_sql)(column) for staged, column in columns.items()}
+    if "time_of_day" in select:
+        select["time"] = _date_with_time(select["time"], select.pop("time_of_day"))
+    select["blank"] = f"CASE WHEN {select['time']} IS NULL THEN {source.blank_sql()} ELSE false END"
+    return select
+
+
+def _select_hints(source: Source, hints: _Hints) -> dict[str, str]:
+    """A later file may lack these columns."""
+
+    def text(column: str) -> str:
+        return source.text_sql(column) if column in source.columns else "NULL"
+
+    texts = {"currency": hints.currency, "lifecycle": hints.lifecycle}
+    select = {staged: text(column) for staged, column in texts.items() if column is not None}
+    return select | {f"id{n}": f"hash({text(column)})" for n, column in enumerate(hints.ids)}
+
+
+def _require_fields(staging: Staging, source: Source, columns: dict[str, str]) -> None:
+    """Whether the objects in a column have a field is known only once they have been read."""
+    in_source = f"rowid >= {staging.first_rows[-1]} AND NOT blank"
+    for staged, name in columns.items():
+        if staged == "time_of_day" or not (found := source.holder_of(name)):
+            continue
+        if staging.first(in_source) and not staging.first(f"{in_source} AND {staged} IS NOT NULL"):
+            holder, field = found
+            raise InputError(
+                f"{source.name} has no column {name!r}, and no object in column {holder!r} has the field "
+                f"{field!r}: check the name, with its letter case."
+            )
 
 
 def _date_with_time(date: str, time_of_day: str) -> str:
@@ -122,12 +199,42 @@ def _date_with_time(date: str, time_of_day: str) -> str:
     return f"({date} || ' ' || {time_of_day})"
 
 
-def _drop_incomplete_rows(staging: Staging, config: DataConfig, report: Report) -> None:
-    """Refuse, or count and drop, the rows that are not events. A dropped row is one whose `time` is NULL."""
+def _drop_headers(staging: Staging, config: DataConfig, report: Report) -> list[int]:
+    if not config.header:
+        return []
+    time = " ".join(filter(None, (config.time, config.time_of_day)))
+    names = {"user_id": config.user, "time": time, "mark": config.mark, "amount": config.amount}
+    names |= {f"detail{n}": name for n, name in enumerate(config.features)} | {"event_id": config.event_id}
+    # A field has no header of its own.
+    holder_of = staging.sources[0].holder_of
+    return drop_repeated_headers(
+        staging, {staged: name for staged, name in names.items() if name and not holder_of(name)}, report
+    )
+
+
+def _drop_rows_that_are_no_events(staging: Staging, config: DataConfig, report: Report) -> None:
+    """A dropped row is one whose `time` is NULL."""
     report.drop("empty rows", staging.count("blank"))
+    if config.user is not None:
+        ids.clean_ids(staging, "user_id", config.user)
+    if config.ignore_users:
+        ids.drop_ignored_users(staging, config.ignore_users, report)
+    _drop_incomplete_rows(staging, config, report)
+    if config.event_id is not None:
+        compared = ["user_id", "time", "mark", *(["amount"] if config.amount else [])]
+        repeats.drop_repeated_ids(staging, config.event_id, compared, report)
+    query = "SELECT DISTINCT file FROM rows WHERE time IS NOT NULL"
+    splits_with_events = {split for (split,) in staging.execute(query).fetchall()}
+    for source in staging.sources:
+        if source.file.split not in splits_with_events:
+            raise NoEvents(f"{source.name} is empty of events: give a file with at least one complete row.")
+
+
+def _drop_incomplete_rows(staging: Staging, config: DataConfig, report: Report) -> None:
+    """Refuse, or count and drop, the rows that lack a time, a user or a mark."""
     incomplete = {
         "time": "time IS NULL AND NOT blank",
-        "user": "time IS NOT NULL AND user_id IS NULL",
+        "user": f"time IS NOT NULL AND {ids.missing_sql(staging, 'user_id')}",
         "mark": "time IS NOT NULL AND mark IS NULL",
     }
     for role, condition in incomplete.items():
@@ -135,21 +242,23 @@ def _drop_incomplete_rows(staging: Staging, config: DataConfig, report: Report) 
         if not count:
             continue
         if config.incomplete_rows == "error":
-            row, _ = staging.first(condition)
+            row, user = staging.first(condition, "user_id")
             column = repr(getattr(config, role))
             if role == "time" and config.time_of_day:
                 column += f" or {config.time_of_day!r}"
+            written = f", written as '{user}'" if role == "user" and user else ""
             raise InputError(
-                f"{staging.locate(row)}: the {role} in column {column} is missing ({count:,} such row(s)). "
-                "Fill it in, or set data.incomplete_rows to drop."
+                f"{staging.locate(row)}: the {role} in column {column} is missing{written} ({count:,} such "
+                "row(s)). Fill it in, or set data.incomplete_rows to drop."
             )
-        staging.execute(f"UPDATE rows SET time = NULL WHERE {condition}")
-        report.drop(f"rows without a {role}", count)
-    query = "SELECT DISTINCT file FROM rows WHERE time IS NOT NULL"
-    splits_with_events = {split for (split,) in staging.execute(query).fetchall()}
-    for source in staging.sources:
-        if source.file.split not in splits_with_events:
-            raise NoEvents(f"{source.name} is empty of events: give a file with at least one complete row.")
+        report.drop(f"rows without a {role}", staging.leave_out(condition))
+
+
+def _check_hints(staging: Staging, hints: _Hints, config: DataConfig, report: Report) -> None:
+    if hints.currency and config.amount:
+        require_one_currency(staging, hints.currency, config.amount)
+    if hints.lifecycle:
+        report.notes += notes_on_lifecycle(staging, hints.lifecycle)
 
 
 def _report_times(staging: Staging, time_format: TimeFormat, report: Report) -> None:
@@ -165,19 +274,23 @@ def _report_times(staging: Staging, time_format: TimeFormat, report: Report) -> 
         )
 
 
-def _sorted_events(
-    staging: Staging, time_format: TimeFormat, config: DataConfig, *, with_rows: bool
-) -> dict[str, np.ndarray]:
-    """Replace the staged text by the table `events`, which holds only numbers, and fetch it in order."""
+def _number_events(staging: Staging, time_format: TimeFormat, config: DataConfig, hints: _Hints) -> None:
+    """Replace the staged text by the table `events`, which holds only numbers."""
+    hashes = [] if config.event_id else ["content", *(f"id{n}" for n in range(len(hints.ids)))]
     numbered = f"""
         CREATE TABLE events AS
-        SELECT users.code AS user, file, {time_format.sql} AS stamp, marks.code AS mark, rows.rowid AS row
+        SELECT users.code AS user, file, {time_format.sql} AS stamp, marks.code AS mark,
+            {", ".join(["rows.rowid AS row", *hashes])}
         FROM rows JOIN users ON rows.user_id = users.label JOIN marks ON rows.mark = marks.label
         WHERE time IS NOT NULL"""
     staging.execute(numbered, time_format.parameters)
     # Freeing the text before the sort halves the peak memory.
     staging.execute("DROP TABLE rows")
+
+
+def _sorted_events(staging: Staging, config: DataConfig, *, with_rows: bool) -> dict[str, np.ndarray]:
+    columns = '"user", file, stamp, mark'
     order = '"user", file, stamp, ' + ("row" if config.ties == "file_order" else "mark")
     if with_rows:  # The numbers of the rows take memory, so they are fetched only to order the details.
-        return staging.execute(f"SELECT * FROM events ORDER BY {order}, row").fetchnumpy()
-    return staging.execute(f"SELECT * EXCLUDE (row) FROM events ORDER BY {order}").fetchnumpy()
+        return staging.execute(f"SELECT {columns}, row FROM events ORDER BY {order}, row").fetchnumpy()
+    return staging.execute(f"SELECT {columns} FROM events ORDER BY {order}").fetchnumpy()

@@ -15,6 +15,7 @@ from tpp_jax.events.segments import ranges
 from tpp_jax.events.sequences import Sequences
 from tpp_jax.events.splits import SPLITS
 from tpp_jax.io.formats.base import Source
+from tpp_jax.io.ids import clean_ids
 from tpp_jax.io.logs import ONLY_MARK
 from tpp_jax.io.staging import Staging
 
@@ -67,6 +68,8 @@ def read_sequences(sources: list[Source], kind: Kind, config: DataConfig, report
     report.columns = _find_columns(sources[0], kind, config)
     staging = _stage(sources, kind, report.columns)
     _check_rows(staging, kind, report.columns)
+    if user_column := report.columns["user"]:
+        clean_ids(staging, "user_id", user_column)
 
     rows = staging.execute("SELECT file, coalesce(T, 0) AS T, len(times) AS length FROM rows").fetchnumpy()
     file, lengths = rows["file"], rows["length"]
@@ -145,7 +148,7 @@ def _stage(sources: list[Source], kind: Kind, columns: Columns) -> Staging:
         if kind == "easytpp" and (starts := source.find("time_since_start")):
             found["starts"] = starts
         value = {role: source.value_sql(column) for role, column in found.items()}
-        user = source.text_sql(found["user"]) if "user" in found else "''"
+        user = source.id_sql(found["user"]) if "user" in found else "''"
         end = f"try_cast({value.get('end', 'NULL')} AS DOUBLE)"
         times = f"try_cast({value['time']} AS DOUBLE[])"
         one_mark = f"list_resize([]::VARCHAR[], len({times}), '{ONLY_MARK}')"

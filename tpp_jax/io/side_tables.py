@@ -11,6 +11,7 @@ from tpp_jax.events.clock import DAY
 from tpp_jax.events.config import DataConfig
 from tpp_jax.events.details import Table
 from tpp_jax.io.formats.base import Source
+from tpp_jax.io.ids import clean_ids
 from tpp_jax.io.sources import database, open_sources
 from tpp_jax.io.staging import Staging
 from tpp_jax.io.times import HAS_OFFSET, UnreadableTime, choose_time_format
@@ -21,9 +22,11 @@ def read_users(given: Any, config: DataConfig) -> Table:
     name = config.user or "user"
     with database() as connection:
         sources = open_sources(connection, given, _layout(name, config), "The users' frame")
-        key = sources[0].find(name) or sources[0].find("user")
+        columns = (sources[0].find(name), sources[0].find("user"))
+        key = next((column for column in columns if column in sources[0].columns), None)
         key = key or sources[0].require(name, "name its column of ids as the log does")
         staging, names = _stage(sources, key)
+        clean_ids(staging, "time", key)
         _refuse_repeats(staging, "user")
         query = "SELECT * EXCLUDE (blank) FROM rows WHERE time IS NOT NULL ORDER BY rowid"
         return staging.arrow(query).rename_columns(names)

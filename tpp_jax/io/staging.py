@@ -1,5 +1,6 @@
 """The staging table, in which the rows of all sources are checked and converted with SQL."""
 
+from itertools import accumulate
 from typing import Any
 
 from tpp_jax.events.details import Table
@@ -26,6 +27,16 @@ class Staging:
         """Append every row of the next source, and count them. `Source.stage` describes the arguments."""
         self._counts.append(source.stage(select, types))
         return self._counts[-1]
+
+    @property
+    def first_rows(self) -> list[int]:
+        """The `rowid` at which each source begins."""
+        return [0, *accumulate(self._counts[:-1])]
+
+    def leave_out(self, condition: str, parameters: dict[str, Any] | None = None) -> int:
+        """Hide the rows of a flat log that meet a condition from all later steps, and count them."""
+        query = f"UPDATE rows SET time = NULL, blank = NULL WHERE {condition}"
+        return self.execute(query, parameters).fetchone()[0]
 
     def locate(self, rowid: int) -> str:
         """Where a row came from, as in "orders.csv, row 6 (line 7)"."""

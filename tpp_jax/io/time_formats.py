@@ -143,7 +143,7 @@ def _between(number: str, low: float, high: float) -> str:
     return f"list_filter([({number})::DOUBLE], lambda parsed: parsed BETWEEN {low!r} AND {high!r})[1]"
 
 
-def number_sql(text: str, decimal: str) -> str:
+def number_sql(text: str, decimal: str | None) -> str:
     """SQL that reads a number with the mark `decimal` and no thousands separators, or else gives NULL."""
     if decimal == ",":
         text = f"CASE WHEN NOT contains({text}, '.') THEN replace({text}, ',', '.') END"

@@ -115,7 +115,7 @@ def _refuse_doubtful_digits(staging: Staging, row: int, example: str) -> None:
 def _remedy(text: str, format_above: str | None, config: DataConfig) -> str:
     """What to do about a time that cannot be read. `format_above` names the format of the rows above it."""
     numeric = text.lstrip("-+").replace(",", "").replace(".", "").isdigit() and text.count(".") < 2
-    if numeric and "," in text and config.decimal == ".":
+    if numeric and "," in text and config.decimal != ",":
         return (
             "if that is a decimal comma, set data.decimal to ','; otherwise remove the thousands separators"
         )

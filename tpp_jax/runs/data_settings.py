@@ -12,7 +12,7 @@ from tpp_jax.runs.side_tables import latest_side_table
 INHERITED = (
     *("user", "time", "mark", "epoch_unit", "time_format", "decimal", "encoding", "separator", "quote"),
     *("skip_rows", "header", "incomplete_rows", "ties", "timezone", "aware_times", "amount"),
-    *("time_of_day", "sheet", "tick_zone"),
+    *("time_of_day", "sheet", "tick_zone", "event_id", "ignore_users", "amount_of"),
 )
 # All the settings that a caller may give with a new file.
 READING = (*INHERITED, *SIDE_TABLES, "start", "end", "tick", "cache", "use_cache")

@@ -62,6 +62,8 @@ def upgraded_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
         for section in ("model", "train", "eval"):
             settings[section] = _with_true_types(settings[section], vars(getattr(Config(), section)))
     settings["data"].pop("legacy_reading", None)
+    if settings["data"].get("baskets"):
+        settings["data"]["amount_of"] = "line"  # these runs were trained on the sums of lines
     if settings["model"]["decoder"] in ("stream", "nhp", "ssm", "thp", "attnhp", "hawkes"):
         settings["model"]["cell"] = "auto"  # these ignored whatever it was
     if re.search(r"^stream$|:Stream$", settings["model"]["decoder"]):

@@ -20,6 +20,9 @@ INCIDENTAL = {
         "aware_times",
         "cache",
         "use_cache",
+        # Reading fills these in, and the fingerprint covers the amounts that they lead to.
+        "decimal",
+        "amount_of",
     },
     "train": {"checkpoint_seconds", "tensorboard", "progress"},
 }

@@ -5,12 +5,14 @@ can read by itself gives the SQL that does so. Paths and column names reach SQL 
 """
 
 import glob
+import json
 import os
 import re
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,8 @@ from tpp_jax.events.labels import folded
 Connection = Any  # A DuckDB connection. DuckDB is imported on first use.
 
 COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}  # Arrow's codec for each suffix
+EXACT_IN_FLOAT64 = 2**53  # From here on, a float cannot hold every whole number.
+_EXACT_IN_FLOAT32 = 2**24
 _IF_DAMAGED = "Check that it is whole, and of the format that its name says"
 _PADDING = " \t\u00a0"  # The characters that are trimmed from around a value
 
@@ -61,7 +65,7 @@ class Source:
     aliases: dict[str, str] = field(default_factory=dict)  # The format's own names for user, time and mark
     first_row: int = 1  # The number that messages give the first row
     untyped: bool = False  # Whether every cell is text, and the header is just one of the rows
-    floats: frozenset[int] = frozenset()  # The positions of the columns of floating-point numbers
+    types: dict[int, str] = field(default_factory=dict)  # The SQL type of each position, where it has one
     folder_columns: list[str] = field(default_factory=list)  # Those that come from the names of folders
     unreadable_columns: list[str] = field(default_factory=list)  # Left out, since DuckDB lacks their type
 
@@ -70,7 +74,22 @@ class Source:
         return self.file.path
 
     def find(self, name: str) -> str | None:
-        """The column that `name` stands for, whatever its letter case and spaces."""
+        """The column that `name` stands for, whatever its letter case and spaces.
+
+        A name such as `customer.id` may also stand for a field of the objects in a column.
+        """
+        return self._find_column(name) or (name if self.holder_of(name) else None)
+
+    def holder_of(self, name: str) -> tuple[str, str] | None:
+        """For the name of a field, the column that would hold it and the rest of the name."""
+        if name in self.columns:
+            return None
+        for dot in reversed(list(re.finditer(r"\.(?=.)", name))):
+            if column := self._find_column(name[: dot.start()]):
+                return column, name[dot.end() :]
+        return None
+
+    def _find_column(self, name: str) -> str | None:
         name = self.aliases.get(name, name)
         exact = [column for column in self.columns if column == name]
         matches = exact or [column for column in self.columns if folded(column) == folded(name)]
@@ -89,18 +108,68 @@ class Source:
         raise InputError(f"{self.name} has no column {name!r}, only {shown}{more}: {remedy}.")
 
     def value_sql(self, column: str) -> str:
-        """SQL for a column as it is stored."""
+        """SQL for a column as it is stored, or for a field as text."""
+        if as_json := self._json_sql(column):
+            return f"({as_json} ->> '$')"
         return f"c{self.columns.index(column)}"
+
+    def _json_sql(self, column: str) -> str | None:
+        """SQL for a value that is read as JSON. Every field is, whether of a struct or of JSON text."""
+        if not (found := self.holder_of(column)):
+            return None
+        holder, path = found
+        # A dot leads into an object, or else is part of a key. JSON Pointer escapes ~ and / in keys.
+        pointer = "/" + path.replace("~", "~0").replace("/", "~1")
+        key = f"field_{column.encode().hex()}"
+        self.parameters |= {f"{key}_nested": pointer.replace(".", "/"), f"{key}_dotted": pointer}
+        cell = f"c{self.columns.index(holder)}"
+        options = [f"json_extract(try_cast({cell} AS JSON), ${key}_{form})" for form in ("nested", "dotted")]
+        if self.untyped:  # The reader of text adds a last row of control characters, and looks for it later.
+            options.append(f"CASE WHEN {cell} < ' ' THEN to_json({cell}) END")
+        return f"coalesce({', '.join(options)})"
+
+    def _type_of(self, column: str) -> str:
+        return self.types.get(self.columns.index(column), "VARCHAR") if column in self.columns else "VARCHAR"
 
     def text_sql(self, column: str) -> str:
         """SQL for a column as trimmed text, which is NULL where the cell is blank."""
         text = f"{self.value_sql(column)}::VARCHAR"
-        if self.columns.index(column) in self.floats:
+        if self._type_of(column) in ("FLOAT", "DOUBLE"):
             # pandas turns a column of whole numbers into floats, so the id 17850.0 is read as 17850.
             return rf"nullif(regexp_replace({text}, '\.0$', ''), 'nan')"
         # Trimming is slow and seldom needed, so only padded values are trimmed.
         padded = " OR ".join(f"prefix({text}, '{space}') OR suffix({text}, '{space}')" for space in _PADDING)
         return f"nullif(CASE WHEN {padded} THEN trim({text}, '{_PADDING}') ELSE {text} END, '')"
+
+    def id_sql(self, column: str) -> str:
+        """Like `text_sql`, but a float too large to be exact gets an exponent, which shows it was rounded."""
+        text, sql_type = self.text_sql(column), self._type_of(column)
+        if sql_type.startswith("DECIMAL"):
+            return rf"regexp_replace({text}, '\.0+$', '')"
+        if limit := {"FLOAT": _EXACT_IN_FLOAT32, "DOUBLE": EXACT_IN_FLOAT64}.get(sql_type):
+            value = self.value_sql(column)
+            is_rounded = f"abs({value}) >= {limit} AND isfinite({value})"
+            return f"CASE WHEN {is_rounded} THEN printf('%.7e', {value}) ELSE {text} END"
+        return text
+
+    def amount_sql(self, column: str) -> str:
+        """Like `text_sql`, but a stored number has an exponent, so that 1.125 cannot be taken for 1,125."""
+        if as_json := self._json_sql(column):
+            is_number = f"json_type({as_json}) = 'DOUBLE'"
+        elif self._type_of(column).startswith(("FLOAT", "DOUBLE", "DECIMAL")):
+            is_number = "true"
+        else:
+            return self.text_sql(column)
+        text = f"{self.value_sql(column)}::VARCHAR"
+        with_exponent = (
+            f"CASE WHEN contains({text}, 'e') OR contains({text}, 'n') THEN {text} ELSE {text} || 'e0' END"
+        )
+        return f"CASE WHEN {is_number} THEN {with_exponent} ELSE {self.text_sql(column)} END"
+
+    def content_sql(self) -> str:
+        """SQL for a hash of a whole row. Neither the order of the columns nor an unnamed one counts."""
+        named = {folded(name): n for n, name in enumerate(self.columns) if name and name != "Unnamed: 0"}
+        return f"hash({', '.join(f'c{named[name]}' for name in sorted(named)) or 'NULL'})"
 
     def blank_sql(self) -> str:
         """SQL that is true of a row with nothing in it."""
@@ -138,8 +207,8 @@ def scan_source(file: InputFile, scan: str, **parameters: Any) -> Source:
     with duckdb_errors(file.path):
         schema = file.connection.execute(f"DESCRIBE SELECT * FROM {scan}", parameters).fetchall()
     columns = [column for column, *_ in schema]
-    floats = frozenset(n for n, (_, sql_type, *_) in enumerate(schema) if sql_type in ("FLOAT", "DOUBLE"))
-    return Source(file, columns, scan, parameters, floats=floats)
+    types = {n: sql_type for n, (_, sql_type, *_) in enumerate(schema)}
+    return Source(file, columns, scan, parameters, types=types)
 
 
 def register_view(connection: Connection, frame: Any) -> str:
@@ -157,7 +226,19 @@ def cell_text(value: Any) -> str:
     """A Python value as the text that `Source.text_sql` would give for a column of its type."""
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
-    return str(value).removesuffix(".0") if isinstance(value, float | np.floating) else str(value)
+    if isinstance(value, dict):  # As JSON, its fields can be named.
+        with suppress(TypeError, ValueError):
+            return json.dumps(value, default=cell_text, ensure_ascii=False)
+    # A float that is too large to be exact keeps its ".0", which shows that an id was rounded.
+    is_exact = isinstance(value, float | np.floating) and abs(float(value)) < EXACT_IN_FLOAT64
+    return str(value).removesuffix(".0") if is_exact else str(value)
+
+
+def column_texts(file: InputFile, column: Any, cells: Iterable[Any]) -> list[str]:
+    """A column of Python values of any types as text. Amounts are as `Source.amount_sql` gives them."""
+    if file.config.amount is None or folded(str(column)) != folded(file.config.amount):
+        return list(map(cell_text, cells))
+    return [f"{cell:.16e}" if isinstance(cell, float | Decimal) else cell_text(cell) for cell in cells]
 
 
 @contextmanager

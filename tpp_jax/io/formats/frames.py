@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tpp_jax.errors import InputError
-from tpp_jax.io.formats.base import InputFile, Source, cell_text, duckdb_errors, register_view, scan_source
+from tpp_jax.io.formats.base import InputFile, Source, column_texts, duckdb_errors, register_view, scan_source
 
 # What pandas calls a column of Python objects whose values are all of one type
 _UNIFORM = ("string", "integer", "floating", "boolean", "decimal", "date", "time", "bytes", "empty")
@@ -18,7 +18,7 @@ _UNIFORM = ("string", "integer", "floating", "boolean", "decimal", "date", "time
 def open_frame(file: InputFile, frame: Any) -> Source:
     """A column of a type that DuckDB lacks is left out, so it is an error only if it is needed."""
     if hasattr(frame, "iterrows"):
-        frame = _plain_pandas(frame)
+        frame = _plain_pandas(file, frame)
     elif not hasattr(frame, "collect_schema") and not hasattr(frame, "schema"):
         kind = type(frame).__name__
         raise InputError(
@@ -53,19 +53,19 @@ def _drop_unreadable(file: InputFile, frame: Any) -> tuple[Any, list[Any]]:
     return frame.select([column for column in columns if column not in unreadable]), unreadable
 
 
-def _plain_pandas(frame: Any) -> Any:
+def _plain_pandas(file: InputFile, frame: Any) -> Any:
     """A shallow copy in which a named index is a column, and every column is plain."""
     if any(name not in (None, *frame.columns) for name in frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
     frame = frame.copy(deep=False)
     for position in range(frame.shape[1]):
         column = frame.iloc[:, position]
-        if (plain := _plain_column(column)) is not column:
+        if (plain := _plain_column(file, column)) is not column:
             frame.isetitem(position, plain.array)
     return frame
 
 
-def _plain_column(column: Any) -> Any:
+def _plain_column(file: InputFile, column: Any) -> Any:
     """A period becomes the instant at which it starts, and values that DuckDB would guess at become text."""
     import pandas as pd
 
@@ -73,10 +73,10 @@ def _plain_column(column: Any) -> Any:
     if isinstance(dtype, pd.PeriodDtype):
         return column.dt.start_time
     if isinstance(dtype, pd.SparseDtype):
-        return _plain_column(column.sparse.to_dense())
+        return _plain_column(file, column.sparse.to_dense())
     if isinstance(dtype, pd.CategoricalDtype):
-        categories = dtype.categories.to_series()
-        plain = _plain_column(categories)
+        categories = dtype.categories.to_series(name=column.name)
+        plain = _plain_column(file, categories)
         if plain is categories:
             return column
         return pd.Series(plain.array.take(column.array.codes, allow_fill=True))
@@ -85,5 +85,6 @@ def _plain_column(column: Any) -> Any:
     if is_mixed and all(isinstance(cell, list | tuple | np.ndarray) for cell in column.dropna()):
         return column  # Ready-made sequences have columns of lists.
     if is_mixed or is_complex or isinstance(dtype, pd.IntervalDtype):
-        return column.astype(object).map(cell_text, na_action="ignore").astype("string")
+        texts = pd.Series(column_texts(file, column.name, column), dtype="string")
+        return texts.mask(column.isna().to_numpy())
     return column

@@ -33,7 +33,25 @@ class JsonSource(Source):
         """A record is never skipped as blank, since the keys that are not read may hold something."""
         return "false"
 
+    def _json_sql(self, column: str) -> str | None:
+        """Amounts are read as JSON, which tells the number 1.125 from the text "1.125"."""
+        return f"c{self.columns.index(column)}" if self._holds_amounts(column) else super()._json_sql(column)
+
+    def _holds_amounts(self, column: str) -> bool:
+        amount = self.file.config.amount
+        return amount is not None and column in self.columns and column == self.find(amount)
+
+    def content_sql(self) -> str:
+        return f"hash({', '.join(f'c{self.columns.index(key)}' for key in sorted(self._keys({})))})"
+
+    def _keys(self, types: dict[str, str]) -> dict[str, str]:
+        """The keys that a query may use, with their types."""
+        wanted = {(self.holder_of(name) or (name,))[0]: sql_type for name, sql_type in types.items()}
+        keys = {key: "VARCHAR" for key in self.columns if key} | wanted
+        return {key: "JSON" if self._holds_amounts(key) else sql_type for key, sql_type in keys.items()}
+
     def stage(self, select: list[str], types: dict[str, str]) -> int:
-        names = [self.value_sql(column) for column in types]
+        keys = self._keys(types)
+        names = [f"c{self.columns.index(key)}" for key in keys]
         with duckdb_errors(self.name, _REMEDY):
-            return self._insert(select, names, self.parameters | {"columns": types})
+            return self._insert(select, names, self.parameters | {"columns": keys})

@@ -9,7 +9,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
 from tpp_jax.errors import InputError
 from tpp_jax.events.config import DataConfig
 from tpp_jax.events.labels import folded
-from tpp_jax.io.formats.base import InputFile, Source, cell_text, table_source
+from tpp_jax.io.formats.base import InputFile, Source, cell_text, column_texts, table_source
 from tpp_jax.io.formats.text_tables import LINES_SEARCHED, HeaderMatch, match_header
 
 Row = list[Any]  # The cells of one row, as Python values
@@ -37,7 +37,10 @@ def open_workbook(file: InputFile) -> Source:
     else:
         columns = [f"column{n}" for n in range(len(rows[top]))]
     start = top + 1 if config.header else top
-    cells = [pa.array([cell_text(row[n]) for row in rows[start:]], pa.string()) for n in range(len(columns))]
+    cells = [
+        pa.array(column_texts(file, name, (row[n] for row in rows[start:])), pa.string())
+        for n, name in enumerate(columns)
+    ]
     notes = []
     if len(names) > 1:
         notes.append(f"{path}: read the sheet {best[0]!r}, of {_listed(names)}.")

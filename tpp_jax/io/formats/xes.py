@@ -43,10 +43,6 @@ def open_xes(file: InputFile) -> Source:
         notes.append(
             f"{file.path}: {repeats:,} trace(s) repeat a name. Each is a user of its own, such as 'a (2)'."
         )
-    if len({step.lower() for step in columns.get("lifecycle:transition", ()) if step}) > 1:
-        notes.append(
-            f"{file.path}: each lifecycle:transition of an activity, such as its start, is an event."
-        )
     table = pa.table({key: pa.array(cells, pa.string()) for key, cells in columns.items()})
     return table_source(file, table, notes=notes, aliases=_ALIASES)
 

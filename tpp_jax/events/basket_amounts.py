@@ -1,0 +1,148 @@
+"""Whether a row's amount is that of its line or of its whole order, and so what a basket's amount is."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from tpp_jax.errors import InputError
+from tpp_jax.events.config import AmountOf
+from tpp_jax.events.report import Report
+from tpp_jax.events.segments import run_starts
+
+PerBasket = Float[np.ndarray, " baskets"]
+Mask = Bool[np.ndarray, " baskets"]
+
+# With dates alone, two orders of one day make a basket whose amounts differ. So a few may.
+_SHARE_OF_TOTALS = 0.9
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Rows that are sorted by basket. A basket is one user's rows at one time."""
+
+    opens_basket: Bool[np.ndarray, " lines"]
+    user: Int[np.ndarray, " lines"]
+    mark: Int[np.ndarray, " lines"]
+    amount: Float[np.ndarray, " lines"]  # NaN where it is missing
+
+    @cached_property
+    def first(self) -> Int[np.ndarray, " baskets"]:
+        return np.flatnonzero(self.opens_basket)
+
+    @cached_property
+    def sizes(self) -> Int[np.ndarray, " baskets"]:
+        return np.diff(self.first, append=len(self.amount))
+
+    @cached_property
+    def num_known(self) -> Int[np.ndarray, " baskets"]:
+        return np.add.reduceat(~np.isnan(self.amount), self.first, dtype=int)
+
+    @cached_property
+    def largest(self) -> PerBasket:
+        return np.fmax.reduceat(self.amount, self.first)
+
+    @cached_property
+    def differing(self) -> Mask:
+        """The baskets whose lines have different amounts."""
+        return np.fmin.reduceat(self.amount, self.first) < self.largest
+
+    @cached_property
+    def given_once(self) -> Mask:
+        """The baskets of several lines, of which just one has an amount."""
+        return (self.sizes > 1) & (self.num_known == 1)
+
+    @cached_property
+    def repeated(self) -> Mask:
+        """The baskets with one amount on several lines. Equal lines of one product show nothing."""
+        several_marks = np.minimum.reduceat(self.mark, self.first) < np.maximum.reduceat(
+            self.mark, self.first
+        )
+        has_marks = self.mark.min() < self.mark.max()
+        is_equal = (self.num_known > 1) & ~self.differing & (self.largest != 0)
+        return is_equal & several_marks if has_marks else is_equal
+
+    def amount_follows(self, key: Int[np.ndarray, " lines"]) -> bool:
+        """Whether the user, or the mark, settles the amount: each has just one, in several baskets."""
+        is_known = ~np.isnan(self.amount)
+        basket = np.cumsum(self.opens_basket)[is_known]
+        order = np.argsort(key[is_known], kind="stable")
+        key, amount, basket = key[is_known][order], self.amount[is_known][order], basket[order]
+        num_keys = run_starts(key).sum()
+        return run_starts(key, amount).sum() == num_keys < run_starts(key, basket).sum()
+
+
+def infer_amount_of(lines: Lines, name: str) -> AmountOf | None:
+    """What the amounts of the file `name` are of, or None if no basket shows it."""
+    if holds_totals(lines):
+        return "basket"
+    like_totals = np.count_nonzero(lines.given_once | lines.repeated)
+    differing = np.count_nonzero(lines.differing)
+    if not like_totals and not differing:
+        return None
+    has_price_list = not lines.given_once.any() and lines.amount_follows(lines.mark)
+    if differing >= like_totals or has_price_list:
+        return "line"
+    raise InputError(
+        f"{name}: {like_totals:,} basket(s) of several lines have an amount on one line only, or the same on "
+        "all. Set data.amount_of to basket if that is the order's total, or to line if each line has its own."
+    )
+
+
+def holds_totals(lines: Lines) -> bool:
+    """Whether the baskets clearly have their total on one line or on all."""
+    like_totals = lines.given_once | lines.repeated
+    if like_totals.sum() < _SHARE_OF_TOTALS * (like_totals.sum() + lines.differing.sum()):
+        return False
+    if lines.given_once.sum() >= 2:
+        return True
+    # Equal amounts may also be flat prices, or a fare that one user pays twice a day.
+    totals_vary = len(np.unique(lines.largest[lines.repeated])) >= 2
+    has_marks = lines.mark.min() < lines.mark.max()
+    return (
+        totals_vary
+        and has_marks
+        and not (lines.amount_follows(lines.mark) or lines.amount_follows(lines.user))
+    )
+
+
+def refuse_repeated_totals(lines: Lines, name: str) -> None:
+    """Without baskets each line is an event, so a total on every line would count once for each."""
+    if lines.opens_basket.mean() > 0.75:  # Then fewer than half of the rows share a basket.
+        return
+    repeated = lines.repeated
+    if repeated.sum() >= 3 and 2 * lines.sizes[repeated].sum() >= len(lines.amount) and holds_totals(lines):
+        raise InputError(
+            f"{name}: in {repeated.sum():,} cases a user's rows at one time all have the same amount, as if "
+            "it were the order's total. Set data.baskets to count it once, or data.amount_of to line if each "
+            "row has its own."
+        )
+
+
+def sums_of_lines(lines: Lines, report: Report) -> PerBasket:
+    """A basket's amount is unknown if that of any line is."""
+    if holds_totals(lines):
+        report.doubts.append(
+            "The amounts look like totals of orders, but data.amount_of is line, so a basket's lines are "
+            "summed. If they are totals, set it to basket."
+        )
+    return np.add.reduceat(lines.amount, lines.first)
+
+
+def totals_of_orders(lines: Lines, report: Report) -> PerBasket:
+    """A basket with several totals holds as many orders, which are summed."""
+    basket = np.cumsum(lines.opens_basket) - 1
+    amount = lines.amount[np.lexsort((lines.amount, basket))]
+    is_total = ~np.isnan(amount)
+    # Where totals are written once, an equal one is another order. Elsewhere it is the same total again.
+    like_totals = np.count_nonzero(lines.given_once | lines.repeated)
+    if not like_totals or lines.given_once.sum() < _SHARE_OF_TOTALS * like_totals:
+        is_total &= run_starts(basket, amount)
+    if several := np.count_nonzero(lines.differing):
+        report.doubts.append(
+            f"{several:,} basket(s) have several totals, which are summed as separate orders. If each line "
+            "has its own amount, set data.amount_of to line."
+        )
+    totals = np.add.reduceat(np.where(is_total, amount, 0), lines.first)
+    return np.where(lines.num_known > 0, totals, np.nan)
