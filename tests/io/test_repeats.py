@@ -65,6 +65,7 @@ def test_true_repeats_stay_in_any_order_and_however_the_files_are_cut(tmp_path):
         part.to_csv(tmp_path / f"{name}.csv", index=False)
     for source in (dense, dense.sort_values("time"), tmp_path / "*"):
         assert total(source, amount_of="line") == 400
+    assert load_events(pd.DataFrame({"time": [*range(9), *range(9)]})).summary()["events"] == 18
     summary = load_events(LINES).summary()
     assert summary["events"] == 10 and any(
         "2 rows duplicate an earlier row" in note for note in summary["notes"]

@@ -87,7 +87,8 @@ def drop_overlaps(
     for split in sorted({source.file.split for source in staging.sources}):
         rows = _rows_of_split(staging, split)
         starts = np.union1d(np.searchsorted(rows.row, export_starts), _replay_starts(rows))
-        is_copy = _copies(rows, starts)
+        # Rows that say neither who nor how much may be those of several people who keep one timetable.
+        is_copy = _copies(rows, starts) if config.user or config.amount else np.zeros(len(rows.row), bool)
         if is_copy.any():
             view = register_view(staging.connection, pa.table({"row": rows.row[is_copy]}))
             staging.execute(f"DELETE FROM events WHERE row IN (SELECT row FROM {view})")
