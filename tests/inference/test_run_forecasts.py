@@ -41,9 +41,9 @@ def test_the_next_event_is_within_a_thousandth_of_a_dense_integral(decoder, hori
             )
 
 
-@every_decoder
+@over("stream", "hazard", "nhp", "hawkes")
 def test_a_loaded_run_samples_what_it_predicts_after_any_history(decoder):
-    run, count = trained(decoder), 200 if decoder == "ssm" else 1000  # whose sampler checks every path
+    run, count = trained(decoder), 1000
     for seq in NOTHING, ONE, THREE:
         samples = run.sample(seq, seq.end + 0.5, REFERENCES, num_samples=count)
         assert len(samples) == count

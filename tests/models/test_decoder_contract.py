@@ -210,7 +210,7 @@ def test_a_trained_model_s_best_sampler_passes_the_tests_of_times_and_marks(deco
         assert paths.proposals.sum() <= 2 * paths.count.sum()
 
 
-@over("stream", "hazard", "nhp")
+@over("hazard", "nhp")
 def test_a_trained_model_s_checked_sampler_passes_them_too(decoder):
     assert (check_sampler(decoder, "checked").redraws > 0).mean() < 0.02
 

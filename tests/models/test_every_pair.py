@@ -1,6 +1,4 @@
-"""Every windowed decoder with every encoder, with the compiler's optimisation on, as users have it."""
-
-import itertools
+"""Every windowed decoder, and every encoder, with the compiler's optimisation on, as users have it."""
 
 import jax
 import numpy as np
@@ -17,9 +15,12 @@ from tpp_jax.process.base import take
 TINY = {"hidden_size": 3, "mark_size": 2, "time_size": 2, "encoder_size": 2, "latent_size": 2}
 TINY |= {"knots": 4, "components": 2, "state_size": 2, "layers": 1, "context": 2}
 WINDOWED = [name for name in DECODERS if decoder_class(name).WINDOWED]
+# A decoder sees only z, so one decoder can try the other encoders for all.
+PAIRS = [(name, "pooled") for name in WINDOWED]
+PAIRS += [("hazard", name) for name in ("none", *ENCODERS) if name != "pooled"]
 
 
-@pytest.mark.parametrize(("decoder", "encoder"), list(itertools.product(WINDOWED, ["none", *ENCODERS])))
+@pytest.mark.parametrize(("decoder", "encoder"), PAIRS)
 def test_a_pair_scores_a_sequence_and_reads_references_only_through_an_encoder(decoder, encoder):
     model = tpp_jax.Model(tpp_jax.ModelConfig(decoder=decoder, encoder=encoder, **TINY), num_marks=3)
     rng = np.random.default_rng(0)

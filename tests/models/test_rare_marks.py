@@ -108,7 +108,7 @@ def test_a_run_learns_which_rare_mark_follows_which_and_keeps_states(tmp_path):
         {"user": np.repeat(range(users), length), "time": times.ravel(), "mark": marks.ravel()}
     )
     data = tpp_jax.load_events(log.assign(paid=1.0 + log["mark"]), window=10, amount="paid")
-    model = SIZES | {"common_marks": COMMON, "hidden_size": 24, "mark_size": 8}
+    model = SIZES | {"common_marks": COMMON, "hidden_size": 24, "mark_size": 8, "time_law": "steps"}
     tpp_jax.fit(data, out=tmp_path / "run", model=model, train=TRAINING | {"epochs": 14})
     run = tpp_jax.load(tmp_path / "run")
     training = data.mark_counts(data.split == 0)[

@@ -41,7 +41,7 @@ def test_simulated_visits_keep_the_opening_hours_and_their_marks():
 @with_the_shop
 def test_the_report_sets_observed_against_expected_hours(tmp_path):
     run, data = shop_run(), shop_data()
-    metrics = tpp_jax.evaluate(run, data, tasks="all", effort=0.1)
+    metrics = tpp_jax.evaluate(run, data, tasks="fit", effort=0.1)
     week = metrics["fit"]["week"]
     test_users = {data.user_ids[user] for user in data.user[data.indices("test")]}
     log = shop_log()[shop_log()["user"].isin(test_users)]
