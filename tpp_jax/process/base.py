@@ -180,11 +180,20 @@ def draw_index(weights: Float[Array, " n"], key: PRNGKeyArray) -> Mark:
     return (cumulative[:-1] <= jax.random.uniform(key) * cumulative[-1]).sum(dtype=jnp.int32)
 
 
+def exact_dot(left: ArrayLike, right: ArrayLike) -> Array:
+    """`left @ right` in full precision, whatever `train.precision` is.
+
+    A network tolerates rounded products. One that selects, sums or takes differences does not: a gap's
+    integral may be the small difference of two large sums, of which bfloat16 keeps under three digits.
+    """
+    return jnp.matmul(left, right, precision="highest")
+
+
 def running_sums(values: Float[Array, " n"]) -> Float[Array, " n"]:
     """`jnp.cumsum` of finite values. For a short axis, one product with a triangular matrix is quicker."""
     if len(values) > SHORT_SUM:
         return jnp.cumsum(values)
-    return jnp.dot(values, jnp.tri(len(values), dtype=values.dtype).T, precision="highest")
+    return exact_dot(values, jnp.tri(len(values), dtype=values.dtype).T)
 
 
 def select(condition: Bool[ArrayLike, "..."], chosen: Any, otherwise: Any) -> Any:

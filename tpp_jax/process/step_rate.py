@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from tpp_jax.process.base import Scalar, running_sums, take
+from tpp_jax.process.base import Scalar, exact_dot, running_sums, take
 from tpp_jax.process.rates import Rate
 
 WEEK = 10_080  # minutes
@@ -101,7 +101,7 @@ class Weekly(NamedTuple):
         first_row = daily.row(jnp.zeros_like(daily.first))
         # What the factors add to the sum: on the earlier days, and on this day so far.
         by_weekday = self.values.reshape(7, -1).sum(1)
-        earlier_days = (daily.excess[row] - daily.excess[first_row]) @ by_weekday
+        earlier_days = exact_dot(daily.excess[row] - daily.excess[first_row], by_weekday)
         since_midnight = before - self.before[_quotient(in_week, bins_a_day) * bins_a_day]
         factor = daily.factors[row]
         return value * factor, before + earlier_days + (factor - 1) * since_midnight

@@ -8,6 +8,7 @@ from jaxtyping import Array, Float, Int
 
 from tpp_jax.events.features import FIRST_VALUE, MISSING, Feature
 from tpp_jax.models.calendar import Dates
+from tpp_jax.process.base import exact_dot
 
 LARGEST_GAIN = 10.0  # multiplies the parameters of a `FeatureFactor`, so that they learn faster
 FEW_PLACES = 6  # a feature with more places than this gets less gain
@@ -56,7 +57,7 @@ class FeatureFactor(nnx.Module):
         )
 
     def __call__(self, places: Float[Array, "*batch features"]) -> Float[Array, "*batch"]:
-        return self.effects.each(places)[..., 0] @ np.array(self.gains)
+        return exact_dot(self.effects.each(places)[..., 0], np.array(self.gains))
 
 
 def monday_before(day: int) -> int:

@@ -13,6 +13,7 @@ from tpp_jax.events.slots import Instant
 from tpp_jax.events.zones import MINUTES_A_DAY, clock_changes, minute_of_week
 from tpp_jax.models.calendar import Calendar, Dates
 from tpp_jax.models.layers.features import DateEmbedding, FeatureEmbedding, FeatureFactor, monday_before
+from tpp_jax.process.base import exact_dot
 from tpp_jax.process.step_rate import Daily, Phase, StepRate, Weekly, with_changes
 
 RANK = 12  # weekly profiles, of which each user's is a mixture
@@ -125,7 +126,7 @@ class Week(nnx.Module):
         profiles = jnp.concatenate([learned, jnp.ones((1, bins))])  # the flat one is for an unknown instant
         weights = jnp.append(jax.nn.softmax(self.weights(hidden)) * clock.known, ~clock.known)
         before = jnp.pad(jnp.cumsum(profiles[:, :-1], 1), [(0, 0), (1, 0)])
-        return Profile(weights @ profiles, weights @ before)
+        return Profile(exact_dot(weights, profiles), exact_dot(weights, before))
 
     def factor(self, profile: Profile, clock: Instant) -> Weekly:
         """c from an instant on, if the zone's offset stayed as it is then."""

@@ -14,7 +14,7 @@ from tpp_jax.models.mark_laws.base import MarkInputs, MarkLaw
 from tpp_jax.models.mark_laws.counts import CountMixture, add_event
 from tpp_jax.models.mark_laws.softmax import Softmax
 from tpp_jax.models.summary import Summary
-from tpp_jax.process.base import Mark, Scalar, State
+from tpp_jax.process.base import Mark, Scalar, State, exact_dot
 from tpp_jax.process.baskets import BasketDistribution, basket_of
 
 Counts = Float[Array, "fades marks"]
@@ -94,7 +94,8 @@ class BasketCopying(Softmax):
     def log_probs(self, summary: Summary, state: Counts) -> Float[Array, " marks"]:
         log_softmax = super().log_probs(summary, state)
         popularity = jnp.exp(self.tilt[...] * (log_softmax + np.log(self.num_marks)))
-        copied = jnp.maximum(self.mixture.weights(summary) @ self.mixture.bands @ state, 0)
+        count_weights = exact_dot(self.mixture.weights(summary), self.mixture.bands)
+        copied = jnp.maximum(exact_dot(count_weights, state), 0)
         weights = jnp.exp(log_softmax) + copied * popularity + 1e-30
         return jnp.log(weights) - jnp.log(weights.sum())
 

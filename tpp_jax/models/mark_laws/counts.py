@@ -21,6 +21,7 @@ from tpp_jax.models.fades import FORGOTTEN, Fades
 from tpp_jax.models.layers.linear_scan import accumulate
 from tpp_jax.models.mark_laws.sorting import sort_by_mark
 from tpp_jax.models.summary import Summary
+from tpp_jax.process.base import exact_dot
 
 LARGEST_LOG_GATE = 30.0
 NEARLY_CLOSED = -3.0  # added to the log of a gate, before training, for the counts that fade with each event
@@ -68,6 +69,10 @@ class CountMixture(nnx.Module):
             return jnp.zeros((*summary.hidden.shape[:-1], len(self.fades)))
         return jnp.exp(jnp.minimum(self.gates(summary.hidden), LARGEST_LOG_GATE))
 
+    def copied(self, weights: Float[Array, "... fades"], counts: Float[Array, "fades *marks"]) -> Array:
+        """Σ g · band. A band may be a thousandth of its counts, so a rounded product would lose it."""
+        return exact_dot(weights, exact_dot(self.bands, counts))
+
     def shown_to_history(self, own_counts: Float[Array, " fades"]) -> Float[Array, " fades"] | None:
         return None if self.gates is None else own_counts
 
@@ -76,9 +81,9 @@ class CountMixture(nnx.Module):
     ) -> Float[Array, "*marks"]:
         """log p(k), for one mark or for all."""
         weights = self.weights(summary)
-        copied = weights @ (self.bands @ counts)
+        copied = self.copied(weights, counts)
         log_copied = jnp.where(copied > 1e-30, jnp.log(jnp.maximum(copied, 1e-30)), -1e30)
-        return jnp.logaddexp(log_softmax, log_copied) - jnp.log1p(weights @ (self.bands @ summary.mass))
+        return jnp.logaddexp(log_softmax, log_copied) - jnp.log1p(self.copied(weights, summary.mass))
 
     def mean_probs(
         self,
@@ -92,8 +97,8 @@ class CountMixture(nnx.Module):
         The times share their counts, so the weights are summed before they meet the counts.
         """
         weights = self.weights(summary)
-        time_weights /= 1 + weights @ (self.bands @ summary.mass)
-        count_weights = jnp.dot(time_weights, weights) @ self.bands
+        time_weights /= 1 + self.copied(weights, summary.mass)
+        count_weights = exact_dot(jnp.dot(time_weights, weights), self.bands)
         copied = sum(weight * count for weight, count in zip(count_weights, counts, strict=True))
         unnormalised = jnp.exp(logits - logits.max(-1, keepdims=True))
         return jnp.dot(time_weights / unnormalised.sum(-1), unnormalised), jnp.maximum(copied, 0)

@@ -18,6 +18,7 @@ from tpp_jax.events.codebook import hashable
 from tpp_jax.events.dataset import EventData
 from tpp_jax.events.zones import MINUTES_A_DAY, local_minutes
 from tpp_jax.models.calendar import Calendar
+from tpp_jax.models.model import full_precision
 from tpp_jax.models.population.gaps import GapRows, in_rows, median_mean_gap, sampled_slots
 from tpp_jax.models.population.likelihood import PlacedGaps
 from tpp_jax.models.population.posterior import (
@@ -40,6 +41,7 @@ MOST_STEPS = 150  # of each search
 TOLERANCE = 0.005  # nats; a search stops when a step gains less
 
 
+@full_precision
 def fit_population(
     data: EventData, scales: Scales, calendar: Calendar | None, closed: tuple[int, ...] = ()
 ) -> tuple[Population, Season | None]:

@@ -8,6 +8,7 @@ from tpp_jax.models.blueprint import Blueprint
 from tpp_jax.models.summary import Summary
 from tpp_jax.models.time_laws.base import LOG_RATE_LIMIT, TimeLaw
 from tpp_jax.models.time_laws.knots import BROAD_SHAPES, at_knots, broad_shapes, knots_of
+from tpp_jax.process.base import exact_dot
 from tpp_jax.process.linear_rate import LinearRate
 
 
@@ -32,6 +33,6 @@ class LinearHazard(TimeLaw):
 
     def rate(self, summary: Summary) -> LinearRate:
         pace = self.scales.log_relative_rate(summary.events, summary.age)
-        pace_weights = self.pace_weight[...] @ broad_shapes(len(self.knots))
+        pace_weights = exact_dot(self.pace_weight[...], broad_shapes(len(self.knots)))
         log_rates = self.baseline[...] + pace_weights * pace + at_knots(self.shape(summary.hidden))
         return LinearRate(np.array(self.knots), jnp.exp(jnp.clip(log_rates, -LOG_RATE_LIMIT, LOG_RATE_LIMIT)))

@@ -5,6 +5,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from tpp_jax.models.blueprint import Blueprint
+from tpp_jax.process.base import exact_dot
 
 BROAD_SHAPES = 8
 SINGLE_KNOT_WEIGHT = 0.5
@@ -35,7 +36,7 @@ def at_knots(outputs: Float[Array, "*batch outputs"]) -> Float[Array, "*batch kn
     """
     broad = outputs[..., :BROAD_SHAPES]
     single = outputs[..., BROAD_SHAPES:]
-    return broad @ broad_shapes(single.shape[-1]) + SINGLE_KNOT_WEIGHT * single
+    return exact_dot(broad, broad_shapes(single.shape[-1])) + SINGLE_KNOT_WEIGHT * single
 
 
 def with_tail(
@@ -45,4 +46,4 @@ def with_tail(
     pieces = values.shape[-1]
     is_long = np.array(edges[1 : pieces + 1]) > LONG_PIECE * edges[pieces]
     averaging = np.repeat(is_long[:, None] / is_long.sum(), len(edges) - pieces, 1)
-    return jnp.concatenate([values, values @ averaging], -1)
+    return jnp.concatenate([values, exact_dot(values, averaging)], -1)

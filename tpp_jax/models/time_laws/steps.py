@@ -18,6 +18,7 @@ from tpp_jax.models.time_laws.knots import (
     step_edges,
     with_tail,
 )
+from tpp_jax.process.base import exact_dot
 from tpp_jax.process.linear_rate import LinearRate
 
 RETURNING = 0.02  # a user who has left keeps this share of their rate, since real users come back
@@ -56,7 +57,7 @@ class Steps(TimeLaw):
         # `at_knots` and `with_tail` are linear. Applied to the weights, they run once for a whole batch.
         kernel = with_tail(at_knots(self.shape.kernel[...]), self.edges)
         bias = with_tail(self.baseline[...] + at_knots(self.shape.bias[...]), self.edges)  # type: ignore[index]
-        prior_weight = with_tail(self.prior_weight[...] @ broad_shapes(self.pieces), self.edges)
+        prior_weight = with_tail(exact_dot(self.prior_weight[...], broad_shapes(self.pieces)), self.edges)
 
         waits = (edges + np.append(edges[1:], edges[-1])) / 2
         waits[self.pieces :] = np.maximum(waits[self.pieces :] / 2, edges[self.pieces])

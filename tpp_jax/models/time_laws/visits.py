@@ -9,7 +9,7 @@ from tpp_jax.models.blueprint import Blueprint
 from tpp_jax.models.summary import Summary
 from tpp_jax.models.time_laws.base import LOG_RATE_LIMIT, ObservedGap, TimeLaw
 from tpp_jax.models.time_laws.knots import BROAD_SHAPES, at_knots, knots_of, step_edges, with_tail
-from tpp_jax.process.base import running_sums
+from tpp_jax.process.base import exact_dot, running_sums
 from tpp_jax.process.piecewise_rate import PiecewiseRate
 from tpp_jax.process.visits import GapEvidence, Habits, Leanings, Pieces, Population, pieces_in_season
 
@@ -59,16 +59,16 @@ class Visits(TimeLaw):
         piece = (gap.length >= np.array(self.edges[1:])).sum()
         number = jnp.arange(len(self.edges))
         is_passed, is_last = number < piece, number == piece
-        in_last = jnp.maximum(gap.exposure - exposures @ is_passed, 0)
+        in_last = jnp.maximum(gap.exposure - exact_dot(exposures, is_passed), 0)
         covered = jnp.where(is_last, in_last, exposures * is_passed)
         # A floor, or a network that held returns back in a user's past could inflate their pace at will.
-        least_exposure = self._usual_levels(summary) @ covered / MOST_HASTE
+        least_exposure = exact_dot(self._usual_levels(summary), covered) / MOST_HASTE
         return GapEvidence(
             leanings=self._leanings(summary),
             exposure=gap.exposure,
-            return_exposure=jnp.maximum(return_levels @ covered, least_exposure),
-            return_level=return_levels @ is_last,
-            burst_density=burst_densities @ is_last[: len(burst_densities)],
+            return_exposure=jnp.maximum(exact_dot(return_levels, covered), least_exposure),
+            return_level=exact_dot(return_levels, is_last),
+            burst_density=exact_dot(burst_densities, is_last[: len(burst_densities)]),
             opens_stream=gap.length == 0,
             unwatched=gap.opens,
         )
@@ -108,10 +108,9 @@ class Visits(TimeLaw):
         week = np.round((self.edges + widths / 2) * self.scales.unit / 7)
         in_week = np.float32(week[:, None] == np.unique(week))
         over_time = (levels * widths) @ in_week / (widths @ in_week)
-        over_exposure = (levels * summary.exposures) @ in_week / (summary.exposures @ in_week)
-        return levels * (
-            in_week @ jnp.clip(over_time / over_exposure, 1 / MOST_REWEIGHTING, MOST_REWEIGHTING)
-        )
+        over_exposure = exact_dot(levels * summary.exposures, in_week) / exact_dot(summary.exposures, in_week)
+        reweighting = jnp.clip(over_time / over_exposure, 1 / MOST_REWEIGHTING, MOST_REWEIGHTING)
+        return levels * exact_dot(in_week, reweighting)
 
     def _leanings(self, summary: Summary) -> Leanings:
         pieces = self.season_pieces
@@ -131,7 +130,7 @@ class Visits(TimeLaw):
 
         short = len(self.population.burst_levels)
         burst_levels = np.exp(self.population.burst_levels) * factors[:short]
-        burst_densities = burst_levels / (burst_levels @ exposures[:short])
+        burst_densities = burst_levels / exact_dot(burst_levels, exposures[:short])
 
         usual = self._usual_levels(summary)
         if summary.feature_factor is not None:
