@@ -199,7 +199,9 @@ def test_baseline_predictions_match_simulation():
     waits = rng.exponential(1 / rng.gamma(1.0, 1 / 2.0, 400_000))
     waits = waits[waits < 4.0]
     targets = predictions.Targets(0, 0, 0.7 * one, np.array([1]), 4.0 * one)
-    predicted = predictions.by_posterior(CountPosterior(one, 2.0 * one, np.array([[4.0, 3.0, 3.0]])), targets)
+    predicted = predictions.by_posterior(
+        CountPosterior(one, 2.0 * one, np.array([[4.0, 3.0, 3.0, 0]])), targets
+    )
     expected = waits.mean(), np.median(waits), (waits < 0.7).mean(), 1, 2, 0.4
     assert np.concatenate(predicted) == pytest.approx(expected, rel=0.01)
     assert [predicted.in_top(count)[0] for count in (1, 2, 3)] == [0, 0.5, 1]

@@ -104,11 +104,17 @@ class EventData:
     @cached_property
     def vocabulary(self) -> Vocabulary:
         """The marks of the training split, or the `max_marks` most frequent there."""
-        return Vocabulary.of(self.sequences.labels[mark] for mark in np.sort(self._frequent).tolist())
+        return self._vocabulary_of(np.sort(self._frequent))
 
     def vocabulary_by_frequency(self) -> Vocabulary:
         """The same marks as in `vocabulary`, the most frequent first."""
-        return Vocabulary.of(self.sequences.labels[mark] for mark in self._frequent.tolist())
+        return self._vocabulary_of(self._frequent)
+
+    def _vocabulary_of(self, marks: Int[np.ndarray, " marks"]) -> Vocabulary:
+        labels = np.array(self.sequences.labels, object)
+        # Under that limit, a mark of the held-out splits alone would have had no place either.
+        cut = np.delete(labels, marks) if len(marks) == self.config.max_marks else ()
+        return Vocabulary.of(labels[marks], cut)
 
     @cached_property
     def _frequent(self) -> Int[np.ndarray, " marks"]:

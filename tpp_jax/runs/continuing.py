@@ -34,7 +34,7 @@ def grown(parent: Trained, data: EventData) -> tuple[Model, Vocabulary]:
     known = parent.vocabulary.labels[:-1]
     model = _with_marks(parent.model, len({*known, *data.vocabulary.labels[:-1]}) + 1)
     newer = data.vocabulary_by_frequency() if model.groups else data.vocabulary
-    vocabulary = Vocabulary.of(dict.fromkeys(known + newer.labels[:-1]))
+    vocabulary = parent.vocabulary.followed_by(newer)
     # `Blueprint.mark_damping` depends on the events for each entry, and must stay what the parent learned
     # with.
     events = round(model.scales.events * model.mark_entries / parent.model.mark_entries)

@@ -42,6 +42,7 @@ def write_manifest(folder: Path, run: Trained, finished: bool) -> None:
         "origin": run.origin,
         "scales": asdict(model.scales),
         "marks": run.marks,
+        "cut_marks": run.vocabulary.cut,
         "calendar": model.calendar and asdict(model.calendar),
         "codebook": model.codebook and asdict(model.codebook),
         "common_factor": run.common_factor and asdict(run.common_factor),
@@ -106,7 +107,7 @@ def read_manifest(folder: Path) -> tuple[Trained, bool]:
     with _reading(path):
         manifest = migrations.upgraded_manifest(manifest)
         config = Config.from_dict(manifest["config"])
-        vocabulary = Vocabulary(tuple(manifest["marks"]))
+        vocabulary = Vocabulary(tuple(manifest["marks"]), manifest.get("cut_marks", ""))
         model_parts: dict[str, Any] = {
             "num_marks": len(vocabulary),
             "scales": Scales.from_json(manifest["scales"]),

@@ -152,10 +152,10 @@ def _require_readable_features(run: Trained, log: EventLog) -> None:
 
 
 def _warn_of_new_marks(run: Trained, labels: tuple[str, ...]) -> None:
-    if len(unseen := np.flatnonzero(run.vocabulary.columns(labels) == run.vocabulary.reserved)):
+    if unseen := run.vocabulary.new_among(labels):
         warn(
             f"{len(unseen):,} of {len(labels):,} marks are new to the run and count as {run.marks[-1]}. "
-            f"One is {labels[unseen[0]]!r}."
+            f"One is {unseen[0]!r}."
         )
 
 

@@ -11,6 +11,7 @@ from tpp_jax.inference.batching import in_parts
 from tpp_jax.inference.sampling import Events, Owners, Sampler
 
 HELD_COUNTS = 2**23  # moments × marks that a baseline tallies at once
+UNKNOWN = -1  # a true mark that no forecast can have
 
 
 class Future(NamedTuple):
@@ -20,10 +21,12 @@ class Future(NamedTuple):
 
 
 def true_futures(sample: SequenceSample, member: Moments, position: Moments) -> list[Future]:
+    """Marks that the run does not know are `UNKNOWN`, so that sampling the reserved mark earns no match."""
     times = sample.opens + sample.slots.gap
+    marks = np.where(sample.slots.mark == sample.held_out.run.vocabulary.reserved, UNKNOWN, sample.slots.mark)
     first = sample.first[member]
     parts = map(slice, first + position, first + sample.lengths[member])
-    return [Future(times[part], sample.slots.mark[part]) for part in parts]
+    return [Future(times[part], marks[part]) for part in parts]
 
 
 def most_events(sample: SequenceSample) -> int:

@@ -9,7 +9,7 @@ from tpp_jax.evaluation.distances import Marked, Scored, temporal_map, transport
 from tpp_jax.evaluation.estimates import means
 from tpp_jax.evaluation.held_out import HeldOut
 from tpp_jax.evaluation.sample import Moments, SequenceSample
-from tpp_jax.evaluation.tasks.continuations import Future, model_futures, true_futures
+from tpp_jax.evaluation.tasks.continuations import UNKNOWN, Future, model_futures, true_futures
 
 COSTS = np.array([0.05, 0.5, 1, 1.5, 2, 3, 4])  # of adding or removing an event, as in the published tables
 COST_GAPS = 4  # the unit of those costs, in mean training gaps
@@ -27,6 +27,7 @@ def measure(held_out: HeldOut) -> dict[str, Any]:
     member = np.arange(min(len(sample), held_out.cap(1000, 2**18)))
     position = np.maximum(sample.lengths[member] - held_out.config.horizon_events, sample.given[member])
     true = [Marked(future.times, future.marks) for future in true_futures(sample, member, position)]
+    known = [Marked(times[marks != UNKNOWN], marks[marks != UNKNOWN]) for times, marks in true]
     mean_gap = held_out.statistics.exposure / held_out.statistics.events
     unit = 1.0 if held_out.data.kind == "easytpp" else COST_GAPS * mean_gap
     tolerance = TOLERANCE_GAPS * mean_gap
@@ -37,7 +38,7 @@ def measure(held_out: HeldOut) -> dict[str, Any]:
 
     def figures(forecasts: list[Forecast]) -> dict[str, float]:
         distances = np.array(list(map(distance, true, forecasts)))
-        precision = temporal_map(true, [forecast.scored for forecast in forecasts], tolerance)
+        precision = temporal_map(known, [forecast.scored for forecast in forecasts], tolerance)
         return means(sample.units[member], otd=distances) | {"t_map": precision}
 
     return {

@@ -35,25 +35,28 @@ def errors(events: Comparison, source: str) -> dict[str, float]:
         accuracy=predicted.in_top(1),
         top_5=predicted.in_top(5),
         top_10=predicted.in_top(10),
-        mean_rank=predicted.likelier + (predicted.as_likely + 1) / 2,
     )
+    has_rank = predicted.as_likely > 0
+    ranks = predicted.likelier + (predicted.as_likely + 1) / 2
+    figures |= means(events.units[has_rank], mean_rank=ranks[has_rank])
     # So far these are of the squared error. The delta method gives the standard error of the root.
     root = figures["rmse"] ** 0.5
     return figures | {"rmse": root, "rmse_se": figures["rmse_se"] / (2 * root) if root else 0.0}
 
 
 def by_mark(events: Comparison, labels: list[str]) -> dict[str, Any]:
-    """For each of the commonest marks, how often it was the first choice when it came."""
+    """For each of the commonest known marks, how often it was the first choice when it came."""
 
     def accuracy(source: str, mark: int) -> dict[str, float]:
         came = events.mark == mark
         return means(events.units[came], accuracy=events.predicted[source].in_top(1)[came])
 
+    known = events.mark[events.mark < len(labels) - 1]
     return {
         labels[mark]: {
             "predictions": count,
             **accuracy("model", mark),
             "baselines": {source: accuracy(source, mark) for source in events.predicted if source != "model"},
         }
-        for mark, count in Counter(events.mark.tolist()).most_common(MOST_MARKS)
+        for mark, count in Counter(known.tolist()).most_common(MOST_MARKS)
     }

@@ -35,18 +35,22 @@ class Targets(NamedTuple):
 
 
 class Predicted(NamedTuple):
-    """Each is conditional on an event within the horizon. The marks' chances are not given its time."""
+    """Each is conditional on an event within the horizon. The marks' chances are not given its time.
+
+    The reserved mark names nothing, so it is never a prediction. An event that has it has no rank, and is
+    always missed.
+    """
 
     mean: Float[AnyArray, "..."]
     median: Float[AnyArray, "..."]
     level: Float[AnyArray, "..."]  # the chance of a shorter wait than the true one
     likelier: Shaped[AnyArray, "..."]  # how many marks had a better chance than the true one
-    as_likely: Shaped[AnyArray, "..."]  # how many had the same chance, the true one included
+    as_likely: Shaped[AnyArray, "..."]  # how many had the same chance, the true one included; or 0
     confidence: Float[AnyArray, "..."]  # the chance of the likeliest mark
 
     def in_top(self, count: int) -> Float[np.ndarray, "..."]:
         """The chance that the true mark is among the `count` likeliest, if ties fall at random."""
-        return np.clip((count - self.likelier) / np.maximum(self.as_likely, 1), 0, 1)
+        return np.clip(count - self.likelier, 0, self.as_likely) / np.maximum(self.as_likely, 1)
 
 
 class Comparison(NamedTuple):
@@ -130,13 +134,14 @@ def _predict(
     chances = event.mark_probs / event.mark_probs.sum() if model.has_baskets else event.mark_probs
     # Without the barrier, XLA may compute the true mark's chance twice with different rounding.
     chances = jax.lax.optimization_barrier(chances)
+    known = chances[:-1]
     return Predicted(
         mean=event.mean_time,
         median=event.quantile(0.5),
         level=event.cdf(wait),
-        likelier=(chances > chances[mark]).sum(),
-        as_likely=(chances == chances[mark]).sum(),
-        confidence=chances.max(),
+        likelier=(known > chances[mark]).sum(),
+        as_likely=(known == chances[mark]).sum() * (mark < len(known)),
+        confidence=known.max(),
     )
 
 
@@ -159,11 +164,12 @@ def by_posterior(posterior: CountPosterior, targets: Targets) -> Predicted:
     survival_integral = b * log_growth * exprel((1 - a) * log_growth)  # of S, from 0 to the horizon
     mean = (survival_integral - targets.horizon * np.exp(-a * log_growth)) / event_prob
     true_weight = np.take_along_axis(weights, targets.mark[:, None], 1)
+    known = weights[:, :-1]
     return Predicted(
         mean=mean.clip(0, targets.horizon),
         median=b * np.expm1(-np.log1p(-event_prob / 2) / a),
         level=np.minimum(-np.expm1(-a * np.log1p(targets.wait / b)) / event_prob, 1),
-        likelier=(weights > true_weight).sum(1),
-        as_likely=(weights == true_weight).sum(1),
-        confidence=weights.max(1) / weights.sum(1),
+        likelier=(known > true_weight).sum(1),
+        as_likely=(known == true_weight).sum(1) * (targets.mark < known.shape[1]),
+        confidence=known.max(1) / weights.sum(1),
     )
