@@ -26,7 +26,7 @@ nav:
   - Using it: index.md
   - Words and formulas: concepts.md
   - Walk-throughs: [walkthrough.md, revenue.md]
-  - Data: [data.md, columns.md]
+  - Data: [data.md, times.md, columns.md]
   - Models: [choosing.md, models.md, tuning.md, runs.md, extending.md]
   - Answers: [tables.md, states.md, evaluation.md]
   - How the code fits together: architecture.md

@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tpp_jax import InputError, load_events
+from tpp_jax import DataConfig, InputError, load_events
+from tpp_jax.events import zones
 from tpp_jax.events.clock import Clock
 from tpp_jax.events.zones import local_minutes, minute_of_week
+from tpp_jax.io.side_tables import read_calendar
 
 ZONE = "America/New_York"
 
@@ -71,7 +73,51 @@ def test_the_table_of_changes_agrees_with_pandas(zone):
     np.testing.assert_array_equal(minute_of_week(local_minutes(minutes / 1440, zone)), wanted)
 
 
-@pytest.mark.parametrize("name", ["Mars/Olympus", "", "../etc", "America"])
+@pytest.mark.parametrize("name", ["Mars/Olympus", "", "../etc", "America", "localtime", "posix/UTC"])
 def test_an_unknown_zone_is_refused(name):
     with pytest.raises(InputError, match="IANA name"):
         load_events(pd.DataFrame({"time": [1]}), timezone=name)
+
+
+VANCOUVER = "America/Vancouver"  # It has kept summer time since 2026, which older rules do not know.
+
+
+@pytest.mark.parametrize(
+    ("pattern", "settings"),
+    [
+        ("%Y-%m-%d", {"timezone": VANCOUVER}),
+        ("%d/%m/%Y %H:%M", {"timezone": VANCOUVER}),
+        (f"%Y-%m-%d %H:%M:%S {VANCOUVER}", {"end": "2026-12-20T07:00Z"}),
+        (
+            "%d.%m.%Y %H:%M america/vancouver",
+            {"end": "2026-12-20T07:00Z", "time_format": "%d.%m.%Y %H:%M %Z"},
+        ),
+    ],
+)
+def test_files_and_settings_follow_the_same_recent_rules(pattern, settings):
+    days = pd.date_range("2026-12-17", "2026-12-20").strftime(pattern)
+    summary = load_events(pd.DataFrame({"time": days}), **{"end": "2026-12-20"} | settings).summary()
+    assert (summary["start"], summary["end"]) == ("2026-12-17T07:00:00Z", "2026-12-20T07:00:00Z")
+    assert (summary["events"], summary["tick"]) == (3, "1d")
+
+
+def test_every_reader_converts_by_the_one_table(monkeypatch):
+    """No database of zones has these rules, so a reader that asked DuckDB or the system would differ."""
+    five_hours_ahead = zones.ClockChanges(np.zeros(0, np.int32), np.array([300], np.int32))
+    monkeypatch.setattr(zones, "clock_changes", lambda _: five_hours_ahead)
+    wanted = ["2024-01-30T19:00:00Z"]
+    assert read(["2024-01-31"]) == read(["31.01.2024"]) == read(["2024-01-31 00:00:00 Asia/Tokyo"]) == wanted
+    assert read([45322], time_format="spreadsheet") == wanted
+    calendar = pd.DataFrame({"date": ["2024-01-31", "2024-02-01T08:00Z"], "sale": 1})
+    dates = read_calendar(calendar, DataConfig(timezone=ZONE))["date"].to_pylist()
+    assert list(map(str, dates)) == ["2024-01-31", "2024-02-02"]
+
+
+@pytest.mark.parametrize("zone", [ZONE, "America/Santiago", "America/Havana", "Australia/Lord_Howe"])
+def test_local_times_around_each_change_are_read_as_zoneinfo_reads_them(zone):
+    minutes, offsets = zones.clock_changes(zone)
+    local = ((minutes + offsets[1:])[-200:, None] + np.array([-61, -60, -1, 0, 29, 59, 60])).ravel()
+    rules = zones.zone_named(zone)
+    moments = local.astype("datetime64[m]").tolist()
+    wanted = [max(at.replace(tzinfo=rules, fold=fold).timestamp() for fold in (0, 1)) for at in moments]
+    np.testing.assert_array_equal(zones.to_utc(local * zones.MINUTE, zone) / 1e6, wanted)

@@ -267,3 +267,40 @@ def test_a_spreadsheet_s_serial_numbers_are_named_and_can_be_read_as_dates():
     stamps = load_events(log, time_format="spreadsheet", timezone="Europe/Paris").stamps
     found = pd.to_datetime(stamps, unit="D").round("ms")
     assert list(map(str, found)) == ["2024-01-31 11:00:00", "2024-07-01 07:05:07"]
+
+
+@pytest.mark.parametrize(
+    "text", ["14/Mar/24 9:05 AM", "14/mar/24 9:05 am", "14MAR24:09:05:00", "14-MAR-24 09.05.00.000000 AM"]
+)
+def test_the_dates_of_jira_sas_and_oracle(text):
+    assert times_of([text]) == [datetime(2024, 3, 14, 9, 5)]
+
+
+def clocks_of(clocks, day="20240314", **settings):
+    data = load_events(pa.table({"time": [day] * len(clocks), "at": clocks}), time_of_day="at", **settings)
+    return [f"{at:%H:%M:%S}" for _, at, _ in events(data)], data.config.time_format
+
+
+def test_times_of_day_in_bare_digits_with_or_without_their_first_zeros():
+    wanted = ["00:00:00", "00:05:07", "01:05:07", "14:27:11"]
+    assert clocks_of(["000000", "000507", "010507", "142711"]) == (wanted, "%Y%m%d %H%M%S")
+    assert clocks_of([0, 507, 10507, 142711], day="2024-03-14") == (wanted, "%Y-%m-%d %H%M%S")
+    assert clocks_of(["0507", "1427"]) == (["05:07:00", "14:27:00"], "%Y%m%d %H%M")
+    assert times_of(["20240314 090507"]) == [datetime(2024, 3, 14, 9, 5, 7)]
+    with pytest.raises(InputError, match=r"row 1: .*could be hours and minutes.*time_format"):
+        clocks_of([507])
+    assert clocks_of([507], time_format="%Y%m%d %H%M%S")[0] == ["00:05:07"]
+    with pytest.raises(InputError, match="row 2: cannot read"):
+        clocks_of([507, 142711], time_format="%Y%m%d %H%M")
+
+
+@pytest.mark.parametrize(("unit", "factor"), [("ms", 10**3), ("s", 10**3), ("us", 10**6), (None, 10**9)])
+def test_unix_times_in_two_units_are_refused(unit, factor):
+    times = [1_710_407_107 * factor, 1_710_584_738, 1_710_772_031 * factor]
+    with pytest.raises(InputError, match=r"row 2: 1 time.* 1710584738 are Unix time in seconds.*epoch_unit"):
+        times_of(times, epoch_unit=unit)
+
+
+def test_a_log_that_really_runs_on_from_1970_is_in_one_unit():
+    milliseconds = [1_700_000_000, 60_000_000_000, 500_000_000_000, 1_700_000_000_000]
+    assert times_of(milliseconds, epoch_unit="ms", end="2024-01-01") == milliseconds

@@ -90,7 +90,7 @@ def test_a_forecast_that_ignored_the_boundary_would_fail():
 
 @pytest.mark.parametrize(
     ("now", "horizon", "segments"),
-    [(28, 1, [1]), (28, 2, [2]), (28, 15, [2, 10, 3]), (30, 10, [0, 10]), (30, 150_000, [0] + [10] * 15_000)],
+    [(28, 1, [1]), (28, 2, [2]), (28, 15, [2, 10, 3]), (30, 10, [0, 10]), (30, 15_000, [0] + [10] * 1500)],
     ids=["inside a window", "to its end", "across two ends", "from an end", "across thousands"],
 )
 def test_a_horizon_is_cut_where_windows_end(now, horizon, segments):

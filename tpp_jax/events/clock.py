@@ -2,14 +2,14 @@
 
 import re
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import Any, Literal
 
 import numpy as np
-from jaxtyping import Float, Shaped
+from jaxtyping import Float, Int, Shaped
 
 from tpp_jax.errors import InputError
-from tpp_jax.events.zones import EPOCH, zone_named
+from tpp_jax.events.zones import EPOCH, place_in_calendar, to_utc
 
 DAY = 86_400_000_000  # in microseconds
 MONTH = 146_097 * DAY // 4800  # the mean month of the calendar's 400-year cycle, 30.44 days
@@ -101,11 +101,32 @@ class Clock:
             raise InputError(
                 f"{name} is {text!r}: write a date such as 2024-01-31 or 2024-01-31T09:30Z."
             ) from None
-        # When the clocks go back, a local time occurs twice. The later one is meant, as it is in files.
-        zone = moment.tzinfo or zone_named(self.timezone)
-        folds = (moment.fold,) if moment.tzinfo else (0, 1)
-        since = max(moment.replace(tzinfo=zone, fold=fold) - EPOCH for fold in folds)
-        return since // timedelta(microseconds=1) / DAY
+        microseconds = (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
+        if moment.tzinfo is None:
+            microseconds = int(to_utc(np.array(microseconds), self.timezone))
+        return microseconds / DAY
+
+    def waits(
+        self, start: float, step: float, counts: Int[np.ndarray, " waits"]
+    ) -> Float[np.ndarray, " waits"]:
+        """The time that passes from an instant until some numbers of steps later, or earlier if negative.
+
+        Steps of whole days keep the local time of day, so a week may be an hour short or long.
+        """
+        if not self.dated or step % 1:
+            return counts * step
+        instant = np.array(round(start * DAY))
+        local = place_in_calendar(instant, self.lattice_zone) + counts * (int(step) * DAY)
+        return np.where(counts == 0, 0, to_utc(local, self.lattice_zone) - instant) / DAY
+
+    def wait(self, start: float, step: float, count: int = 1) -> float:
+        """One of `waits`."""
+        return float(self.waits(start, step, np.array([count]))[0])
+
+    def later(self, start: float, step: float, count: int = 1) -> float:
+        """The instant at the end of a `wait`. An event at that instant has exactly this stamp."""
+        end = start + self.wait(start, step, count)
+        return round(end * DAY) / DAY if self.dated else end
 
     def output(self, times: Float[np.ndarray, "*shape"] | float) -> Shaped[np.ndarray, "*shape"]:
         """Instants in the file's own form: datetime64 in UTC, Unix numbers or plain numbers."""

@@ -11,8 +11,8 @@ calendar. Times here are in fixed point (see `grid`), which for dates means micr
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
-from tpp_jax.events.clock import DAY, MICROSECONDS, MONTH, Clock
-from tpp_jax.events.zones import clock_changes
+from tpp_jax.events import zones
+from tpp_jax.events.clock import DAY, MONTH, Clock
 
 Times = Float[np.ndarray, " n"]
 LocalTimes = Int[np.ndarray, " n"]  # microseconds since 1970 on a zone's clocks
@@ -39,7 +39,7 @@ def tick_lengths(stamps: Times, tick: float, clock: Clock) -> Times | float:
     if in_months(tick, clock):
         return _to_utc(_months_later(to_local(stamps, zone), round(tick / MONTH)), zone) - stamps
     if _in_local_days(tick, clock):
-        return tick - (_utc_offset(stamps + tick, zone) - _utc_offset(stamps, zone))
+        return _to_utc(zones.place_in_calendar(stamps, zone).astype(np.int64) + int(tick), zone) - stamps
     return tick
 
 
@@ -96,18 +96,15 @@ def sample_of(stamps: Shaped[np.ndarray, " n"]) -> Shaped[np.ndarray, " fewer"]:
 
 
 def to_local(stamps: Times, zone: str) -> LocalTimes:
-    return (stamps if zone == "UTC" else stamps + _utc_offset(stamps, zone)).astype(np.int64)
+    return zones.to_local(stamps, zone).astype(np.int64)
 
 
 def _to_utc(local: LocalTimes, zone: str) -> Times:
-    # The offset is looked up by UTC, so a first guess at that is needed.
-    guess = local - _utc_offset(local, zone)
-    return local - _utc_offset(guess, zone)
+    return zones.to_utc(local, zone).astype(np.float64)
 
 
-def _utc_offset(stamps: Times | LocalTimes, zone: str) -> Times:
-    minute = float(MICROSECONDS["min"])
-    return minute * clock_changes(zone).offset_at(stamps / minute)
+def _utc_offset(stamps: Times, zone: str) -> Times:
+    return zones.to_local(stamps, zone) - stamps
 
 
 def month_of(local: LocalTimes) -> Months:

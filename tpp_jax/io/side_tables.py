@@ -85,9 +85,10 @@ def _convert_to_local_days(staging: Staging, timezone: str) -> None:
         raise InputError(f"{name}: 'date' holds plain numbers. Write dates, as in 2024-01-31.")
     stamp = f"({time_format.sql})::BIGINT"
     # A date with an offset is a midnight: in UTC, or else in the log's zone or one near it.
-    day = f"""CASE WHEN NOT {HAS_OFFSET} THEN make_timestamptz({stamp})::DATE
+    local = f"make_timestamp(to_local({stamp}, ''))"
+    day = f"""CASE WHEN NOT {HAS_OFFSET} THEN {local}::DATE
         WHEN {stamp} % {DAY} = 0 THEN make_timestamp({stamp})::DATE
-        ELSE (make_timestamptz({stamp}) + INTERVAL 12 HOUR)::DATE END"""
+        ELSE ({local} + INTERVAL 12 HOUR)::DATE END"""
     staging.execute(f"UPDATE rows SET time = {day} WHERE time IS NOT NULL", time_format.parameters)
 
 

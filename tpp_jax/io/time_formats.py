@@ -1,9 +1,12 @@
-"""The ways in which a column of times may be written, each as SQL that parses the text column `time`."""
+"""The ways in which a column of times may be written, each as SQL that parses the text column `time`.
+
+DuckDB only parses. A local time becomes an instant through the function `to_utc` of `zone_sql`.
+"""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from tpp_jax.events.clock import DAY, MICROSECONDS, Clock
 from tpp_jax.events.config import DataConfig
@@ -20,7 +23,8 @@ _DATES = [
     "%Y%m%dT%H%M%S", "%Y%m%dT%H%M%SZ", "%Y%m%d",
     # With the name of the month
     "%d %b %Y", "%d %b %y", "%d-%b-%Y", "%d-%b-%y", "%d/%b/%Y", "%d%b%Y", "%b %d, %Y", "%b %d %Y",
-    "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y",
+    "%d/%b/%y", "%d%b%y", "%d.%b.%Y", "%d %b, %Y", "%b/%d/%Y", "%b-%d-%Y", "%Y-%b-%d", "%Y/%b/%d",
+    "%d %B %Y", "%d-%B-%Y", "%d/%B/%Y", "%B %d, %Y", "%B %d %Y",
     # With the day of the week too
     "%a, %d %b %Y", "%A, %B %d, %Y", "%A, %d %B %Y",
     "%a %b %d %H:%M:%S %Y", "%a %b %d %H:%M:%S %z %Y", "%a %b %d %H:%M:%S %Y %z", "%a %b %d %H:%M:%S.%f %Y",
@@ -40,6 +44,8 @@ _TIMES_OF_DAY = [  # What may follow a date
     " %I:%M:%S%p",
     " %I:%M:%S.%f %p",
     " %H.%M.%S",
+    " %I.%M.%S.%f %p",
+    " %I.%M.%S.%n %p",
 ]
 _SERIAL_OF_1970 = 25_569  # The serial number of 1970-01-01
 _SERIALS = (61, 400_000)  # From 1900-03-01, after Excel's false leap day, to the year 2995
@@ -56,30 +62,53 @@ class TimeFormat:
     parameters: dict[str, Any] = field(default_factory=dict)  # Those that `sql` uses
 
 
-def candidate_formats(config: DataConfig, example: str) -> Iterator[list[TimeFormat]]:
-    """The formats to try on a column whose first time is `example`, in tiers of falling preference."""
+class Spelling(NamedTuple):
+    """What is known of a column of times before its format is chosen."""
+
+    example: str  # The first time
+    text: str = "time"  # SQL for a time without the name of its zone
+    zone: str = "''"  # SQL for that name, which is empty for `data.timezone`
+    clock_digits: str | None = None  # The pattern of a time of day in bare digits, such as %H%M%S
+
+    def to_utc(self, local_microseconds: str, clock: Clock) -> str:
+        """SQL for the instant of a time that has no offset."""
+        if clock.timezone == "UTC" and self.zone == "''":
+            return local_microseconds
+        return f"to_utc({local_microseconds}, {self.zone})"
+
+
+def candidate_formats(config: DataConfig, spelling: Spelling) -> Iterator[list[TimeFormat]]:
+    """The formats to try on a column, in tiers of falling preference."""
     form: Any = "epoch" if config.epoch_unit else "dates"
     clock = Clock(form, config.epoch_unit, config.timezone, config.aware_times, config.tick_zone)
+    example = spelling.example
     # ISO 8601 stays possible beside a given format, since the timestamps of frames and Parquet arrive so.
-    iso = _iso_8601(clock)
+    iso = _iso_8601(spelling, clock)
     if config.time_format == "number":
         yield [_numbers(config, clock)]
     elif config.time_format == SPREADSHEET:
-        yield [_serial_numbers(config, clock)]
+        yield [_serial_numbers(config, spelling, clock)]
         yield [iso]
     elif config.time_format:
-        if "%Z" in config.time_format:  # Most names of zones have been replaced by offsets.
-            yield [_strptime(config.time_format.replace("%Z", "%z"), example, clock)]
-        yield [_strptime(config.time_format, example, clock)]
+        yield [_strptime(config.time_format, spelling, clock)]
         yield [iso]
     else:
         # Numbers that all spell recent dates, such as 20240131, are dates.
         if example.isdigit() and len(example) in _DATES_BY_DIGITS and not config.epoch_unit:
-            yield [_strptime(_DATES_BY_DIGITS[len(example)], example, clock, RECENT_YEARS)]
+            yield [_strptime(_DATES_BY_DIGITS[len(example)], spelling, clock, RECENT_YEARS)]
         yield [_numbers(config, clock)]
         yield [iso]
-        yield [_strptime(pattern, example, clock) for pattern in _DATES]
-        yield [_strptime(pattern, example, clock) for pattern in _MONTHS]
+        for patterns in (_DATES, _MONTHS):
+            yield [_strptime(pattern, spelling, clock) for pattern in patterns if _may_fit(pattern, example)]
+
+
+def _may_fit(pattern: str, example: str) -> bool:
+    """A quick test, since each pattern that is tried costs a query."""
+    if pattern.startswith("%Y%m") and not example[:8].isdigit():
+        return False  # strptime would take 240314 for 4 January 2403.
+    if re.search("%[abAB]", pattern) and not re.search("[A-Za-z]{3}", example):
+        return False
+    return set(re.sub("%.| ", "", pattern)) <= set(example)
 
 
 def _numbers(config: DataConfig, clock: Clock) -> TimeFormat:
@@ -90,27 +119,40 @@ def _numbers(config: DataConfig, clock: Clock) -> TimeFormat:
     return TimeFormat(f"Unix time in {config.epoch_unit}", _within_years(microseconds), clock)
 
 
-def _serial_numbers(config: DataConfig, clock: Clock) -> TimeFormat:
+def _serial_numbers(config: DataConfig, spelling: Spelling, clock: Clock) -> TimeFormat:
     """Rounded to the millisecond, which is all that a spreadsheet keeps."""
     serial = _between(number_sql("time", config.decimal), *_SERIALS)
-    local_time = f"epoch_ms(round(({serial} - {_SERIAL_OF_1970}) * {DAY // 1000})::BIGINT)"
-    sql = f"epoch_us({local_time}::TIMESTAMPTZ)::DOUBLE"
+    local_time = f"1000 * round(({serial} - {_SERIAL_OF_1970}) * {DAY // 1000})::BIGINT"
+    sql = f"({spelling.to_utc(local_time, clock)})::DOUBLE"
     return TimeFormat("a spreadsheet's serial numbers", sql, clock, SPREADSHEET)
 
 
-def _iso_8601(clock: Clock) -> TimeFormat:
+def _iso_8601(spelling: Spelling, clock: Clock) -> TimeFormat:
     # Only text that begins with a whole year is cast, since the cast reads 01/02/03 as a day in the year 1.
-    year_first = "CASE WHEN time[5] IN ('-', '/') THEN time END"
-    return TimeFormat("ISO 8601", _within_years(f"epoch_us(try_cast({year_first} AS TIMESTAMPTZ))"), clock)
+    year_first = f"CASE WHEN time[5] IN ('-', '/') THEN {spelling.text} END"
+    sql = f"epoch_us(try_cast({year_first} AS TIMESTAMPTZ))"
+    if (local := spelling.to_utc(sql, clock)) != sql:
+        # Whatever else the cast accepts after the date and the time of day is an offset.
+        has_no_offset = rf"regexp_full_match({spelling.text}, '\d+[-/]\d+[-/]\d+[\sT\d:.]*')"
+        sql = f"CASE WHEN {has_no_offset} THEN {local} ELSE {sql} END"
+    return TimeFormat("ISO 8601", _within_years(sql), clock)
 
 
-def _strptime(pattern: str, example: str, clock: Clock, years: tuple[int, int] = _ALL_YEARS) -> TimeFormat:
+def _strptime(
+    pattern: str, spelling: Spelling, clock: Clock, years: tuple[int, int] = _ALL_YEARS
+) -> TimeFormat:
     """Dates in a strptime pattern. One without hours may be followed by any usual time of day."""
     has_hours = re.search("%(-?[HI]|[XcT])", pattern)
     patterns = [pattern] if has_hours else [pattern + time for time in _TIMES_OF_DAY]
+    if spelling.clock_digits and not has_hours:
+        # The run keeps the whole pattern, since a small file may not show what its digits mean.
+        pattern = f"{pattern} {spelling.clock_digits}"
+        patterns = [pattern]
+    # By now the name of a zone has become an offset, or is read apart from the pattern.
+    patterns = [other.replace("%Z", "%z") for other in patterns]
     # Each row tries the patterns in turn, so those that look like the example come first.
-    colons = example.count(":")
-    twelve_hours = example.upper().endswith(("AM", "PM"))
+    colons = spelling.example.count(":")
+    twelve_hours = spelling.example.upper().endswith(("AM", "PM"))
     patterns.sort(key=lambda other: (other.count(":") != colons, ("%p" in other) != twelve_hours))
     with_offset = [other for other in patterns if "%z" in other]
     without_offset = list(dict.fromkeys(re.sub(" ?%z", "", other) for other in patterns))
@@ -118,11 +160,11 @@ def _strptime(pattern: str, example: str, clock: Clock, years: tuple[int, int] =
     # Two formats may meet in one query, so each has parameters of its own.
     key = f"patterns_{pattern.encode().hex()}"
     parameters = {key: without_offset}
-    text = "replace(replace(time, '\u202f', ' '), '\u00a0', ' ')"  # No-break spaces count as spaces.
+    # No-break spaces count as spaces.
+    text = f"replace(replace({spelling.text}, '\u202f', ' '), '\u00a0', ' ')"
     sql = f"epoch_us(try_strptime({text}, ${key}))"
-    if clock.timezone != "UTC":
+    if (local := spelling.to_utc(sql, clock)) != sql:
         # A time is local unless it ends in Z, UTC or GMT, which the patterns match as mere letters.
-        local = f"epoch_us(try_strptime({text}, ${key})::TIMESTAMPTZ)"
         sql = f"CASE WHEN regexp_matches(time, '[^A-Za-z](Z|UTC|GMT)$') THEN {sql} ELSE {local} END"
     if with_offset:
         # With %z, strptime rolls 30 February over into March, so the date is first checked without it.

@@ -8,15 +8,19 @@ from jaxtyping import Float
 from tpp_jax.errors import InputError
 from tpp_jax.events.clock import DAY, MICROSECONDS, Clock
 from tpp_jax.events.config import DataConfig
+from tpp_jax.io.clock_digits import read_clock_digits
+from tpp_jax.io.epoch_units import refuse_mixed_units
 from tpp_jax.io.staging import Staging
 from tpp_jax.io.time_formats import RECENT_YEARS, SPREADSHEET, TimeFormat, candidate_formats
-from tpp_jax.io.zone_names import replace_zone_names
+from tpp_jax.io.zone_names import read_zone_names
+from tpp_jax.io.zone_sql import define_zone_functions
 
 # SQL that is true of a time that ends in its offset from UTC
 HAS_OFFSET = r"regexp_matches(time, ':\d\d([.,]\d+)? ?(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)$')"
 
 # Patterns of digits that are too doubtful to be chosen unasked, each with its number of digits
 _DOUBTFUL_PATTERNS = {"%y%m%d": 6, "%d%m%y": 6, "%m%d%y": 6, "%d%m%Y": 8, "%m%d%Y": 8}
+_NUMBER = r"\d+([.,]\d*)?([eE]\+?\d+)?"
 _IF_NO_DATE = "name the column of dates as data.time, and that of times of day as data.time_of_day"
 
 
@@ -32,13 +36,15 @@ class UnreadableTime(InputError):
 
 def choose_time_format(staging: Staging, config: DataConfig) -> TimeFormat:
     """The most preferred format that fits every row. Two that fit and disagree are an error."""
-    # The zone is set only now, so that the timestamps of frames were staged as text in UTC.
-    staging.execute("SET TimeZone = $zone", {"zone": config.timezone})
-    replace_zone_names(staging, config)
+    define_zone_functions(staging.connection, config.timezone)
+    clock_digits = read_clock_digits(staging, config)
+    spelling = read_zone_names(staging, config)._replace(clock_digits=clock_digits)
     first_row, example = staging.first("time IS NOT NULL")
+    if config.epoch_unit or (config.time_format is None and re.fullmatch(_NUMBER, example)):
+        refuse_mixed_units(staging, config)
     # Where formats that fit the example fail: the row, its text, and the name of the format
     failures: list[tuple[int, str, str]] = []
-    for tier in candidate_formats(config, example):
+    for tier in candidate_formats(config, spelling):
         fitting = []
         for candidate in tier:
             if not _fits_example(staging, candidate, example, config):

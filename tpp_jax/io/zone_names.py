@@ -1,20 +1,23 @@
-"""Zones written as words, as in `09:05 BST`, which are replaced by offsets before the times are read.
+"""Zones written as words, as in `09:05 BST` or `09:05 Europe/London`, which DuckDB must not see.
 
-DuckDB would guess at an abbreviation, and takes BST for Bangladesh's.
+It would guess at an abbreviation, and takes BST for Bangladesh's. For a full name it would use its own rules.
 """
 
+import re
 from collections import defaultdict
 from datetime import timedelta
 
 from tpp_jax.errors import InputError
 from tpp_jax.events.config import DataConfig
-from tpp_jax.events.zones import EPOCH, clock_changes, zone_named
+from tpp_jax.events.zones import EPOCH, clock_changes, zone_named, zone_names
 from tpp_jax.io.staging import Staging
+from tpp_jax.io.time_formats import Spelling
 
 # The end of a time of day, and any space after it, as the groups 1 and 2 of a regular expression
 _TIME_OF_DAY = r"(\d:\d\d(?:[.,]\d+)?(?:\p{Zs}?[AaPp][Mm])?)(\p{Zs}?)"
 _YEAR = r"( \d{4})"  # The Unix `date` command writes the year after the zone.
 _OFFSET = r"[-+]\d\d:?\d\d"
+_LAST_WORD = r" ([A-Za-z][\w/+-]*)$"
 
 # What servers, mail or programs put around a time: a regular expression, its replacement, and the characters
 # by which `data.time_format` shows that it reads this decoration itself.
@@ -26,11 +29,31 @@ _DECORATIONS = (
 )
 
 
-def replace_zone_names(staging: Staging, config: DataConfig) -> None:
-    """Rewrite the staged times. An abbreviation that `data.timezone` has never used is an error."""
+def read_zone_names(staging: Staging, config: DataConfig) -> Spelling:
+    """Rewrite the staged times with offsets for abbreviations, and say how to find any full names."""
+    full_names = []
     # Most logs have no time that ends in a bracket or a word, and one quick pass shows that.
-    if not staging.first(r"regexp_matches(time, '[\])]$|[A-Za-z]{2}([-+ ]\d{4})?$')"):
-        return
+    if staging.first(r"regexp_matches(time, '[\])]$|[A-Za-z]{2}([-+ ]\d{4}|[-+]\d\d?)?$')"):
+        _replace_abbreviations(staging, config)
+        full_names = _full_names(staging)
+    _, example = staging.first("time IS NOT NULL")
+    if not full_names:
+        return Spelling(example)
+    # These are names from the database of zones, in some letter case, so they are safe in a query.
+    ending = f" ({'|'.join(map(re.escape, full_names))})$"
+    text = f"regexp_replace(time, '{ending}', '')"
+    return Spelling(example, text, zone=f"regexp_extract(time, '{ending}', 1)")
+
+
+def _full_names(staging: Staging) -> list[str]:
+    """The IANA names in which some times end, as they are written. The patterns read UTC and GMT."""
+    query = "SELECT DISTINCT regexp_extract(time, $regex, 1) FROM rows WHERE time IS NOT NULL"
+    words = [word for (word,) in staging.execute(query, {"regex": _LAST_WORD}).fetchall()]
+    return [word for word in words if word.lower() in zone_names() and word not in ("UTC", "GMT")]
+
+
+def _replace_abbreviations(staging: Staging, config: DataConfig) -> None:
+    """An abbreviation that `data.timezone` has never used is an error."""
     pattern = config.time_format or ""
     for regex, replacement, signs in _DECORATIONS:
         if not any(sign in pattern for sign in signs):

@@ -55,7 +55,7 @@ def backtests(
     snapshot: Snapshot, cutoffs: Any, horizon: Any, quantiles: Quantiles, samples: int | None, seed: int
 ) -> list[Backtest]:
     """A backtest from each of the cutoffs that a user gave, or from the default ones."""
-    times = _cutoff_times(snapshot.log, cutoffs, snapshot.duration(horizon))
+    times = _cutoff_times(snapshot.log, cutoffs, snapshot.stated_duration(horizon))
     results = [backtest(snapshot, time, horizon, quantiles, samples, seed) for time in times]
     if in_sample := [result.cutoff for result in results if result.in_sample]:
         spell = snapshot.log.clock.spell_instant
@@ -72,9 +72,9 @@ def _cutoff_times(log: EventLog, given: Any, length: float) -> list[float]:
     first = float(log.first_stamp.min())
     spell = log.clock.spell_instant
     if given is None:
-        starts = [log.now - back * length for back in range(DEFAULT_CUTOFFS, 0, -1)]
+        starts = [log.clock.later(log.now, length, -back) for back in range(DEFAULT_CUTOFFS, 0, -1)]
         # Prefer those that have a whole horizon before them too, which `last_period` needs.
-        cutoffs = [start for start in starts if start >= first + length] or starts[-1:]
+        cutoffs = [start for start in starts if log.clock.later(start, length, -1) >= first] or starts[-1:]
     else:
         several = given if np.iterable(given) and not isinstance(given, str) else [given]
         cutoffs = [log.clock.instant(cutoff, "The cutoff") for cutoff in several]
@@ -86,12 +86,17 @@ def _cutoff_times(log: EventLog, given: Any, length: float) -> list[float]:
                 f"The cutoff {spell(cutoff)} is not after the first event, at {spell(first)}: give a "
                 "later one, or a shorter horizon."
             )
-        if cutoff + length > log.now + SLACK * log.window:
+        if given is not None and not ends_within(log, cutoff, length):
             raise InputError(
                 f"The horizon from {spell(cutoff)} runs past the end of the log, {spell(log.now)}: give an "
                 "earlier cutoff or a shorter horizon; or data.end, if the log was quiet until later."
             )
     return cutoffs
+
+
+def ends_within(log: EventLog, cutoff: float, length: float) -> bool:
+    """Whether the log holds the whole of a horizon from this cutoff."""
+    return log.clock.later(cutoff, length) <= log.now + SLACK * log.window
 
 
 def backtest(
@@ -102,15 +107,16 @@ def backtest(
     The snapshot must not have been compacted, because its log has to hold every event.
     """
     run, log = snapshot.run, snapshot.log
-    length = snapshot.duration(horizon)
     past = log.before(cutoff)
     at_cutoff = snapshot_of(run, past).compacted()
     users = np.flatnonzero(log.first_stamp < cutoff)[at_cutoff.open_users]  # as the whole log numbers them
+    length = at_cutoff.duration(horizon)
+    one_horizon_back = log.clock.wait(cutoff, snapshot.stated_duration(horizon), -1)
 
     if samples is None:
         samples = int(np.clip(SAMPLED_EVENTS / path_sizes(at_cutoff, horizon).sum(), *DEFAULT_SAMPLES))
     simulation = Simulation(at_cutoff, horizon, samples, seed)
-    edges = _curve_edges(length, log.tick)
+    edges = _curve_edges(at_cutoff, length)
     factors = common_factors(simulation, edges)
     model = _model_forecast(simulation, edges, quantiles)
 
@@ -123,7 +129,7 @@ def backtest(
         draws = np.cumsum(total.draws(np.arange(len(actual)), factors), 0)
         return Curve(edges[1:], actual, np.cumsum(total.mean), *np.quantile(draws, quantiles, 1))
 
-    counts = {"model": model.counts, "last_period": last_period(observed(-length, 0), quantiles)}
+    counts = {"model": model.counts, "last_period": last_period(observed(one_horizon_back, 0), quantiles)}
     counts |= _fitted_forecasts(past, at_cutoff.open_users, length, quantiles)
     figures = {name: _count_errors(observed(0, length), forecast) for name, forecast in counts.items()}
     curves = {"count": curve(model.totals["count"])}
@@ -131,7 +137,7 @@ def backtest(
     if run.model.has_amounts:
         assert log.details is not None
         paid = np.nan_to_num(log.details[AMOUNT].to_numpy())
-        amounts = {"model": model.amounts, "last_period": observed(-length, 0, paid)}
+        amounts = {"model": model.amounts, "last_period": observed(one_horizon_back, 0, paid)}
         usual = _usual_amounts(log, cutoff, paid)[users]
         amounts |= {name: counts[name].mean * usual for name in FITTED_METHODS}
         for name, forecast in amounts.items():
@@ -197,11 +203,13 @@ def _usual_amounts(log: EventLog, cutoff: float, paid: PerEvent) -> PerUser:
     return (totals + totals.sum() / events.sum()) / (events + 1)
 
 
-def _curve_edges(length: float, tick: float) -> Edges:
+def _curve_edges(at_cutoff: Snapshot, length: float) -> Edges:
     edges = np.linspace(0, length, CURVE_POINTS + 1)
+    tick = at_cutoff.log.tick
     # Where ticks are coarse enough to show, a point within one would count all of its events too early.
     if tick and length / tick < 50 * CURVE_POINTS:
-        return np.unique(np.append(np.floor(edges / tick) * tick, length).round(9))
+        whole_ticks = at_cutoff.waits(tick, np.floor(edges / tick).astype(int))
+        return np.unique(np.append(whole_ticks.clip(max=length), length).round(9))
     return edges
 
 

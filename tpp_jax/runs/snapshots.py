@@ -31,6 +31,7 @@ from tpp_jax.inference.histories import Carried, Histories
 from tpp_jax.inference.progress import progress
 from tpp_jax.inference.trained import Trained
 from tpp_jax.runs import states_file
+from tpp_jax.runs.horizons import require_within_reach
 from tpp_jax.runs.reading import read, read_after
 from tpp_jax.runs.side_tables import with_calendar
 from tpp_jax.runs.stored_states import StoredStates
@@ -144,17 +145,24 @@ class Snapshot(ABC):
         """The snapshot from which to compute the users' vectors."""
         return self
 
-    def duration(self, given: Any, name: str = "The horizon") -> float:
+    def stated_duration(self, given: Any, name: str = "The horizon") -> float:
         """A duration in the model's unit. A bare number is in the file's unit, and `None` is one window."""
         if given is None:
             return self.run.model.window
         length = self._parse_duration(given, name)
-        if length == 0:
-            raise InputError(f"{name} is {given!r}: give a duration above 0.")
+        require_within_reach(length, self.run, given, name)
         return length
 
     def _parse_duration(self, given: Any, name: str) -> float:
         return self.run.clock.duration(given, name)
+
+    def waits(self, step: float, counts: Int[np.ndarray, " waits"]) -> Float[np.ndarray, " waits"]:
+        """The time from now until some numbers of steps later."""
+        return step * counts
+
+    def duration(self, horizon: Any) -> float:
+        """The time from now until a horizon ends."""
+        return float(self.waits(self.stated_duration(horizon), np.array([1]))[0])
 
     def segments(self, horizon: Any) -> Float[np.ndarray, " segments"]:
         """The lengths of the parts of a horizon. The model's state is reset between one part and the next."""
@@ -254,6 +262,9 @@ class LogSnapshot(Snapshot):
 
     def _parse_duration(self, given: Any, name: str) -> float:
         return self.clock.duration(given, name)
+
+    def waits(self, step: float, counts: Int[np.ndarray, " waits"]) -> Float[np.ndarray, " waits"]:
+        return self.clock.waits(self.log.now, step, counts)
 
     def segments(self, horizon: Any) -> Float[np.ndarray, " segments"]:
         self.run.model.require_calendar_until(self.log.now + self.duration(horizon))

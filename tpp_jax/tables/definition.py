@@ -20,6 +20,7 @@ from jaxtyping import Int
 from tpp_jax.errors import InputError
 from tpp_jax.events.config import names_in
 from tpp_jax.events.vocabulary import Vocabulary
+from tpp_jax.io.local_output import to_frame
 from tpp_jax.runs.snapshots import Snapshot, Users
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ def table(definition: Callable[_Arguments, Rows]) -> Callable[_Arguments, "DataF
 
     @functools.wraps(definition)
     def as_frame(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> "DataFrame":
-        return pa.concat_tables(definition(*args, **kwargs).parts).to_pandas()
+        return to_frame(pa.concat_tables(definition(*args, **kwargs).parts))
 
     signature = inspect.signature(definition).replace(return_annotation="DataFrame")
     as_frame.__signature__ = signature  # type: ignore[attr-defined]

@@ -1,5 +1,6 @@
 """The `forecast` table."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -86,10 +87,14 @@ def forecast(
 def _period_edges(snapshot: Snapshot, horizon: Any, every: Any) -> Edges:
     """From now to the end of the horizon. The last period may be short."""
     length = snapshot.duration(horizon)
-    step = length if every is None else snapshot.duration(every, "`every`")
+    if every is None:
+        return np.array([0, length])
+    step = snapshot.stated_duration(every, "`every`")
     if length > MAX_PERIODS * step:
         raise InputError(f"`every` is {every}, which makes over {MAX_PERIODS:,} periods: give a longer one.")
-    return np.append(np.arange(0, length * (1 - ROUNDING), step), length)
+    # A step of whole days may be an hour short, so one more is tried than seem to fit.
+    starts = snapshot.waits(step, np.arange(math.ceil(length / step) + 1))
+    return np.union1d(starts[starts < length * (1 - ROUNDING)], length)
 
 
 def _totals(simulation: Simulation, edges: Edges, by_mark: bool, quantiles: Quantiles) -> pa.Table:

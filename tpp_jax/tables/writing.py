@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from tpp_jax.errors import InputError
 from tpp_jax.io.files import replacing
+from tpp_jax.io.local_output import with_dates_as_text
 
 CSV_SUFFIXES = (".csv", ".csv.gz")
 PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -24,7 +25,7 @@ def write_table(path: Path, parts: Iterable[pa.Table]) -> int:
     if path.name.lower().endswith(CSV_SUFFIXES):
         from pyarrow.csv import CSVWriter as Writer
 
-        parts = map(_without_formulas, parts)
+        parts = map(with_dates_as_text, map(_without_formulas, parts))
     else:
         from pyarrow.parquet import ParquetWriter as Writer
 

@@ -9,7 +9,8 @@ from jaxtyping import Float
 from tpp_jax.errors import InputWarning, NumericalError, warn
 from tpp_jax.evaluation.held_out import HeldOut
 from tpp_jax.events.clock import Clock
-from tpp_jax.runs.backtesting import DEFAULT_CUTOFFS, SLACK, Backtest, backtest
+from tpp_jax.events.log import EventLog
+from tpp_jax.runs.backtesting import DEFAULT_CUTOFFS, SLACK, Backtest, backtest, ends_within
 from tpp_jax.runs.snapshots import Snapshot, read_snapshot
 
 SAMPLES = 100  # futures of each user
@@ -41,7 +42,7 @@ def measure(held_out: HeldOut) -> dict[str, Any]:
 def users_and_cutoffs(held_out: HeldOut, most_users: int) -> tuple[Snapshot, Float[np.ndarray, " cutoffs"]]:
     """A sample of the split's users with all their events, and the starts of the split's whole windows.
 
-    Cutoffs lie on the grid of windows, so that under a split by time none comes before the split.
+    Under a split by time, no cutoff comes before the split.
     """
     data, run = held_out.data, held_out.run
     users = np.unique(data.user[held_out.index])
@@ -55,7 +56,24 @@ def users_and_cutoffs(held_out: HeldOut, most_users: int) -> tuple[Snapshot, Flo
     snapshot = read_snapshot(run, their_data, data.clock.spell_instant(data.end or 0.0), {})
     log, window = snapshot.log, run.model.window
     grid = log.start + window * np.arange(int((end - log.start) / window + SLACK))
-    return snapshot, grid[(grid > log.first_stamp.min()) & (grid > start - SLACK * window)]
+    grid = grid[grid > start - SLACK * window]
+    cutoffs = np.maximum(_on_local_clock(grid, log, run.origin), grid[:1])
+    is_whole = np.array([ends_within(log, cutoff, window) for cutoff in cutoffs], bool)
+    return snapshot, cutoffs[is_whole & (cutoffs > log.first_stamp.min())]
+
+
+def _on_local_clock(
+    grid: Float[np.ndarray, " cutoffs"], log: EventLog, origin: float | None
+) -> Float[np.ndarray, " cutoffs"]:
+    """Windows are equally long, so a change of clocks shifts their starts. This takes that shift back."""
+    if not log.clock.dated or log.window % 1 or log.clock.lattice_zone == "UTC":
+        return grid
+    first = log.start if origin is None else origin
+    if log.tick >= 1 and log.anchor is not None:
+        # The grid of a log of whole days may open an hour before the first of them. See `grid_start`.
+        first = log.clock.later(log.anchor, 1, round(first - log.anchor))
+    counts = np.rint((grid - first) / log.window).astype(int)
+    return np.array([log.clock.later(first, log.window, count) for count in counts])
 
 
 def as_figures(result: Backtest, clock: Clock) -> dict[str, Any]:
