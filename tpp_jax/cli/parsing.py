@@ -16,6 +16,7 @@ from tpp_jax.cli.config_files import Loader, read_yaml
 from tpp_jax.config import SECTIONS, SETTINGS, Config
 from tpp_jax.errors import InputError
 from tpp_jax.events.config import SIDE_TABLES, Names
+from tpp_jax.io.files import with_home
 from tpp_jax.settings import alternatives_of, choices_of, convert, nearest
 
 BUNDLED = Path(__file__).parents[1] / "bundled"
@@ -107,7 +108,7 @@ def _config_from(settings: dict[str, Any]) -> Config:
         settings["data.path"] = str(FLIGHTS)
         implied = values_in_file(BUNDLED / "flights.yaml")
     elif settings.get("train.init_from"):
-        implied = _reading_of(Path(settings["train.init_from"]).expanduser())
+        implied = _reading_of(with_home(settings["train.init_from"]))
     if settings.get("data.timezone") == "UTC":
         implied["data.aware_times"] = True
     return Config().with_settings(implied | settings)

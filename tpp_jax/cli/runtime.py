@@ -3,7 +3,7 @@
 import os
 import re
 
-from tpp_jax.errors import InputError
+from tpp_jax.errors import InputError, warn
 from tpp_jax.io.files import evict, user_cache
 
 LOOPBACK = ("localhost:", "127.", "[::1]:")
@@ -23,10 +23,7 @@ def start_jax(*, join_hosts: bool = True) -> None:
     import jax
 
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        folder = user_cache() / "compiled"
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        # JAX's own size limit needs file locks, and fails on every entry that was written without it.
-        evict(folder.glob("*-cache"), MOST_COMPILED_BYTES)
+        _cache_compiled_programs()
     for name, default in LOWERED_TO_ZERO.items():
         if jax.config.values[name] == default:
             jax.config.update(name, 0)
@@ -34,6 +31,20 @@ def start_jax(*, join_hosts: bool = True) -> None:
     distributed = "JAX_COORDINATOR_ADDRESS" in os.environ or "TPP_JAX_DISTRIBUTED" in os.environ
     if join_hosts and distributed and not jax.distributed.is_initialized():
         _join_hosts()
+
+
+def _cache_compiled_programs() -> None:
+    import jax
+
+    try:
+        folder = user_cache() / "compiled"
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:  # as for a service's account, whose home is missing or cannot be written to
+        warn("There is no cache folder for compiled programs: set XDG_CACHE_HOME, to start faster.")
+        return
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    # JAX's own size limit needs file locks, and fails on every entry that was written without it.
+    evict(folder.glob("*-cache"), MOST_COMPILED_BYTES)
 
 
 def _join_hosts() -> None:

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import tzdata
 
 from tpp_jax.events.clock import Clock
 from tpp_jax.events.config import SIDE_TABLES, DataConfig
@@ -26,7 +27,7 @@ from tpp_jax.events.dataset import EventData
 from tpp_jax.events.log import EventLog
 from tpp_jax.events.report import Report
 from tpp_jax.events.sequences import Sequences
-from tpp_jax.io.files import evict, locked, user_cache
+from tpp_jax.io.files import evict, locked, user_cache, with_home
 
 Loaded = TypeVar("Loaded", bound=EventLog | EventData)
 Description = tuple[str, Any]  # the kind of a stored value, and its content or the name of its file
@@ -62,13 +63,15 @@ def cached(config: DataConfig, files: list[list[str]], purpose: str, build: Call
     if not config.use_cache or sum(stat.st_size for stat in stats) < SMALLEST_CACHED:
         return build()
     # The change time also catches an edit that keeps the size and restores the modification time.
-    inputs = [VERSION, *([stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns] for stat in stats)]
+    sizes_and_times = [[stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns] for stat in stats]
+    inputs = [VERSION, tzdata.IANA_VERSION, *sizes_and_times]
     settings = {key: value for key, value in asdict(config).items() if key not in _IRRELEVANT}
     paths = [[os.path.realpath(file) for file in group] for group in files]
-    folder = Path(config.cache).expanduser() if config.cache else user_cache() / "data"
-    entry = folder / hashlib.sha256(json.dumps([purpose, paths, settings]).encode()).hexdigest()[:32]
-    events = None
+    name = hashlib.sha256(json.dumps([purpose, paths, settings]).encode()).hexdigest()[:32]
+    folder = events = None
     try:
+        folder = with_home(config.cache) if config.cache else user_cache() / "data"
+        entry = folder / name
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         with locked(entry.with_suffix(".lock")):
             if not _is_current(entry, inputs):
@@ -82,8 +85,8 @@ def cached(config: DataConfig, files: list[list[str]], purpose: str, build: Call
             return _load(json.loads((entry / _FIELDS).read_bytes()), entry, config)
     except OSError as error:
         events = events or build()
-        note = f"The arrays are not cached in {folder} ({error.strerror}): set data.cache."
-        events.report.notes.append(note)
+        cause = f"in {folder} ({error.strerror})" if folder else "for lack of a home folder"
+        events.report.notes.append(f"The arrays are not cached {cause}: set data.cache.")
         return events
 
 

@@ -17,7 +17,22 @@ SCRATCH = ".partial-"  # Begins the name of a file that is still being written
 
 
 def user_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tpp-jax").expanduser()
+    """Our folder in the user's cache. Raises `OSError` if they have no home folder to hold that."""
+    # The XDG standard says to ignore a relative path, which would move with the working folder.
+    for folder in (os.environ.get("XDG_CACHE_HOME", ""), "~/.cache"):
+        if os.path.isabs(expanded := os.path.expanduser(folder)):
+            return Path(expanded, "tpp-jax")
+    raise OSError("There is no home folder to keep a cache in: set XDG_CACHE_HOME.")
+
+
+def with_home(given: str | os.PathLike[str]) -> Path:
+    """A path in which a first `~` or `~name` is replaced by that home folder."""
+    try:
+        return Path(given).expanduser()
+    except RuntimeError:
+        raise InputError(
+            f"{given} begins with a home folder that does not exist: give the full path."
+        ) from None
 
 
 def local_path(given: str | os.PathLike[str]) -> Path:
@@ -27,7 +42,7 @@ def local_path(given: str | os.PathLike[str]) -> Path:
             f"{given} is not on this machine's file system, and {scheme[0]}// cannot be written to: give a "
             "local folder and copy it afterwards, or mount the storage."
         )
-    return Path(given).expanduser()
+    return with_home(given)
 
 
 def evict(entries: Iterable[Path], most_bytes: int) -> None:

@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -28,7 +27,7 @@ from tpp_jax.inference.policies import policy_of
 from tpp_jax.inference.prediction import Prediction, predict
 from tpp_jax.inference.sampling import BUFFER, MAX_EVENTS, Owners, Sampler
 from tpp_jax.inference.trained import Trained
-from tpp_jax.io.files import local_path
+from tpp_jax.io.files import local_path, with_home
 from tpp_jax.models.model import Model, Params
 from tpp_jax.models.unused import warn_of_unused_settings
 from tpp_jax.process.likelihood import AnyIntegrator
@@ -466,7 +465,7 @@ def load(folder: str | os.PathLike[str]) -> Run:
         >>> tpp_jax.load("runs/copy").marks == run.marks
         True
     """
-    folder = Path(folder).expanduser()
+    folder = with_home(folder)
     run, _ = run_folder.read_manifest(folder)
     params = run_folder.read_params(folder, run.model)
     history = run_folder.read_history(folder)

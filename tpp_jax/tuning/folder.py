@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -49,7 +50,33 @@ def _locked_journal(folder: Path, stack: contextlib.ExitStack) -> journal.Journa
     except Timeout:
         raise InputError(f"Another process is tuning in {folder}: wait for it to end.") from None
     path = str(folder / JOURNAL)
+    _drop_torn_end(Path(path))
+    # No other process is here, so a lock on the journal was left by a crash. Optuna would wait for it.
+    Path(f"{path}.lock").unlink(missing_ok=True)
     return journal.JournalStorage(journal.JournalFileBackend(path, journal.JournalFileOpenLock(path)))
+
+
+def _drop_torn_end(path: Path) -> None:
+    """Remove the record that a crash cut short. Optuna would append to it, and then fail to read it."""
+    lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
+    is_whole = list(map(_is_whole_record, lines))
+    if all(is_whole):
+        return
+    first_torn = is_whole.index(False)
+    if any(is_whole[first_torn:]):
+        raise InputError(
+            f"{path} is damaged in line {first_torn + 1}: delete that line and all after it, which loses the "
+            "trials since, or choose another --out."
+        )
+    os.truncate(path, sum(map(len, lines[:first_torn])))
+
+
+def _is_whole_record(line: bytes) -> bool:
+    try:
+        record = json.loads(line)
+    except ValueError:
+        return False
+    return line.endswith(b"\n") and isinstance(record, dict) and "op_code" in record
 
 
 def write_results(folder: Path, best: Config, trials: pd.DataFrame) -> None:
