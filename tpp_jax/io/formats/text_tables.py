@@ -21,6 +21,7 @@ import duckdb
 from tpp_jax.errors import InputError
 from tpp_jax.events.config import ALIGNED, DataConfig
 from tpp_jax.events.labels import folded
+from tpp_jax.events.limits import MAX_HEADER_LENGTH, MAX_ROW_BYTES
 from tpp_jax.io.formats.base import InputFile, Source, cannot_read, sql_names
 
 LINES_SEARCHED = 100  # The header is among the first so many lines with text.
@@ -34,10 +35,11 @@ _GAPS = (  # What may lie between aligned columns, in the order in which it is t
     r"(?!(?<=\d) (?:\d\d?:\d\d|[AP]M\b))[ \t]+",  # Any but the single spaces in "2024-01-31 9:30 AM"
     r"[ \t]{2,}|\t",  # At least two spaces
 )
-_SCAN = """read_csv($path, columns = $columns, delim = $separator, quote = $quote, escape = $quote,
+_SCAN = f"""read_csv($path, columns = $columns, delim = $separator, quote = $quote, escape = $quote,
     skip = $skip, header = false, auto_detect = false, null_padding = true, parallel = false,
-    hive_partitioning = false)"""
+    hive_partitioning = false, max_line_size = {MAX_ROW_BYTES}, buffer_size = {2 * MAX_ROW_BYTES})"""
 _UNCLOSED = "a quote is not closed. Close it, or set data.quote to '' if fields are never quoted."
+_TOO_LONG = f"is longer than the limit of {MAX_ROW_BYTES // 10**6} MB"
 
 
 @dataclass(frozen=True)
@@ -86,12 +88,19 @@ def match_header(cells: Iterable[str], config: DataConfig) -> HeaderMatch:
 def open_text(file: InputFile) -> Source:
     config = file.config
     with _open_lines(file) as stream:
-        top = islice(stream, config.skip_rows, config.skip_rows + 2 * LINES_SEARCHED)
+        top = islice(_lines(stream, file), config.skip_rows, config.skip_rows + 2 * LINES_SEARCHED)
         # Lines are cut short, since the `csv` module refuses a very long field.
-        lines = {n: line[:100_000].lstrip("\ufeff") for n, line in enumerate(top) if _has_text(line)}
+        lines = {
+            n: line[: MAX_HEADER_LENGTH + 2].lstrip("\ufeff") for n, line in enumerate(top) if _has_text(line)
+        }
     if not lines:
         raise InputError(f"{file.path} is empty: give a file with events in it.")
     position, dialect = _find_header(lines, config)
+    if len(lines[position].rstrip("\n")) > MAX_HEADER_LENGTH:
+        raise InputError(
+            f"{file.path}, line {config.skip_rows + position + 1} gives the columns, and is longer than the "
+            f"limit of {MAX_HEADER_LENGTH:,} characters: save only the columns that you need."
+        )
     titles = [line for n, line in lines.items() if n < position]
     below = [line for n, line in lines.items() if n > position]
     if dialect.separator == " ":
@@ -230,9 +239,9 @@ class TextSource(Source):
             # The skipped lines may hold stray quotes. Placeholders keep the numbers of the other lines.
             copy.writelines("-\n" for _ in islice(stream, self.skip))
             if self.dialect.gap:
-                blocks = self._aligned_lines(stream)
+                blocks = self._aligned_lines(_lines(stream, self.file, self.skip + 1))
             else:
-                blocks = iter(lambda: stream.read(1 << 20), "")
+                blocks = _blocks(stream, self.file, self.skip + 1)
             block = "\n"
             for block in blocks:
                 copy.write(block)
@@ -261,7 +270,9 @@ class TextSource(Source):
                 "lacks names, set data.header to false and data.skip_rows to pass it, and name column0, "
                 "column1, ..."
             )
-        if "unterminated quote" in report or "Maximum line size" in report:
+        if "Maximum line size" in report:  # No one line is that long, so a quoted field goes on and on.
+            return InputError(f"{place} {_TOO_LONG}. Shorten its longest cell, unless {_UNCLOSED}")
+        if "unterminated quote" in report:
             return InputError(f"{place}: {_UNCLOSED}")
         return cannot_read(place, error, "Check data.separator and data.quote")
 
@@ -273,6 +284,33 @@ def _wanted_names(config: DataConfig) -> set[str]:
 def _has_text(line: str) -> bool:
     """Whether a line holds more than separators, quotes and a byte-order mark."""
     return bool(line.strip(',;\t| "\n\ufeff'))
+
+
+def _lines(stream: io.TextIOWrapper, file: InputFile, first: int = 1) -> Iterator[str]:
+    """The lines, of which the next has the number `first`. One that is too long is not read to its end."""
+    for number, line in enumerate(iter(lambda: stream.readline(MAX_ROW_BYTES + 1), ""), first):
+        if len(line) > MAX_ROW_BYTES:
+            raise _line_too_long(file, number)
+        yield line
+
+
+def _blocks(stream: io.TextIOWrapper, file: InputFile, first: int) -> Iterator[str]:
+    """Like `_lines`, but many whole lines at a time, which is far quicker."""
+    number = first
+    while block := stream.read(1 << 20):
+        number += block.count("\n")
+        rest_of_line = stream.readline(MAX_ROW_BYTES + 1)
+        if len(block.rpartition("\n")[2]) + len(rest_of_line) > MAX_ROW_BYTES:
+            raise _line_too_long(file, number)
+        number += 1
+        yield block + rest_of_line
+
+
+def _line_too_long(file: InputFile, number: int) -> InputError:
+    return InputError(
+        f"{file.path}, line {number} {_TOO_LONG}: shorten its longest cell, or check that the file is a "
+        "table with one event a line."
+    )
 
 
 @contextmanager
