@@ -75,9 +75,11 @@ def test_a_column_of_currencies_must_hold_only_one():
     log = log_of([1, None, 3], Currency=["usd", "GBP", "USD"])
     assert np.nansum(amounts(log)) == 4
     mixed = log.fillna(2)
-    with pytest.raises(InputError, match=r"row 2: the currency .* is 'GBP', and above it 'USD'.*'paid_usd'"):
+    with pytest.raises(InputError, match=r"row 2: the currency is 'GBP', and above it 'USD'.*'paid_usd'"):
         amounts(mixed)
     assert amounts(mixed.rename(columns={"paid": "paid_usd"}), "paid_usd").sum() == 6
+    with pytest.raises(InputError, match="row 2: the currency is 'EUR'"):
+        amounts(log_of([{"value": 1, "currency_code": code} for code in ("USD", "EUR")]), "paid.value")
 
 
 @pytest.mark.parametrize("decimal", [None, ","])
@@ -146,6 +148,12 @@ def test_flat_prices_and_fares_are_not_taken_for_totals():
     assert amounts(ORDERS.assign(paid=2), baskets=True).tolist() == [6, 4, 4, 2]
     with pytest.raises(InputError, match=r"data\.amount_of"):
         amounts(ORDERS.assign(paid=ORDERS["user"].map({"a": 2, "b": 3})), baskets=True)
+
+
+@pytest.mark.parametrize("baskets", [False, True])
+def test_equal_amounts_are_ambiguous_where_a_whole_order_has_one_mark(baskets):
+    with pytest.raises(InputError, match=r"data\.amount_of"):
+        amounts(ORDERS.assign(mark=ORDERS["time"] % 2), "on_all", baskets=baskets)
 
 
 def test_two_orders_in_one_basket_are_summed_and_a_basket_without_a_total_is_unknown():

@@ -34,7 +34,9 @@ def saved(users, folder):
 
 
 def test_an_id_that_was_written_as_a_float_is_the_same_user(tmp_path):
-    for source in saved([101, 101.0, "101.00", "101,0", "1e+05", "1.2345678E7", "1.000", "1.5"], tmp_path):
+    for source in saved(
+        [101, 101.0, "101.00", "101,0", "1.01E+02", "1e+05", "1.2345678E7", "1.000", "1.5"], tmp_path
+    ):
         assert load_events(source).user_ids == ("1.000", "1.5", "101", "100000", "12345678"), source
 
 
@@ -79,7 +81,9 @@ def test_a_guest_is_pointed_out_and_can_be_ignored():
     assert "'99999' has 10 of 20 rows" in notes(log_of([*range(10), *[99_999] * 10]))
 
 
-@pytest.mark.parametrize("pair", [("Ann@x.org", "ann@x.org"), ("A B", "A\u00a0B"), ("007", "7")])
+@pytest.mark.parametrize(
+    "pair", [("Ann@x.org", "ann@x.org"), ("A B", "A\u00a0B"), ("007", "7"), ("101", "１０１")]
+)
 def test_users_that_look_alike_get_a_note(pair):
     assert f"Users such as {pair[0]!r} and {pair[1]!r} look alike" in notes(log_of([*pair, "bob"]))
 

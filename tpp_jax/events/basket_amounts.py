@@ -54,14 +54,14 @@ class Lines:
         return (self.sizes > 1) & (self.num_known == 1)
 
     @cached_property
+    def several_marks(self) -> Mask:
+        return np.minimum.reduceat(self.mark, self.first) < np.maximum.reduceat(self.mark, self.first)
+
+    @cached_property
     def repeated(self) -> Mask:
-        """The baskets with one amount on several lines. Equal lines of one product show nothing."""
-        several_marks = np.minimum.reduceat(self.mark, self.first) < np.maximum.reduceat(
-            self.mark, self.first
-        )
-        has_marks = self.mark.min() < self.mark.max()
+        """The baskets with one amount on several lines. If marks are products, equal lines show nothing."""
         is_equal = (self.num_known > 1) & ~self.differing & (self.largest != 0)
-        return is_equal & several_marks if has_marks else is_equal
+        return is_equal & self.several_marks if self.several_marks.any() else is_equal
 
     def amount_follows(self, key: Int[np.ndarray, " lines"]) -> bool:
         """Whether the user, or the mark, settles the amount: each has just one, in several baskets."""
@@ -75,7 +75,7 @@ class Lines:
 
 def infer_amount_of(lines: Lines, name: str) -> AmountOf | None:
     """What the amounts of the file `name` are of, or None if no basket shows it."""
-    if holds_totals(lines):
+    if _holds_totals(lines):
         return "basket"
     like_totals = np.count_nonzero(lines.given_once | lines.repeated)
     differing = np.count_nonzero(lines.differing)
@@ -90,21 +90,20 @@ def infer_amount_of(lines: Lines, name: str) -> AmountOf | None:
     )
 
 
-def holds_totals(lines: Lines) -> bool:
-    """Whether the baskets clearly have their total on one line or on all."""
-    like_totals = lines.given_once | lines.repeated
-    if like_totals.sum() < _SHARE_OF_TOTALS * (like_totals.sum() + lines.differing.sum()):
+def _may_hold_totals(lines: Lines) -> bool:
+    """Whether nearly all baskets look like totals, and neither flat prices nor flat fares explain that."""
+    like_totals = np.count_nonzero(lines.given_once | lines.repeated)
+    if like_totals < _SHARE_OF_TOTALS * (like_totals + lines.differing.sum()):
         return False
     if lines.given_once.sum() >= 2:
         return True
-    # Equal amounts may also be flat prices, or a fare that one user pays twice a day.
     totals_vary = len(np.unique(lines.largest[lines.repeated])) >= 2
-    has_marks = lines.mark.min() < lines.mark.max()
-    return (
-        totals_vary
-        and has_marks
-        and not (lines.amount_follows(lines.mark) or lines.amount_follows(lines.user))
-    )
+    return totals_vary and not lines.amount_follows(lines.mark) and not lines.amount_follows(lines.user)
+
+
+def _holds_totals(lines: Lines) -> bool:
+    """Equal amounts on lines of one mark settle nothing, since they may be several of one product."""
+    return bool(lines.given_once.sum() >= 2 or lines.several_marks.any()) and _may_hold_totals(lines)
 
 
 def refuse_repeated_totals(lines: Lines, name: str) -> None:
@@ -112,7 +111,11 @@ def refuse_repeated_totals(lines: Lines, name: str) -> None:
     if lines.opens_basket.mean() > 0.75:  # Then fewer than half of the rows share a basket.
         return
     repeated = lines.repeated
-    if repeated.sum() >= 3 and 2 * lines.sizes[repeated].sum() >= len(lines.amount) and holds_totals(lines):
+    if (
+        repeated.sum() >= 3
+        and 2 * lines.sizes[repeated].sum() >= len(lines.amount)
+        and _may_hold_totals(lines)
+    ):
         raise InputError(
             f"{name}: in {repeated.sum():,} cases a user's rows at one time all have the same amount, as if "
             "it were the order's total. Set data.baskets to count it once, or data.amount_of to line if each "
@@ -122,7 +125,7 @@ def refuse_repeated_totals(lines: Lines, name: str) -> None:
 
 def sums_of_lines(lines: Lines, report: Report) -> PerBasket:
     """A basket's amount is unknown if that of any line is."""
-    if holds_totals(lines):
+    if _holds_totals(lines):
         report.doubts.append(
             "The amounts look like totals of orders, but data.amount_of is line, so a basket's lines are "
             "summed. If they are totals, set it to basket."

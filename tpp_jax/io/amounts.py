@@ -22,7 +22,7 @@ _OTHER_MARK: dict[DecimalMark, DecimalMark] = {".": ",", ",": "."}
 
 # Conditions on a row, in SQL
 _IS_GIVEN = f"time IS NOT NULL AND lower(amount) NOT IN ({', '.join(f'$${text}$$' for text in _MISSING)})"
-_PLAIN = "try_cast(replace(amount, ',', '.') AS DOUBLE)"
+_PLAIN = "coalesce(try_cast(amount AS DOUBLE), try_cast(replace(amount, ',', '.') AS DOUBLE))"
 # A number with an exponent has no thousands separators. Numbers that a file stores as such are staged so.
 _HAS_EXPONENT = "(contains(amount, 'e') OR contains(amount, 'E'))"
 _FITS_BOTH_MARKS = r"regexp_full_match(amount, '[-+]?[1-9]\d{0,2}[.,]\d{3}')"
@@ -66,7 +66,7 @@ def read_amounts(staging: Staging, config: DataConfig) -> Amounts:
 
     # With the decimal mark known, the other one in a plain number, as in 25,000, separates thousands.
     is_grouped = f"contains(amount, '{_OTHER_MARK[decimal or '.']}') AND NOT {_HAS_EXPONENT}"
-    for text in _texts(staging, f"{is_grouped} AND {_PLAIN} IS NOT NULL"):
+    for text in _texts(staging, f"CASE WHEN {is_grouped} THEN {_PLAIN} IS NOT NULL END"):
         amounts[text] = Written(-1 if text[0] == "-" else 1, text.lstrip("+-"), "", ())
     return Amounts(_values(staging, amounts, decimal or ".", config), decimal)
 
@@ -120,7 +120,7 @@ def _require_one_currency(staging: Staging, amounts: dict[str, Written], config:
         place, _ = _first_among(staging, others, config)
         raise InputError(
             f"{place} is in another currency than {first[:40]!r} above it. Amounts in different currencies "
-            "cannot be added: convert them to one."
+            "cannot be added: convert them to one, and write it in one way."
         )
 
 
@@ -179,10 +179,11 @@ def _values(
     query = f"SELECT coalesce({_PLAIN}, 'nan') AS plain FROM rows ORDER BY rowid"
     values = staging.execute(query).fetchnumpy()["plain"]
     if amounts:
-        numbers = [parts.sign * float(parse_number(parts.digits, decimal) or 0) for parts in amounts.values()]
+        sizes = np.array([parse_number(parts.digits, decimal) for parts in amounts.values()], float)
+        numbers = sizes * [parts.sign for parts in amounts.values()]
         texts = staging.arrow("SELECT amount FROM rows ORDER BY rowid")[0]
         position = pc.index_in(texts, pa.array(amounts, pa.string())).fill_null(-1).to_numpy()
-        values = np.where(position < 0, values, np.array(numbers)[position])
+        values = np.where(position < 0, values, numbers[position])
     if len(huge := np.flatnonzero(np.abs(values) >= _LARGEST)):
         among_huge = "time IS NOT NULL AND rowid IN (SELECT unnest($rows))"
         if found := staging.first(among_huge, "amount", {"rows": huge.tolist()}):

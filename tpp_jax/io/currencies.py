@@ -10,6 +10,7 @@ from tpp_jax.io.formats.base import Source
 from tpp_jax.io.staging import Staging
 
 _COLUMN_NAMES = ("{amount}currency", "currency", "currencycode", "currencyisocode", "ordercurrency", "ccy")
+_FIELD_NAMES = ("currency", "currency_code", "currencyCode")
 # These abbreviate a currency somewhere, but after a number they nearly always mean something else.
 _NOT_CURRENCIES = ("k", "m", "b", "mk", "km", "cr", "dr", "db")
 
@@ -27,18 +28,22 @@ def is_currency(text: str) -> bool:
     return bare == "R" or any(extract_currency_symbol(spelling, None) == spelling for spelling in spellings)
 
 
-def currency_column(source: Source, amount: str | None) -> str | None:
-    """The column that gives each amount's currency. A column such as `paid_usd` names its own."""
+def currency_columns(source: Source, amount: str | None) -> list[str]:
+    """Where each amount's currency may be: in a column, or in a field beside the amount's."""
     if amount is None:
-        return None
+        return []
+    words = re.findall(r"[A-Z]{3,}|[A-Za-z][a-z]{2,}|[$€£¥]", amount)
+    if any(map(is_currency, words)):  # A column such as `paid_usd` names its own.
+        return []
     by_name = {folded(column): column for column in source.columns}
     names = [name.format(amount=folded(amount)) for name in _COLUMN_NAMES]
-    column = next((by_name[name] for name in names if name in by_name), None)
-    words = re.findall(r"[A-Z]{3,}|[A-Za-z][a-z]{2,}|[$€£¥]", amount)
-    return None if column is None or any(map(is_currency, words)) else column
+    columns = [by_name[name] for name in names if name in by_name][:1]
+    if source.holder_of(amount):
+        return [f"{amount.rpartition('.')[0]}.{field}" for field in _FIELD_NAMES] + columns
+    return columns
 
 
-def require_one_currency(staging: Staging, column: str, amount: str) -> None:
+def require_one_currency(staging: Staging, amount: str) -> None:
     """Refuse a staged column `currency` that has several values among the rows with an amount."""
     query = f"""
         SELECT min(rowid) AS row, upper(currency) FROM rows
@@ -48,7 +53,7 @@ def require_one_currency(staging: Staging, column: str, amount: str) -> None:
     if len(found) > 1:
         (_, first), (row, second) = found
         raise InputError(
-            f"{staging.locate(row)}: the currency in column {column!r} is {second[:20]!r}, and above it "
+            f"{staging.locate(row)}: the currency is {second[:20]!r}, and above it "
             f"{first[:20]!r}. Amounts in different currencies cannot be added: convert them to one, and name "
             f"it in their column, as in {amount + '_usd'!r}."
         )

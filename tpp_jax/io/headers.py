@@ -12,9 +12,9 @@ def drop_repeated_headers(staging: Staging, names: dict[str, str], report: Repor
     `names` gives the text that the header has in each staged column.
     """
     known = {*names.values(), *(column for source in staging.sources for column in source.columns)}
-    # Nearly every time begins with a digit, which sorts before a letter or a byte-order mark.
+    # Nearly every time begins with a digit, which is quick to see.
     bare = r"""lower(regexp_replace(time, '[\s_"\x{feff}]', '', 'g'))"""
-    is_header = f"CASE WHEN time >= 'A' THEN list_contains($names, {bare}) END"
+    is_header = f"CASE WHEN time < '0' OR time >= ':' THEN list_contains($names, {bare}) END"
     query = f"SELECT rowid, {', '.join(names)} FROM rows WHERE {is_header} ORDER BY rowid"
     headers = staging.execute(query, {"names": [folded(name) for name in known]}).fetchall()
     for row, *cells in headers:

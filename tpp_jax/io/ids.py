@@ -15,7 +15,7 @@ from tpp_jax.io.staging import Staging
 # Null are also people's names.
 _MISSING = (
     *("NULL", "null", "(null)", "\\N", "None", "nan", "NaN", "<NA>", "N/A", "n/a", "#N/A", "undefined"),
-    *("(not set)", "(none)", "(blank)"),
+    *("{}", "[]", "(not set)", "(none)", "(blank)", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!"),
 )
 # Ids that often stand for nobody, but that may be real
 _PLACEHOLDER = r"-1|[-0]+|\?|na|null|none|[\[(<]?(guest|anonymous|unknown|deleted|walk.?in)[\])>]?"
@@ -25,7 +25,7 @@ _WITH_ZEROS = r"(-?(?:0|[1-9]\d*))[.,](?:00?|0{4,})"
 # R writes 100000 as 1e+05, and Java writes 12345678 as 1.2345678E7. Neither rounds.
 _WITH_EXACT_EXPONENT = r"\d(\.\d\d?)?e\+0\d|\d\.\d+E\d\d?"
 _WITH_EXPONENT = r"-?\d([.,]\d+)?[eE]\+\d+|-?\d\.\d+[eE]\d+"
-_OBJECT = r"""(?s)\{\s*(["'].*:|\w+=).*\}"""
+_OBJECT = r"""(?s)\{\s*(["'][^:]*:|\w+=).*\}"""
 _LIST = r"""(?s)\[(\s*["'{].*|[^\]]*,[^\]]*)\]"""
 _SPREADSHEET_DIGITS = 15  # A spreadsheet turns any further digits of a number into zeros.
 
@@ -38,7 +38,7 @@ def clean_ids(staging: Staging, column: str, name: str) -> None:
     may_be_odd = rf"regexp_matches({column}, '^(-?\d+[.,eE]|\d{{{_SPREADSHEET_DIGITS}}}\d|[{{\[])')"
     if not staging.first(may_be_odd, column):  # Most files need only this one pass.
         return
-    is_float = f"regexp_full_match({column}, '{_WITH_ZEROS}|{_WITH_EXACT_EXPONENT}')"
+    is_float = f"regexp_full_match({column}, '{_WITH_ZEROS}|{_WITH_EXPONENT}')"
     staging.execute(f"UPDATE rows SET {column} = {_whole_sql(column)} WHERE {is_float}")
     if found := _first_match(staging, column, f"{_OBJECT}|{_LIST}"):
         row, text = found
@@ -55,7 +55,9 @@ def clean_ids(staging: Staging, column: str, name: str) -> None:
 def _whole_sql(text: str) -> str:
     """An id without the spelling of a float, if a float holds it exactly."""
     number = f"try_cast(replace({text}, ',', '.') AS DOUBLE)"
-    is_float = f"regexp_full_match({text}, '{_WITH_ZEROS}|{_WITH_EXACT_EXPONENT}')"
+    digits = rf"len(regexp_replace({text}, '[eE].*|\D', '', 'g'))"
+    has_all_digits = f"regexp_full_match({text}, '{_WITH_EXPONENT}') AND abs({number}) < 10 ** {digits}"
+    is_float = f"(regexp_full_match({text}, '{_WITH_ZEROS}|{_WITH_EXACT_EXPONENT}') OR {has_all_digits})"
     is_exact = f"abs({number}) < {EXACT_IN_FLOAT64} AND {number} = floor({number})"
     return f"CASE WHEN {is_float} AND {is_exact} THEN {number}::BIGINT::VARCHAR ELSE {text} END"
 
@@ -105,11 +107,9 @@ def drop_ignored_users(staging: Staging, ignored: tuple[str, ...], report: Repor
     report.drop("rows of data.ignore_users", count)
 
 
-def check_users(
-    staging: Staging, user_ids: tuple[str, ...], user: Int[np.ndarray, " events"], report: Report
-) -> None:
-    """Note ids that may be one user, and an id that may be many. It reads the numbered table `users`."""
-    if pair := _lookalikes(staging):
+def check_users(user_ids: tuple[str, ...], user: Int[np.ndarray, " events"], report: Report) -> None:
+    """Note ids that may be one user, and an id that may be many."""
+    if pair := _lookalikes(user_ids):
         report.notes.append(
             f"Users such as {pair[0]!r} and {pair[1]!r} look alike, but count as different users."
         )
@@ -132,26 +132,25 @@ def check_users(
         report.notes.append(finding)
 
 
-def _lookalikes(staging: Staging) -> list[str] | None:
-    """Two users that differ only in letter case, spaces, invisible characters or leading zeros."""
-    query = r"""
-        WITH folded AS (
-            SELECT label, regexp_replace(lower(nfc_normalize(label)), '^0+|[\s\p{Z}\p{Cf}]', '', 'g') AS key
-            FROM users)
-        SELECT [min(label), max(label)] AS pair FROM folded GROUP BY key HAVING count(*) > 1
-        ORDER BY pair LIMIT 1"""
-    found = staging.execute(query).fetchone()
-    return found and found[0]
+def _lookalikes(user_ids: tuple[str, ...]) -> tuple[str, str] | None:
+    """Two ids that differ only in letter case, spaces, leading zeros or how their characters are encoded."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    keys = pc.utf8_lower(pc.utf8_normalize(pa.array(user_ids, pa.string()), "NFKD"))
+    keys = pc.utf8_ltrim(pc.replace_substring_regex(keys, r"[\s\p{Z}\p{C}]", ""), "0")
+    first_alike = pc.index_in(keys, keys).to_numpy()
+    later = np.flatnonzero(first_alike != np.arange(len(keys)))
+    return (user_ids[first_alike[later[0]]], user_ids[later[0]]) if len(later) else None
 
 
-def check_marks(staging: Staging, name: str, report: Report) -> None:
-    """Product codes are mangled as ids are. It reads the numbered table `marks`."""
-    query = "SELECT label FROM marks WHERE regexp_full_match(label, $pattern) ORDER BY code LIMIT 1"
-    if found := staging.execute(query, {"pattern": _OBJECT}).fetchone():
-        row, text = staging.first("mark = $text", "mark", {"text": found[0]})
+def check_marks(staging: Staging, labels: tuple[str, ...], name: str, report: Report) -> None:
+    """Product codes are mangled as ids are."""
+    if text := next(filter(re.compile(_OBJECT).fullmatch, labels), None):
+        row, _ = staging.first("mark = $text", "mark", {"text": text})
         raise _not_one_value(staging, row, text, name)
-    if found := staging.execute(query, {"pattern": r"\d([.,]\d+)?[eE]\+[1-9]\d"}).fetchone():
+    if text := next(filter(re.compile(r"\d([.,]\d+)?[eE]\+[1-9]\d").fullmatch, labels), None):
         report.doubts.append(
-            f"Marks such as {found[0]!r} look rounded, by a spreadsheet or as floats, so different marks may "
+            f"Marks such as {text!r} look rounded, by a spreadsheet or as floats, so different marks may "
             "have become one. If so, export or read the column again, as text."
         )

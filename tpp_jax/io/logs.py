@@ -11,7 +11,7 @@ from tpp_jax.events.details import Table
 from tpp_jax.events.report import Report
 from tpp_jax.events.rows import Rows
 from tpp_jax.io import ids, repeats
-from tpp_jax.io.currencies import currency_column, require_one_currency
+from tpp_jax.io.currencies import currency_columns, require_one_currency
 from tpp_jax.io.detail_columns import DetailColumns
 from tpp_jax.io.formats.base import Source
 from tpp_jax.io.headers import drop_repeated_headers
@@ -32,7 +32,7 @@ class NoEvents(InputError):
 class _Hints(NamedTuple):
     """Columns that no setting names, but that can show a log to be misread. They are known by their names."""
 
-    currency: str | None
+    currency: list[str]  # The first of these with a value counts.
     lifecycle: str | None
     ids: list[str]  # Those that may identify a row
 
@@ -55,13 +55,13 @@ def read_log(sources: list[Source], config: DataConfig, users: Table | None, rep
 
     user_ids = staging.number_labels("users", "SELECT user_id FROM rows WHERE time IS NOT NULL")
     labels = staging.number_labels("marks", "SELECT mark FROM rows WHERE time IS NOT NULL")
-    ids.check_marks(staging, config.mark or "mark", report)
+    ids.check_marks(staging, labels, config.mark or "mark", report)
     event_ids = staging.arrow("SELECT event_id FROM rows ORDER BY rowid")[0] if config.event_id else None
     _number_events(staging, time_format, config, hints)
     if config.event_id is None:
         repeats.drop_overlaps(staging, export_starts, hints.ids, config, report)
     events = _sorted_events(staging, config, with_rows=details is not None or event_ids is not None)
-    ids.check_users(staging, user_ids, events["user"], report)
+    ids.check_users(user_ids, events["user"], report)
 
     require_dates(events["stamp"], time_format.clock, sources[0].name)
     report.strays = find_strays(staging, events["stamp"], time_format.clock, config)
@@ -121,7 +121,7 @@ def _find_columns(source: Source, config: DataConfig, report: Report) -> DataCon
 def _find_hints(source: Source, config: DataConfig) -> _Hints:
     used = {config.user, config.time, config.mark, config.amount and source.find(config.amount)}
     return _Hints(
-        currency=currency_column(source, config.amount),
+        currency=currency_columns(source, config.amount),
         lifecycle=lifecycle_column(source, config.mark),
         ids=[] if config.event_id else repeats.id_columns(source, used),
     )
@@ -171,11 +171,14 @@ def _select_hints(source: Source, hints: _Hints) -> dict[str, str]:
     """A later file may lack these columns."""
 
     def text(column: str) -> str:
-        return source.text_sql(column) if column in source.columns else "NULL"
+        return source.text_sql(column) if column in source.columns or source.holder_of(column) else "NULL"
 
-    texts = {"currency": hints.currency, "lifecycle": hints.lifecycle}
-    select = {staged: text(column) for staged, column in texts.items() if column is not None}
-    return select | {f"id{n}": f"hash({text(column)})" for n, column in enumerate(hints.ids)}
+    select = {f"id{n}": f"hash({text(column)})" for n, column in enumerate(hints.ids)}
+    if hints.currency:
+        select["currency"] = f"coalesce({', '.join(map(text, hints.currency))})"
+    if hints.lifecycle:
+        select["lifecycle"] = text(hints.lifecycle)
+    return select
 
 
 def _require_fields(staging: Staging, source: Source, columns: dict[str, str]) -> None:
@@ -256,7 +259,7 @@ def _drop_incomplete_rows(staging: Staging, config: DataConfig, report: Report) 
 
 def _check_hints(staging: Staging, hints: _Hints, config: DataConfig, report: Report) -> None:
     if hints.currency and config.amount:
-        require_one_currency(staging, hints.currency, config.amount)
+        require_one_currency(staging, config.amount)
     if hints.lifecycle:
         report.notes += notes_on_lifecycle(staging, hints.lifecycle)
 

@@ -45,7 +45,7 @@ def drop_repeated_ids(staging: Staging, name: str, compared: list[str], report: 
     if count:
         report.doubts.append(
             f"{count:,} rows were left out that have the id of an earlier row, but differ from it; one is "
-            f"{staging.locate(row)}, with {event_id!r}. If {name!r} does not identify a single row, change "
+            f"{staging.name_row(row)}, with {event_id!r}. If {name!r} does not identify a single row, change "
             "data.event_id."
         )
     report.drop("duplicate rows, by data.event_id", staging.leave_out("rowid IN (SELECT row FROM copies)"))
@@ -159,7 +159,7 @@ def _copies(rows: _Rows, starts: Int[np.ndarray, " exports"]) -> Bool[np.ndarray
 def _describe(staging: Staging, rows: _Rows, chosen: Bool[np.ndarray, " rows"]) -> str:
     return (
         f"{chosen.sum():,} rows duplicate an earlier row in every column; one is "
-        f"{staging.locate(int(rows.row[chosen.argmax()]))}."
+        f"{staging.name_row(int(rows.row[chosen.argmax()]))}."
     )
 
 

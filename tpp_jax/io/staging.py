@@ -39,10 +39,19 @@ class Staging:
         return self.execute(query, parameters).fetchone()[0]
 
     def locate(self, rowid: int) -> str:
-        """Where a row came from, as in "orders.csv, row 6 (line 7)"."""
+        """Where a row came from, as in "orders.csv, row 6 (line 7)". This may read the file again."""
+        source, row = self._origin(rowid)
+        return source.locate(self._noun, row)
+
+    def name_row(self, rowid: int) -> str:
+        """Like `locate`, but without the line. It is quick, so it suits notes on files that are accepted."""
+        source, row = self._origin(rowid)
+        return Source.locate(source, self._noun, row)
+
+    def _origin(self, rowid: int) -> tuple[Source, int]:
         for source, count in zip(self.sources, self._counts, strict=True):
             if rowid < count:
-                return source.locate(self._noun, rowid)
+                return source, rowid
             rowid -= count
         raise IndexError(rowid)
 

@@ -149,22 +149,18 @@ class Source:
         if limit := {"FLOAT": _EXACT_IN_FLOAT32, "DOUBLE": EXACT_IN_FLOAT64}.get(sql_type):
             value = self.value_sql(column)
             is_rounded = f"abs({value}) >= {limit} AND isfinite({value})"
-            return f"CASE WHEN {is_rounded} THEN printf('%.7e', {value}) ELSE {text} END"
+            return f"CASE WHEN {is_rounded} THEN printf('%.3e', {value}) ELSE {text} END"
         return text
 
     def amount_sql(self, column: str) -> str:
         """Like `text_sql`, but a stored number has an exponent, so that 1.125 cannot be taken for 1,125."""
-        if as_json := self._json_sql(column):
-            is_number = f"json_type({as_json}) = 'DOUBLE'"
-        elif self._type_of(column).startswith(("FLOAT", "DOUBLE", "DECIMAL")):
-            is_number = "true"
-        else:
+        as_json = self._json_sql(column)
+        if not as_json and not self._type_of(column).startswith(("FLOAT", "DOUBLE", "DECIMAL")):
             return self.text_sql(column)
-        text = f"{self.value_sql(column)}::VARCHAR"
-        with_exponent = (
-            f"CASE WHEN contains({text}, 'e') OR contains({text}, 'n') THEN {text} ELSE {text} || 'e0' END"
-        )
-        return f"CASE WHEN {is_number} THEN {with_exponent} ELSE {self.text_sql(column)} END"
+        stored = f"{as_json or self.value_sql(column)}::VARCHAR"
+        # Only a finite number ends in a digit, since JSON puts text in quotes.
+        return f"""CASE WHEN right({stored}, 1) NOT BETWEEN '0' AND '9' THEN {self.text_sql(column)}
+            WHEN contains({stored}, 'e') THEN {stored} ELSE {stored} || 'e0' END"""
 
     def content_sql(self) -> str:
         """SQL for a hash of a whole row. Neither the order of the columns nor an unnamed one counts."""
