@@ -13,7 +13,7 @@ from typing import Any
 from tpp_jax.errors import InputError
 
 HISTORY = "history.jsonl"  # The file of a run's training metrics
-SCRATCH = ".partial-"  # Begins the name of a file that is still being written
+SCRATCH = ".partial-"  # Begins the name of the folder in which a file is still being written
 
 
 def user_cache() -> Path:
@@ -58,11 +58,16 @@ def evict(entries: Iterable[Path], most_bytes: int) -> None:
         if total <= most_bytes:
             break
         total -= size
-        with contextlib.suppress(OSError):
-            if entry.is_dir():
-                shutil.rmtree(entry)
-            else:
-                entry.unlink()
+        _remove(entry)
+
+
+def _remove(path: Path) -> None:
+    """Remove a file or a folder, if that is possible."""
+    with contextlib.suppress(OSError):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
 
 
 @contextlib.contextmanager
@@ -82,21 +87,68 @@ def locked(path: Path, *, blocking: bool = True) -> Iterator[bool]:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path to write to, which replaces `path` in one step if the block succeeds."""
-    scratch = path.with_name(f"{SCRATCH}{os.getpid()}-{path.name}")
+    """Yield a scratch path to write to, which replaces `path` in one step if the block succeeds.
+
+    Other writers of the file wait until the block ends, so the block may check what it is about to replace.
+    The file keeps its permissions, and a symbolic link stays a link to it.
+    """
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise InputError(f"{path} is a folder or a device, so it cannot be replaced: give a file's name.")
+    folder = target.with_name(f"{SCRATCH}{os.getpid()}-{target.name}")
     try:
-        yield scratch
-        with scratch.open("r+b") as written:
-            os.fsync(written.fileno())
-        scratch.replace(path)
+        with _as_only_writer(target), contextlib.ExitStack() as cleanup:
+            _remove_abandoned(target)
+            cleanup.callback(_remove, folder)
+            folder.mkdir(mode=0o700)  # Nobody else can read the content before it has its permissions.
+            scratch = folder / path.name
+            yield scratch
+            with scratch.open("r+b") as written:
+                os.fsync(written.fileno())
+            if target.exists():
+                _copy_permissions(target, scratch)
+            scratch.replace(target)
     except OSError as error:
         if error.errno is None:
             raise
         remedy = "free some space" if error.errno == errno.ENOSPC else "check its folder"
         raise OSError(f"{path} could not be written ({os.strerror(error.errno)}): {remedy}.") from error
-    finally:
+
+
+@contextlib.contextmanager
+def _as_only_writer(target: Path, *, blocking: bool = True) -> Iterator[bool]:
+    """Hold the lock that every writer of a file takes, and leave no lock file behind."""
+    lock = target.with_name(f".{target.name}.lock")
+    with locked(lock, blocking=blocking) as has_lock:
+        try:
+            yield has_lock
+        finally:
+            # This is safe while the lock is held: filelock tries again if the file that it locked has gone.
+            _remove(lock)
+
+
+def _remove_abandoned(own_target: Path) -> None:
+    """Remove what killed writers left in the folder. A writer that is alive holds its file's lock."""
+    for scratch in own_target.parent.glob(f"{SCRATCH}[0-9]*-?*"):
+        target = scratch.with_name(scratch.name.removeprefix(SCRATCH).partition("-")[2])
+        if target == own_target:
+            _remove(scratch)
+        else:
+            with contextlib.suppress(OSError), _as_only_writer(target, blocking=False) as has_lock:
+                if has_lock:
+                    _remove(scratch)
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    """The mode and the access lists; and the group and the owner, as far as this process may set them."""
+    if os.name == "posix":
+        status = old.stat()
         with contextlib.suppress(OSError):
-            scratch.unlink()
+            os.chown(new, -1, status.st_gid)
+            os.chown(new, status.st_uid, -1)
+    with contextlib.suppress(PermissionError):  # Some mounted file systems fix the modes of all files.
+        shutil.copystat(old, new)
+        os.utime(new)  # `copystat` also copied the old file's times.
 
 
 def write_text(path: Path, text: str) -> None:

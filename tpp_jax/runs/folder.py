@@ -18,7 +18,7 @@ from tpp_jax.events.codebook import Codebook
 from tpp_jax.events.vocabulary import Vocabulary
 from tpp_jax.inference.common_factor import CommonFactor
 from tpp_jax.inference.trained import FORMAT, Trained
-from tpp_jax.io.files import HISTORY, SCRATCH, locked, replacing, write_history, write_json
+from tpp_jax.io.files import HISTORY, locked, replacing, write_history, write_json
 from tpp_jax.models.calendar import Calendar
 from tpp_jax.models.model import Model, Params
 from tpp_jax.models.scales import Scales
@@ -190,7 +190,4 @@ def claim(folder: Path) -> Iterator[None]:
             ) from None
         if not has_locks:
             warn(f"The file system of {folder} has no locks, so another process could train there too.")
-        for name in (MANIFEST, PARAMS, HISTORY):
-            for left_by_a_crash in folder.glob(f"{SCRATCH}*-{name}"):
-                left_by_a_crash.unlink()
         yield
