@@ -135,7 +135,9 @@ def test_one_new_row_cannot_move_the_states_by_decades():
     states = run.track(log_of(DAYS))
     with pytest.raises(InputError, match=r"2099.*`now`"):
         states.update(log_of([pd.Timestamp("2099")]))
-    assert states.update(log_of([pd.Timestamp("2024")])).now.year == 2024
+    with pytest.raises(InputError, match="Nobody has an event"):
+        states.update(log_of([pd.Timestamp("2024")]))
+    assert states.update(log_of([pd.Timestamp("2024")]), allow_silence=True).now.year == 2024
 
 
 @pytest.mark.parametrize(

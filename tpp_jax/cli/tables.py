@@ -18,7 +18,8 @@ from tpp_jax.io.files import local_path
 from tpp_jax.runs.data_settings import READING
 from tpp_jax.runs.run import Run, load
 from tpp_jax.runs.snapshots import Snapshot
-from tpp_jax.runs.states import States, is_states, snapshot_with_events
+from tpp_jax.runs.states import States, is_states, require_events, tracked_in
+from tpp_jax.runs.tracked import Tracked
 from tpp_jax.tables.definition import Log, Rows
 from tpp_jax.tables.writing import require_table_name, write_table
 
@@ -39,15 +40,36 @@ def track(parser: Parser, arguments: list[str]) -> None:
     )
     parser.add_argument("--states", metavar="OLD", help="Saved states, which the file's events follow.")
     parser.add_argument("--out", required=True, metavar="STATES", help="The file to write. It may be OLD.")
+    parser.add_argument(
+        "--lateness",
+        metavar="DURATION",
+        help="Later files may have late and repeated rows that are up to so old. By default as in OLD.",
+    )
+    parser.add_argument(
+        "--allow_silence",
+        action="store_true",
+        help="Accept a span in which nobody has an event, although many were expected.",
+    )
+    parser.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="Replace STATES even if the new states do not come from them.",
+    )
     flags = parser.parse_args(arguments)
     out = _out(flags)
     if out.exists() and not is_states(out):
         raise InputError(f"--out is {out}, which exists and is not a states file: choose another name.")
+    require_events(flags.file)
 
-    snapshot, _ = snapshot_with_events(_run(flags), flags.file, flags.states, flags.now, _reading(flags))
-    states = States(snapshot.compacted())
-    states.save(out)
-    _report(snapshot, f"Wrote {len(states):,} users at {states.now} to {out}")
+    run = _run(flags)
+    options = flags.now, _reading(flags), flags.lateness, flags.allow_silence
+    if flags.states is None:
+        tracked = Tracked.of(run, flags.file, *options)
+    else:
+        tracked = tracked_in(run, flags.states).updated(flags.file, *options)
+    states = States(tracked)
+    states.save(out, overwrite=flags.overwrite)
+    _report(tracked.snapshot, f"Wrote {len(states):,} users at {states.now} to {out}")
 
 
 def _table(definition: Definition, parser: Parser, arguments: list[str]) -> None:

@@ -66,7 +66,7 @@ class Feature:
     def places(self, column: Any, decimal: str) -> Float[np.ndarray, " rows"]:
         texts, codes = _distinct(column)
         if not self.knots:
-            value = codes_among(texts, self.values)
+            value = self._value_numbers(texts)
             places = np.where(value < 0, UNKNOWN, FIRST_VALUE + value)
             return np.where(texts.is_null(), MISSING, places)[codes].astype(np.float32)
         numbers, unread = _numbers(texts, decimal)
@@ -77,6 +77,16 @@ class Feature:
             )
         places = FIRST_VALUE + np.interp(numbers, self.knots, np.arange(len(self.knots)))
         return np.where(np.isnan(numbers), MISSING, places)[codes].astype(np.float32)
+
+    def _value_numbers(self, texts: pa.Array) -> Int[np.ndarray, " texts"]:
+        """Each text's position among the values, or -1. Without an exact match, `Sale` counts as `sale`."""
+
+        def plain(spelt: pa.Array) -> pa.Array:
+            return pc.replace_substring_regex(pc.utf8_lower(spelt), r"[\s\p{Z}_]+", "")
+
+        exact = codes_among(texts, self.values)
+        alike = pc.index_in(plain(texts), plain(pa.array(self.values, pa.string()))).fill_null(-1)
+        return np.where(exact < 0, alike, exact)
 
     def place_of(self, value: object) -> float:
         """The place of one Python value, which is read as it would be in a data frame."""

@@ -142,6 +142,15 @@ class EventLog:
         anchor = find_anchor(stamps, fixed.of(self.tick), self.clock, share=0.5)
         return replace(self, anchor=self.start if anchor is None else anchor / fixed.scale)
 
+    def start_of_tick(self, time: float) -> float:
+        """The last point of the lattice at or before a time, whose stamp stands for that time too."""
+        fixed = self.fixed_point
+        if not self.tick:
+            return time
+        anchor = fixed.of(self.start if self.anchor is None else self.anchor)
+        [point] = point_before(np.array([fixed.of(time)]), anchor, fixed.of(self.tick), self.clock)
+        return float(point / fixed.scale)
+
     def rounded_to_ticks(self, times: Float[np.ndarray, " n"], end: float) -> Float[np.ndarray, " n"]:
         """The stamps that the log would give to future events at these times, which lie before `end`.
 
@@ -180,7 +189,7 @@ class EventLog:
         )
 
     def before(self, now: float) -> "EventLog":
-        """The log as it was known at another `now`. It must not have forgotten any events."""
+        """The log as it was known at another `now`. It must not have forgotten any events from then on."""
         is_known = self.stamp < now
         known = self._keeping(is_known).select(np.flatnonzero(self.first_stamp < now))
         report = replace(self.report, dropped=dict(self.report.dropped))
@@ -188,6 +197,10 @@ class EventLog:
         report.drop(USERS_AFTER_END, len(self.user_ids) - len(known.user_ids))
         last_stamp = np.where(known.last_stamp < now, known.last_stamp, np.inf)
         return replace(known, now=now, last_stamp=last_stamp, report=report)
+
+    def since(self, time: float) -> "EventLog":
+        """Only the events from this time on, which are those that `before` leaves out. All users stay."""
+        return self._keeping(self.stamp >= time)
 
     def last_windows(self, count: int) -> "EventLog":
         """Forget all that came before the last `count` windows."""
@@ -233,8 +246,13 @@ class EventLog:
         labels, old_marks, new_marks = _united(self.labels, new.labels)
         user = np.append(old_users[self.user], new_users[new.user])
         order = np.argsort(user, kind="stable")
+        # Rows that come late may precede the first window, but only while this log has no events.
+        start = self.start
+        if not self.user_ids and len(new.stamp) and new.stamp.min() < start:
+            start = boundary_before(float(new.stamp.min()), start, self.window, self.clock)
         joined = replace(
             self,
+            start=start,
             user_ids=user_ids,
             labels=labels,
             user=user[order],

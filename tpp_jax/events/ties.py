@@ -62,17 +62,23 @@ def spread_events(log: EventLog, times: ExactTimes, *, keep_stamp_order: bool) -
     return SpreadEvents(grid, window, time, source)
 
 
-def with_duplicates_shuffled(log: EventLog) -> EventLog:
-    """Put events that agree in user, stamp and mark in the order of their draws.
+def with_twins_sorted(log: EventLog) -> EventLog:
+    """Sort by their details the events that agree in user, stamp and mark.
 
-    Such events differ only in their details, such as the amount. The tables see them in this order.
+    Spreading puts them in a random order, which then does not depend on the order in which they arrived.
     """
+    import pyarrow.compute as pc
+
     if log.details is None or log.config.ties == "file_order":
         return log
+    opens_group = run_starts(log.user, log.stamp, log.mark)
+    twins = np.flatnonzero(~(opens_group & np.roll(opens_group, -1)))
+    if not len(twins):
+        return log
+    table = log.details.take(twins).append_column("group", [np.cumsum(opens_group)[twins]])
+    keys = [("group", "ascending"), *((name, "descending") for name in log.details.column_names)]
     source = np.arange(len(log.stamp))
-    for part, draws in _draws(log, log.exact_times()):
-        duplicates = run_starts(log.user[part], log.stamp[part], log.mark[part])
-        source[part] = part.start + order_within_runs(draws, duplicates)
+    source[twins] = twins[pc.sort_indices(table, keys).to_numpy()]
     return replace(log, details=rows_of(log.details, source))
 
 

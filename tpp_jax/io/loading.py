@@ -19,7 +19,7 @@ from tpp_jax.events.report import Report, with_remedy
 from tpp_jax.events.rows import Rows
 from tpp_jax.io.cache import Loaded, cached
 from tpp_jax.io.formats.base import Source
-from tpp_jax.io.logs import read_log
+from tpp_jax.io.logs import locate_stamp, read_log
 from tpp_jax.io.ready_made import read_sequences
 from tpp_jax.io.side_tables import read_calendar, read_users
 from tpp_jax.io.sources import database, find_files, open_sources
@@ -88,6 +88,14 @@ def read_rows(source: Any, settings: dict[str, Any]) -> Rows | EventData:
     rows = _read(config, inputs, _users_table(config, inputs))
     _warn_of_doubts(rows.report)
     return rows
+
+
+def locate_row(source: Any, settings: dict[str, Any], stamp: float) -> str:
+    """Where a flat log's first row with this stamp is, as in "orders.csv, row 6". It reads the log again."""
+    config, inputs = _with_paths(*_parse(source, settings))
+    with database() as connection:
+        sources = open_sources(connection, inputs["path"], config, _FRAME_NAMES[0])
+        return locate_stamp(sources, config, _users_table(config, inputs), stamp)
 
 
 def _warn_of_doubts(report: Report) -> None:

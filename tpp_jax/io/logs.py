@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tpp_jax.errors import InputError
+from tpp_jax.events.clock import DAY
 from tpp_jax.events.config import DataConfig
 from tpp_jax.events.details import Table
 from tpp_jax.events.report import Report
@@ -82,6 +83,24 @@ def read_log(sources: list[Source], config: DataConfig, users: Table | None, rep
     )
     rows.check_amounts()
     return replace(rows, details=detail_columns.join_users(rows))
+
+
+def locate_stamp(sources: list[Source], config: DataConfig, users: Table | None, stamp: float) -> str:
+    """Where the first row with a stamp is, which is in the model's unit. Only the times are converted."""
+    report = Report([])
+    config = _find_columns(sources[0], config, report)
+    staging = _stage(sources, config, DetailColumns(config, users), _find_hints(sources[0], config))
+    _drop_headers(staging, config, report)
+    _drop_rows_that_are_no_events(staging, config, report)
+    time_format = choose_time_format(staging, config)
+    wanted = stamp * DAY if time_format.clock.dated else stamp
+    nearest = (
+        f"SELECT rowid FROM rows WHERE time IS NOT NULL ORDER BY abs({time_format.sql} - $wanted), rowid"
+    )
+    (row,) = staging.execute(
+        f"{nearest} LIMIT 1", (time_format.parameters or {}) | {"wanted": wanted}
+    ).fetchone()
+    return staging.locate(row)
 
 
 def _find_columns(source: Source, config: DataConfig, report: Report) -> DataConfig:

@@ -37,6 +37,11 @@ class Dates:
         """The first day of which nothing is known."""
         return self.first + len(self.places[0])
 
+    def on(self, days: Int[np.ndarray, " days"]) -> Float[np.ndarray, "features days"]:
+        """The places of some days. Those outside the table have missing values."""
+        padded = np.pad(self.places, [(0, 0), (1, 1)], constant_values=MISSING)
+        return padded[:, (days - self.first + 1).clip(0, padded.shape[1] - 1)]
+
     @classmethod
     def of(cls, table: pa.Table, span: tuple[float, float]) -> "Dates":
         """Scales are learned on the dates within a `span` of days."""
@@ -93,10 +98,8 @@ class Calendar:
         """The weekday and the features of some local days, as the columns of a regression."""
         columns = [np.eye(7)[days % 7]]
         if (dates := self.dates) is not None:
-            for feature, places in zip(dates.features, dates.places, strict=True):
-                row = (days - dates.first + 1).clip(0, len(places) + 1)
-                place = np.pad(places, 1, constant_values=MISSING)[row, None]
-                columns.append(np.maximum(1 - np.abs(place - np.arange(feature.size)), 0))
+            for feature, place in zip(dates.features, dates.on(days), strict=True):
+                columns.append(np.maximum(1 - np.abs(place[:, None] - np.arange(feature.size)), 0))
         return np.hstack(columns)
 
     def require_until(self, time: float) -> None:

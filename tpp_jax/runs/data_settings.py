@@ -27,7 +27,8 @@ def settings_for_file(run: Trained, given: dict[str, Any]) -> dict[str, Any]:
         if key in vars(own) and key not in READING:
             raise InputError(f"data.{key} belongs to the run and cannot change here: leave it out.")
     settings = {key: getattr(own, key) for key in (*INHERITED, *MEANING, "use_cache")}
-    settings["users_path"] = latest_side_table(run, "users_path")
+    if "users_path" not in given:
+        settings["users_path"] = latest_side_table(run, "users_path")
     if "epoch_unit" in given:
         settings["time_format"] = None
     if "timezone" in given:

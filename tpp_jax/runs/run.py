@@ -34,7 +34,8 @@ from tpp_jax.process.likelihood import AnyIntegrator
 from tpp_jax.runs import folder as run_folder
 from tpp_jax.runs.loaded_data import ready_for
 from tpp_jax.runs.preparing import untrained, with_data
-from tpp_jax.runs.states import States, load_states, track_log
+from tpp_jax.runs.states import States, load_states
+from tpp_jax.runs.tracked import Tracked
 
 References = Sequence[EventSequence]  # any number of the user's earlier sequences, oldest first
 
@@ -227,12 +228,17 @@ class Run(Trained):
         """
         run_folder.save(local_path(folder), self)
 
-    def track(self, data: Any, now: Any = None, **reading: Any) -> States:
+    def track(
+        self, data: Any, now: Any = None, *, lateness: Any = None, allow_silence: bool = False, **reading: Any
+    ) -> States:
         """Read a log into every user's state.
 
         Args:
             data: A file, a frame or the result of `load_events`.
             now: By default the end of the log. Events from then on are ignored.
+            lateness: A duration such as `"3d"`. `update` then takes rows that are up to so much older than
+                the states' `now`, and counts those that it has already had once.
+            allow_silence: Accept a span at the end in which nobody has an event, although many were expected.
             **reading: Settings such as `separator=";"`, where the file differs from the training one.
 
         Returns:
@@ -242,7 +248,7 @@ class Run(Trained):
             >>> run.track(log, now="2024-02-01")
             States(20 users, now=2024-02-01 00:00:00)
         """
-        return track_log(self, data, now, reading)
+        return States(Tracked.of(self, data, now, reading, lateness, allow_silence))
 
     def load_states(self, path: str | os.PathLike[str]) -> States:
         """Open saved states.

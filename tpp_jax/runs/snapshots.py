@@ -12,8 +12,7 @@ There are three kinds of snapshot, and `snapshot_of` chooses among them:
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from pathlib import Path
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,14 +25,15 @@ from tpp_jax.events.dataset import EventData
 from tpp_jax.events.log import ROUNDING, EventLog
 from tpp_jax.events.segments import ranges, rank_in_run, run_starts
 from tpp_jax.events.sequences import Sequences
+from tpp_jax.events.silences import UsersAndStamps, Visits
 from tpp_jax.events.views import sequences_of, windows_of
 from tpp_jax.inference.histories import Carried, Histories
 from tpp_jax.inference.progress import progress
 from tpp_jax.inference.trained import Trained
-from tpp_jax.runs import states_file
 from tpp_jax.runs.horizons import require_within_reach
-from tpp_jax.runs.reading import read, read_after
+from tpp_jax.runs.reading import locate, read
 from tpp_jax.runs.side_tables import with_calendar
+from tpp_jax.runs.silence_check import SilenceCheck
 from tpp_jax.runs.stored_states import StoredStates
 
 MAX_SEGMENTS = 100_000  # Windows are simulated in turn, so a horizon that spans more would take hours.
@@ -128,18 +128,23 @@ class Snapshot(ABC):
                 yield self.block(chosen)
                 bar.update(len(chosen))
 
-    def followed_by(self, source: Any, now: Any, reading: dict[str, Any]) -> "Snapshot":
-        """The snapshot at a later instant, with the events of `source`, if any."""
-        log, old_users = self.log.followed_by(read_after(self.run, self.log, source, reading, now))
-        grown = self._with_room(old_users, len(log.user_ids))
-        return replace(grown, run=with_calendar(self.run, source, reading), events=log)
+    def followed_by(self, new: EventLog) -> "Snapshot":
+        """The snapshot at the end of a later log, whose events it holds."""
+        log, old_users = self.log.followed_by(new)
+        return replace(self._with_room(old_users, len(log.user_ids)), events=log)
+
+    def before(self, time: float) -> "Snapshot":
+        """The snapshot at an earlier instant. It must still hold every event from then on."""
+        known = self.select(np.flatnonzero(self.log.first_stamp < time))
+        return replace(known, events=known.log.before(time))
+
+    def known_events(self) -> UsersAndStamps:
+        """The events whose times the snapshot still knows."""
+        return UsersAndStamps(self.log.user, self.log.stamp)
 
     def _with_room(self, positions: Users, count: int) -> "Snapshot":
         """Prepare to hold `count` users, among whom the present ones have the given positions."""
         return self
-
-    def save(self, path: Path) -> None:
-        states_file.write(path, self.run, self.log, None)
 
     def for_embedding(self) -> "Snapshot":
         """The snapshot from which to compute the users' vectors."""
@@ -335,8 +340,12 @@ class StreamSnapshot(LogSnapshot):
             return self
         return replace(self, stored=StoredStates.fresh(self.run, count).replaced(positions, [self.stored]))
 
-    def save(self, path: Path) -> None:
-        states_file.write(path, self.run, self.log, self.stored)
+    def known_events(self) -> UsersAndStamps:
+        """Those that it holds, and the last that each state has read."""
+        has_read = np.flatnonzero(self.stored.event_counts() > 0)
+        return UsersAndStamps(
+            np.append(has_read, self.log.user), np.append(self.stored.made[has_read], self.log.stamp)
+        )
 
     @cached_property
     def _sequences(self) -> Sequences:
@@ -387,7 +396,12 @@ def snapshot_of(run: Trained, events: EventLog | EventData, stored: StoredStates
 
 def read_snapshot(run: Trained, source: Any, now: Any, reading: dict[str, Any]) -> Snapshot:
     """The users of a file or a frame at `now`. The snapshot holds all their events until it is compacted."""
-    return snapshot_of(with_calendar(run, source, reading), read(run, source, reading, now))
+    run = with_calendar(run, source, reading)
+    events = read(run, source, reading, now)
+    if isinstance(events, EventLog):
+        check = SilenceCheck(run, events, Visits.of(events), partial(locate, run, source, reading))
+        check.for_table(now_is_given=now is not None or events.config.end is not None)
+    return snapshot_of(run, events)
 
 
 def _event_counts(log: EventLog) -> Int[np.ndarray, " users"]:

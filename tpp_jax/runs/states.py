@@ -2,18 +2,20 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tpp_jax.errors import InputError
+from tpp_jax.events.config import SIDE_TABLES
+from tpp_jax.events.log import EventLog
 from tpp_jax.inference.trained import Trained
-from tpp_jax.io.files import local_path
+from tpp_jax.io.files import local_path, with_home
 from tpp_jax.runs import states_file
-from tpp_jax.runs.side_tables import require_run, with_calendar
-from tpp_jax.runs.snapshots import Snapshot, read_snapshot, snapshot_of
+from tpp_jax.runs.side_tables import require_run
+from tpp_jax.runs.snapshots import Snapshot, read_snapshot
+from tpp_jax.runs.tracked import Tracked
 
 
 class States:
@@ -23,8 +25,9 @@ class States:
     new window reads them again.
     """
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+    def __init__(self, tracked: Tracked) -> None:
+        self._tracked = tracked
+        self._snapshot = tracked.snapshot
 
     @property
     def users(self) -> list[str]:
@@ -42,24 +45,34 @@ class States:
     def __repr__(self) -> str:
         return f"States({len(self):,} users, now={self.now})"
 
-    def update(self, new_events: Any, now: Any = None, **reading: Any) -> "States":
+    def update(
+        self,
+        new_events: Any,
+        now: Any = None,
+        *,
+        lateness: Any = None,
+        allow_silence: bool = False,
+        **reading: Any,
+    ) -> "States":
         """Read more events, of known users or new ones.
 
         Args:
-            new_events: A file, a frame or loaded events, none of them older than `self.now`. With `None`, or
-                a table without rows, only time passes.
+            new_events: A file, a frame or loaded events, none of them older than `self.now` less the states'
+                lateness. With `None`, or a table without rows, only time passes.
             now: By default one tick after the last of them. Events from then on are ignored.
+            lateness: How late the rows of later updates may be. By default it stays as it was.
+            allow_silence: Accept a span in which nobody has an event, although many were expected.
             **reading: Settings such as `separator=";"`, where the file differs from the training one.
 
         Returns:
             New states. These are unchanged.
 
         Examples:
-            >>> today = pd.DataFrame({"user": [99], "time": ["2024-03-01 09:00"], "mark": ["tea"]})
-            >>> states.update(today, now="2024-03-02")
-            States(21 users, now=2024-03-02 00:00:00)
+            >>> today = pd.DataFrame({"user": [99], "time": ["2024-02-26 09:00"], "mark": ["tea"]})
+            >>> states.update(today, now="2024-02-27")
+            States(21 users, now=2024-02-27 00:00:00)
         """
-        return States(self._snapshot.followed_by(new_events, now, reading).compacted())
+        return States(self._tracked.updated(new_events, now, reading, lateness, allow_silence))
 
     def select(self, users: Iterable[Any]) -> "States":
         """Keep only some users.
@@ -82,28 +95,33 @@ class States:
             )
         if not wanted:
             raise InputError("`users` is empty: name at least one.")
-        return States(self._snapshot.select(np.flatnonzero([user in wanted for user in known])))
+        return States(self._tracked.select(np.flatnonzero([user in wanted for user in known])))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a file for `run.load_states`.
 
         Args:
-            path: A file that is already there changes only if all goes well.
+            path: A file that is already there changes only if all goes well, and only if these states came
+                from the ones in it by `update`.
+            overwrite: Replace the file whatever it holds.
 
         Examples:
             >>> states.save("users.states")
         """
-        self._snapshot.save(local_path(path))
+        states_file.write(local_path(path), self._tracked, overwrite)
 
 
-def track_log(run: Trained, source: Any, now: Any, reading: dict[str, Any]) -> States:
-    """Read a log into every user's state."""
-    return States(read_snapshot(run, source, now, reading).compacted())
+class NewEvents(NamedTuple):
+    """A snapshot that holds some events, and what was known before they came."""
+
+    snapshot: Snapshot
+    since: float = -np.inf  # the `now` of the earlier states
+    held: EventLog | None = None  # the events that those states held, if late ones may lie among them
 
 
 def load_states(run: Trained, path: str | os.PathLike[str]) -> States:
     """Open a file that `States.save` wrote with this run."""
-    return States(snapshot_of(run, *states_file.read(Path(path), run)))
+    return States(states_file.read(with_home(path), run))
 
 
 def is_states(source: Any) -> bool:
@@ -117,37 +135,40 @@ def snapshot_at(run: Trained, source: Any, now: Any, reading: dict[str, Any]) ->
     """The compacted snapshot of a log at `now`, or that of states after a silence until then."""
     if not is_states(source):
         return read_snapshot(run, source, now, reading).compacted()
-    if unusable := reading.keys() - {"calendar_path"}:
+    if unusable := reading.keys() - set(SIDE_TABLES):
         raise InputError(f"States are already read, so {min(unusable)!r} cannot apply: leave it out.")
-    snapshot = _snapshot_in(run, source)
-    snapshot = replace(snapshot, run=with_calendar(snapshot.run, None, reading))
-    return snapshot if now is None else snapshot.followed_by(None, now, {}).compacted()
+    return tracked_in(run, source).for_table(None, now, reading).compacted()
 
 
 def snapshot_with_events(
     run: Trained, source: Any, states: Any, now: Any, reading: dict[str, Any]
-) -> tuple[Snapshot, Snapshot | None]:
-    """A snapshot that still holds the events of `source`, and that of the `states` before them, if any."""
+) -> NewEvents:
+    """A snapshot that still holds the events of `source`, which follow the `states`, if any."""
+    require_events(source)
+    if states is None:
+        return NewEvents(read_snapshot(run, source, now, reading))
+    tracked = tracked_in(run, states)
+    old = tracked.snapshot.log
+    held = None if tracked.recent is None else old
+    return NewEvents(tracked.for_table(source, now, reading), old.now, held)
+
+
+def require_events(source: Any) -> None:
     if is_states(source):
         raise InputError(
             "States were given in place of events: give new events, and these as `states` or --states."
         )
-    if states is None:
-        return read_snapshot(run, source, now, reading), None
-    earlier = _snapshot_in(run, states)
-    snapshot = earlier.followed_by(source, now, reading)
-    return snapshot, replace(earlier, run=snapshot.run)  # Both use the latest calendar table.
 
 
-def _snapshot_in(run: Trained, states: Any) -> Snapshot:
-    """The snapshot inside states, or inside their file. They must be this run's."""
+def tracked_in(run: Trained, states: Any) -> Tracked:
+    """The content of states, or of their file. They must be this run's."""
     require_run(run)
     if isinstance(states, str | os.PathLike):
-        return load_states(run, states)._snapshot
+        return load_states(run, states)._tracked
     if not isinstance(states, States):
         raise InputError(f"`states` is a {type(states).__name__}: give the result of run.track, or its file.")
     if states._snapshot.run.digest != run.digest:
         raise InputError(
             "These states are from another run: use that run, or track the log again with this one."
         )
-    return states._snapshot
+    return states._tracked

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.sparse import csr_array, vstack
 
+from tpp_jax.events.codebook import Codebook
 from tpp_jax.events.details import rows_of
 from tpp_jax.events.segments import ranges
 from tpp_jax.events.sequences import Sequences
@@ -71,6 +72,11 @@ class StoredStates:
     def event_counts(self) -> Float[np.ndarray, " users"]:
         """How many events each state has read. That is the first of a stream's faded counts."""
         return _dense(self.matrices["backbone.mass"][:, :1])[:, 0]
+
+    def user_features(self, codebook: Codebook) -> Float[np.ndarray, "users features"]:
+        """The places of the features that came with each user's first event. They follow the last event's."""
+        first = len(codebook.features)
+        return _dense(self.matrices["backbone.details"][:, first : first + len(codebook.user_features)])
 
     def histories(self, run: Trained, sequences: Sequences, users: Users) -> Histories:
         """Some users' histories, where sequence n holds what follows the state of user n."""

@@ -11,14 +11,16 @@ from jaxtyping import Bool, Float, Int, UInt64
 from tpp_jax.errors import InputError, require_whole
 from tpp_jax.events import hashing
 from tpp_jax.events.batching.pieces import in_chunks, sum_before
-from tpp_jax.events.details import AMOUNT, BASKET, has, rows_of
-from tpp_jax.events.log import ROUNDING
+from tpp_jax.events.dataset import EventData
+from tpp_jax.events.details import AMOUNT, BASKET, Table, has, rows_of
+from tpp_jax.events.log import ROUNDING, EventLog
 from tpp_jax.events.segments import rank_in_run, run_starts
 from tpp_jax.inference.p_values import p_values
 from tpp_jax.inference.progress import progress
 from tpp_jax.inference.scoring import gap_scores
 from tpp_jax.inference.trained import FORMAT, Trained
 from tpp_jax.process.gap_scores import GapScores
+from tpp_jax.runs.recent_rows import repeats
 from tpp_jax.runs.snapshots import Snapshot, Windows
 from tpp_jax.runs.states import snapshot_with_events
 from tpp_jax.tables.definition import EarlierStates, Log, Rows, Time, table, text_column
@@ -91,29 +93,52 @@ def score(
     require_whole("seed", seed, 0)
     if by not in ("window", "event"):
         raise InputError(f"`by` is {by!r}: choose window or event.")
-    snapshot, earlier = snapshot_with_events(run, data, states, now, reading)
+    snapshot, since, held = snapshot_with_events(run, data, states, now, reading)
     run = snapshot.run
     windows = snapshot.windows()
-    since = -np.inf if earlier is None else earlier.log.now
     scores = Scores(windows, since)
     has_row = ~windows.after_final_mark
 
-    if earlier is not None:
+    if states is not None:
         # Format 1 draws z anew in each call, and then the parts of one window would not add up.
         run = replace(run, first_format=FORMAT)
-        known_ids = set(earlier.user_ids)
-        is_known = np.array([user in known_ids for user in snapshot.user_ids])
-        has_row &= ~is_known[windows.data.user] | (windows.end > since + ROUNDING * windows.data.window)
-        if by == "event":
-            has_row &= np.isin(windows.data.user, snapshot.log.user[snapshot.log.stamp >= since])
+        if by == "window":
+            is_known = snapshot.log.first_stamp < since
+            has_row &= ~is_known[windows.data.user] | (windows.end > since + ROUNDING * windows.data.window)
+            _subtract_earlier_parts(scores, run, snapshot.before(since), is_known, seed)
         else:
-            _subtract_earlier_parts(scores, run, earlier, is_known, seed)
+            user_of_event = np.repeat(windows.data.user, np.diff(windows.data.sequences.offsets))
+            if held is not None:
+                scores.is_new |= _is_late(windows.data, user_of_event, held)
+            has_row &= np.isin(windows.data.user, user_of_event[scores.is_new])
 
     index = np.flatnonzero(has_row)
     _add_scores(scores, run, index, seed)
     rows_of_chunk = _window_rows if by == "window" else _event_rows
     chunks = in_chunks(windows.data.sequences, index)
     return Rows(snapshot, (rows_of_chunk(scores, chunk) for chunk in chunks))
+
+
+def _is_late(
+    data: EventData, user: Int[np.ndarray, " events"], held: EventLog
+) -> Bool[np.ndarray, " events"]:
+    """The events that the earlier states did not hold. A basket that a late line has changed is one."""
+
+    def described(user: pa.Array, stamp: PerEvent, mark: pa.Array, details: Table | None) -> pa.Table:
+        columns = {"user": user, "stamp": stamp, "mark": mark}
+        if has(details, BASKET):
+            columns["mark"] = pc.binary_join(details[BASKET], BASKET_SEPARATOR)
+        if has(details, AMOUNT):
+            columns["amount"] = details[AMOUNT]
+        return pa.table(columns)
+
+    sequences = data.sequences
+    marks = text_column(sequences.labels, sequences.marks)
+    events = described(text_column(data.user_ids, user), data.stamps, marks, sequences.details)
+    held_marks = text_column(held.labels, held.mark)
+    return ~repeats(
+        events, described(text_column(held.user_ids, held.user), held.stamp, held_marks, held.details)
+    )
 
 
 def _subtract_earlier_parts(
