@@ -68,6 +68,7 @@ class Source:
     types: dict[int, str] = field(default_factory=dict)  # The SQL type of each position, where it has one
     folder_columns: list[str] = field(default_factory=list)  # Those that come from the names of folders
     unreadable_columns: list[str] = field(default_factory=list)  # Left out, since DuckDB lacks their type
+    computed: dict[str, str] = field(default_factory=dict)  # SQL by name, which may use the earlier names
 
     @property
     def name(self) -> str:
@@ -110,7 +111,7 @@ class Source:
     def value_sql(self, column: str) -> str:
         """SQL for a column as it is stored, or for a field as text."""
         if as_json := self._json_sql(column):
-            return f"({as_json} ->> '$')"
+            return self._computed(f"text_{column.encode().hex()}", f"{as_json} ->> '$'")
         return f"c{self.columns.index(column)}"
 
     def _json_sql(self, column: str) -> str | None:
@@ -126,7 +127,12 @@ class Source:
         options = [f"json_extract(try_cast({cell} AS JSON), ${key}_{form})" for form in ("nested", "dotted")]
         if self.untyped:  # The reader of text adds a last row of control characters, and looks for it later.
             options.append(f"CASE WHEN {cell} < ' ' THEN to_json({cell}) END")
-        return f"coalesce({', '.join(options)})"
+        return self._computed(key, f"coalesce({', '.join(options)})")
+
+    def _computed(self, name: str, expression: str) -> str:
+        """Name an expression, so that JSON is parsed once for each row however often the value is used."""
+        self.computed[name] = expression
+        return name
 
     def _type_of(self, column: str) -> str:
         return self.types.get(self.columns.index(column), "VARCHAR") if column in self.columns else "VARCHAR"
@@ -185,7 +191,10 @@ class Source:
             return self._insert(select, sql_names(len(self.columns)), self.parameters)
 
     def _insert(self, select: list[str], names: list[str], parameters: dict[str, Any]) -> int:
-        query = f"INSERT INTO rows SELECT {', '.join(select)} FROM {self.scan} AS source({', '.join(names)})"
+        scan = f"{self.scan} AS source({', '.join(names)})"
+        for name, expression in self.computed.items():
+            scan = f"(SELECT *, {expression} AS {name} FROM {scan})"
+        query = f"INSERT INTO rows SELECT {', '.join(select)} FROM {scan}"
         return self.file.connection.execute(query, parameters).fetchone()[0]
 
 
