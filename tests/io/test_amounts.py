@@ -13,6 +13,7 @@ from tpp_jax import InputError, InputWarning, load_events
 from tpp_jax.io import cache
 from tpp_jax.io.inspection import describe
 from tpp_jax.io.loading import prepare
+from tpp_jax.runs.backtesting import amounts_with_estimates
 
 pytestmark = pytest.mark.filterwarnings("error::tpp_jax.InputWarning")
 
@@ -111,6 +112,12 @@ def test_inspect_shows_the_sum_and_range_of_the_known_amounts():
     assert [summary[f"amount_{key}"] for key in ("total", "min", "median", "max")] == [1250.3, 0.1, 0.2, 1250]
     assert "'paid': total 1,250.3; 0.1 to 1,250, median 0.2; unknown for 1 events" in describe(data)
     assert load_events(log_of([np.nan]), amount="paid").summary()["amount_total"] is None
+
+
+def test_in_a_backtest_an_unknown_amount_is_the_user_s_usual_one_and_never_zero():
+    log = load_events(log_of([10, None, 30, None, 80], user=list("aabab")), amount="paid").log
+    # Everyone's mean is 20 before the cutoff and 40 in all, and it counts as one more amount of user a.
+    assert amounts_with_estimates(log, cutoff=3).tolist() == [10, 15, 25, 30, 80]
 
 
 ORDERS = pd.DataFrame(

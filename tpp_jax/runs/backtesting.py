@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from tpp_jax.baselines.lifetimes import BetaGeometricNBD, CountForecast, GammaPoisson, Pasts, last_period
 from tpp_jax.errors import InputError, warn
-from tpp_jax.events.details import AMOUNT
+from tpp_jax.events.details import AMOUNT, has
 from tpp_jax.events.log import EventLog
 from tpp_jax.runs.forecasting import Cells, Edges, Quantiles, Total, Totals, common_factors
 from tpp_jax.runs.futures import Simulation, path_sizes
@@ -57,6 +57,12 @@ def backtests(
     """A backtest from each of the cutoffs that a user gave, or from the default ones."""
     times = _cutoff_times(snapshot.log, cutoffs, snapshot.stated_duration(horizon))
     results = [backtest(snapshot, time, horizon, quantiles, samples, seed) for time in times]
+    log = snapshot.log
+    if has(log.details, AMOUNT) and (unknown := np.isnan(log.details[AMOUNT].to_numpy()).sum()):
+        warn(
+            f"{unknown:,} of {len(log.stamp):,} events have an unknown amount. Each counts as its user's "
+            "usual amount, in `actual_amount` too."
+        )
     if in_sample := [result.cutoff for result in results if result.in_sample]:
         spell = snapshot.log.clock.spell_instant
         warn(
@@ -135,10 +141,9 @@ def backtest(
     curves = {"count": curve(model.totals["count"])}
 
     if run.model.has_amounts:
-        assert log.details is not None
-        paid = np.nan_to_num(log.details[AMOUNT].to_numpy())
+        paid = amounts_with_estimates(log, cutoff)
         amounts = {"model": model.amounts, "last_period": observed(one_horizon_back, 0, paid)}
-        usual = _usual_amounts(log, cutoff, paid)[users]
+        usual = _usual_amounts(log, cutoff)[users]
         amounts |= {name: counts[name].mean * usual for name in FITTED_METHODS}
         for name, forecast in amounts.items():
             figures[name] |= _amount_errors(observed(0, length, paid), forecast)
@@ -196,11 +201,23 @@ def _sums_between(log: EventLog, start: float, end: float, values: PerEvent | No
     return np.bincount(log.user[inside], weights, len(log.user_ids)).astype(np.float64)
 
 
-def _usual_amounts(log: EventLog, cutoff: float, paid: PerEvent) -> PerUser:
-    """Each user's mean amount before the cutoff, as if they had one more event with everyone's mean."""
-    events = _sums_between(log, -np.inf, cutoff)
-    totals = _sums_between(log, -np.inf, cutoff, paid)
-    return (totals + totals.sum() / events.sum()) / (events + 1)
+def amounts_with_estimates(log: EventLog, cutoff: float) -> PerEvent:
+    """Each event's amount, or if that is unknown its user's usual one. No later amount informs the past."""
+    assert log.details is not None
+    paid = log.details[AMOUNT].to_numpy()
+    in_past, in_whole_log = (_usual_amounts(log, end)[log.user] for end in (cutoff, np.inf))
+    return np.where(np.isnan(paid), np.where(log.stamp < cutoff, in_past, in_whole_log), paid)
+
+
+def _usual_amounts(log: EventLog, end: float) -> PerUser:
+    """Each user's mean known amount before `end`, as if they had one more event with everyone's mean."""
+    assert log.details is not None
+    paid = log.details[AMOUNT].to_numpy()
+    is_known = ~np.isnan(paid)
+    events = _sums_between(log, -np.inf, end, is_known.astype(float))
+    totals = _sums_between(log, -np.inf, end, np.where(is_known, paid, 0))
+    everyone = totals.sum() / events.sum() if events.any() else np.nan
+    return (totals + everyone) / (events + 1)
 
 
 def _curve_edges(at_cutoff: Snapshot, length: float) -> Edges:
