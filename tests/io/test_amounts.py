@@ -170,8 +170,11 @@ def test_two_orders_in_one_basket_are_summed_and_a_basket_without_a_total_is_unk
 
 
 def test_totals_do_not_pass_for_the_amounts_of_lines():
-    with pytest.raises(InputError, match=r"Set data\.baskets"):
-        amounts(ORDERS, "on_all")
+    for column in ("on_all", "on_first"):
+        with pytest.raises(InputError, match=r"Set data\.baskets"):
+            amounts(ORDERS, column)
+    views_and_orders = ORDERS.assign(mark=ORDERS["on_first"].isna())
+    assert np.nansum(amounts(views_and_orders, "on_first")) == 36
     assert amounts(ORDERS, "on_all", amount_of="line").sum() == 77
     with pytest.warns(InputWarning, match="look like totals"):
         amounts(ORDERS, "on_all", baskets=True, amount_of="line")

@@ -106,20 +106,20 @@ def _holds_totals(lines: Lines) -> bool:
     return bool(lines.given_once.sum() >= 2 or lines.several_marks.any()) and _may_hold_totals(lines)
 
 
-def refuse_repeated_totals(lines: Lines, name: str) -> None:
-    """Without baskets each line is an event, so a total on every line would count once for each."""
+def refuse_totals(lines: Lines, name: str) -> None:
+    """Without baskets each line is an event, so an order's total would be taken for what each line brings."""
     if lines.opens_basket.mean() > 0.75:  # Then fewer than half of the rows share a basket.
         return
-    repeated = lines.repeated
-    if (
-        repeated.sum() >= 3
-        and 2 * lines.sizes[repeated].sum() >= len(lines.amount)
-        and _may_hold_totals(lines)
-    ):
+    # Amounts may also be missing because some marks, such as views, never have one, or many events lack one.
+    is_missing = np.isnan(lines.amount)
+    mark_explains_gaps = not np.isin(lines.mark[is_missing], lines.mark[~is_missing]).any()
+    orders_have_totals = (lines.num_known > 0).mean() >= _SHARE_OF_TOTALS and not mark_explains_gaps
+    orders = lines.repeated | (lines.given_once & orders_have_totals)
+    if orders.sum() >= 3 and 2 * lines.sizes[orders].sum() >= len(lines.amount) and _may_hold_totals(lines):
         raise InputError(
-            f"{name}: in {repeated.sum():,} cases a user's rows at one time all have the same amount, as if "
-            "it were the order's total. Set data.baskets to count it once, or data.amount_of to line if each "
-            "row has its own."
+            f"{name}: in {orders.sum():,} cases a user's rows at one time have a single amount, on one row "
+            "or on all, as if it were the order's total. Set data.baskets to count it once, or "
+            "data.amount_of to line if each row has its own."
         )
 
 

@@ -56,7 +56,7 @@ class Rows:
             amount_of = basket_amounts.infer_amount_of(lines, self.report.files[0])
             self.config = replace(self.config, amount_of=amount_of)
         elif self.config.amount_of is None:
-            basket_amounts.refuse_repeated_totals(lines, self.report.files[0])
+            basket_amounts.refuse_totals(lines, self.report.files[0])
         if self.config.amount_of != "basket" and (missing := np.isnan(lines.amount).sum()):
             self.report.notes.append(
                 f"{missing:,} rows have no amount, so their events' amounts are unknown."

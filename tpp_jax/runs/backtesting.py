@@ -61,7 +61,7 @@ def backtests(
     if has(log.details, AMOUNT) and (unknown := np.isnan(log.details[AMOUNT].to_numpy()).sum()):
         warn(
             f"{unknown:,} of {len(log.stamp):,} events have an unknown amount. Each counts as its user's "
-            "usual amount, in `actual_amount` too."
+            "usual amount, in `actual_amount` too. If such events bring nothing, give them the amount 0."
         )
     if in_sample := [result.cutoff for result in results if result.in_sample]:
         spell = snapshot.log.clock.spell_instant
