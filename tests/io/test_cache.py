@@ -9,6 +9,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tpp_jax import InputError, InputWarning, load
+from tpp_jax.cli import runtime
 from tpp_jax.io import cache
 from tpp_jax.io.loading import load_events, read_events
 
@@ -114,3 +116,29 @@ def test_the_entries_used_longest_ago_make_room(path, monkeypatch):
     monkeypatch.setattr(cache, "MOST_BYTES", 2.5 * sum(file.stat().st_size for file in first.iterdir()))
     load_events(path, seed=3)
     assert first.exists() and notes.exists() and not second.exists()
+
+
+def test_a_relative_cache_home_is_ignored(path, monkeypatch):
+    monkeypatch.chdir(path.parent)
+    monkeypatch.setenv("XDG_CACHE_HOME", "relative")
+    monkeypatch.setenv("HOME", str(path.parent / "me"))
+    load_events(path)
+    assert (path.parent / "me/.cache/tpp-jax/data").is_dir() and not (path.parent / "relative").exists()
+
+
+def test_without_a_home_folder_nothing_is_cached(path, monkeypatch):
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    monkeypatch.delenv("HOME", raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    assert "lack of a home folder" in load_events(path).summary()["notes"][-1]
+    with pytest.warns(InputWarning, match="set XDG_CACHE_HOME"):
+        runtime._cache_compiled_programs()
+    with pytest.raises(InputError, match="home folder that does not exist"):
+        load("~/run")
+
+
+def test_newer_rules_for_zones_rebuild_an_entry(path, monkeypatch):
+    load_events(path)
+    monkeypatch.setattr("tzdata.IANA_VERSION", "2999a")
+    load_events(path)
+    assert "2999a" in (entries(path)[0] / "seal.json").read_text()

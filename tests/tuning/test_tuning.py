@@ -211,3 +211,16 @@ def test_a_study_of_version_0_3_resumes_if_its_cell_means_the_same(data, tmp_pat
     refused = pytest.raises(tpp_jax.InputError, match=r"the meaning of model\.cell has changed")
     with training(), contextlib.nullcontext() if resumes else refused:
         assert len(tpp_jax.tune(data, trials=2, out=tmp_path, model=model).trials) == 2
+
+
+def test_a_study_goes_on_after_a_crash_in_the_middle_of_a_record(data, tmp_path):
+    journal = tmp_path / "journal.log"
+    with training():
+        tpp_jax.tune(data, trials=2, out=tmp_path)
+        journal.write_bytes(journal.read_bytes()[:-20])
+        (tmp_path / "journal.log.lock").touch()
+        assert len(tpp_jax.tune(data, trials=3, out=tmp_path).trials) == 3
+    first, second, *rest = journal.read_bytes().splitlines(keepends=True)
+    journal.write_bytes(b"".join([first, second[:20], *rest]))
+    with pytest.raises(tpp_jax.InputError, match="damaged in line 2"):
+        tpp_jax.tune(data, trials=3, out=tmp_path)

@@ -5,6 +5,7 @@ MAX_UNGROUPED_MARKS = 100_000  # in a model that gives each mark its own paramet
 MAX_WINDOWS = 1_000_000  # from the start of a log to its end
 MAX_SEQUENCES = 30_000_000  # of all users, quiet windows included
 MAX_EVENTS_IN_SEQUENCE = 10_000_000
+MAX_FEATURES = 1000  # of events and users together, or of days
 MAX_ROW_BYTES = 16_000_000  # of delimited text
 MAX_HEADER_LENGTH = 100_000  # characters, in the line that gives the columns
 # The rectangle around a sheet's values may have this many cells, or else so many for each value.

@@ -1,15 +1,19 @@
 """One sheet of an Excel or OpenDocument workbook, as a table of text."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
+from python_calamine import CalamineWorkbook, SheetTypeEnum
 
 from tpp_jax.errors import InputError
+from tpp_jax.events import limits
 from tpp_jax.events.config import DataConfig
 from tpp_jax.events.labels import folded
 from tpp_jax.io.formats.base import InputFile, Source, cell_text, column_texts, table_source
+from tpp_jax.io.formats.sheet_extents import Extent, sheet_extents
 from tpp_jax.io.formats.text_tables import LINES_SEARCHED, HeaderMatch, match_header
 
 Row = list[Any]  # The cells of one row, as Python values
@@ -32,15 +36,14 @@ def open_workbook(file: InputFile) -> Source:
     rows = sheets[best[0]]
     _, top = headers[best[0]]
 
-    if config.header:
-        columns = [cell_text(cell).strip() for cell in rows[top]]
-    else:
-        columns = [f"column{n}" for n in range(len(rows[top]))]
     start = top + 1 if config.header else top
-    cells = [
-        pa.array(column_texts(file, name, (row[n] for row in rows[start:])), pa.string())
-        for n, name in enumerate(columns)
-    ]
+    columns, cells = [], []
+    for position, column in enumerate(zip(*rows[top:], strict=True)):
+        # One stray cell far to the right brings thousands of empty columns with it.
+        if column.count("") < len(column):
+            name = cell_text(column[0]).strip() if config.header else f"column{position}"
+            columns.append(name)
+            cells.append(pa.array(column_texts(file, name, column[start - top :]), pa.string()))
     notes = []
     if len(names) > 1:
         notes.append(f"{path}: read the sheet {best[0]!r}, of {_listed(names)}.")
@@ -51,22 +54,55 @@ def open_workbook(file: InputFile) -> Source:
 
 def _read_sheets(path: str, wanted: str | None) -> tuple[list[str], dict[str, list[Row]]]:
     """The names of all worksheets, and the rows of the one that is `wanted`, or else of all."""
+
+    def is_wanted(name: str) -> bool:
+        return wanted is None or folded(name) == folded(wanted)
+
+    with _damage_as_input_error(path):
+        extents = sheet_extents(path, is_wanted)
+    for name, extent in extents.items():
+        _refuse_stray_cells(path, name, extent)
+    with _damage_as_input_error(path), CalamineWorkbook.from_path(path) as book:
+        names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+        sheets = {name: _rows_of(book, name) for name in filter(is_wanted, names)}
+    if not sheets and wanted is not None:
+        raise InputError(f"{path} has no sheet {wanted!r}, only {_listed(names)}: correct data.sheet.")
+    return names, sheets
+
+
+@contextmanager
+def _damage_as_input_error(path: str) -> Iterator[None]:
     try:
-        with CalamineWorkbook.from_path(path) as book:
-            names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
-            sheets = {
-                name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-                for name in names
-                if wanted is None or folded(name) == folded(wanted)
-            }
-    except CalamineError as error:
+        yield
+    except (InputError, KeyboardInterrupt, SystemExit, MemoryError):
+        raise
+    except BaseException as error:  # Damage can raise nearly anything, and a panic in Rust is no `Exception`.
         raise InputError(
             f"{path} cannot be read as a workbook ({str(error)[:100]}): check that it is whole and has no "
             "password, or save it as CSV."
         ) from None
-    if not sheets and wanted is not None:
-        raise InputError(f"{path} has no sheet {wanted!r}, only {_listed(names)}: correct data.sheet.")
-    return names, sheets
+
+
+def _refuse_stray_cells(path: str, name: str, extent: Extent) -> None:
+    cells = extent.rows * extent.columns
+    limit = max(limits.MAX_SHEET_CELLS, limits.MAX_CELLS_PER_VALUE * extent.values)
+    if cells > limit:
+        raise InputError(
+            f"{path}: the sheet {name!r} has {extent.values:,} values but reaches to {extent.corner}, which "
+            f"makes {cells:,} cells, above the limit of {limit:,}. Delete the stray cells in its last row or "
+            "column, or save the log's sheet as a file of its own."
+        )
+
+
+def _rows_of(book: CalamineWorkbook, name: str) -> list[Row]:
+    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+    try:
+        return sheet.to_python(skip_empty_area=False)
+    except OverflowError:
+        raise InputError(
+            f"{book.path}: a cell of the sheet {name!r} is formatted as a duration, but is too large for "
+            "one. Format its column as numbers, or save the sheet as CSV."
+        ) from None
 
 
 def _find_header(rows: list[Row], config: DataConfig) -> tuple[HeaderMatch, int] | None:
@@ -79,7 +115,7 @@ def _find_header(rows: list[Row], config: DataConfig) -> tuple[HeaderMatch, int]
 
 
 def _has_text(row: Row) -> bool:
-    return any(str(cell).strip() for cell in row)
+    return row.count("") < len(row) and any(str(cell).strip() for cell in row)
 
 
 def _listed(names: list[str]) -> str:
