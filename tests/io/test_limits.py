@@ -95,6 +95,13 @@ def test_a_header_past_the_limit_is_refused(tmp_path):
         load_events(path)
 
 
+def test_many_features_are_read():
+    names = [f"f{n}" for n in range(60)]
+    log = pd.DataFrame([range(60)], columns=names).assign(time=1)
+    details = load_events(log, features=names).sequences.details
+    assert [details[f"feature {name}"][0].as_py() for name in names] == list(map(str, range(60)))
+
+
 def test_too_many_features_are_refused():
     names = [f"f{n}" for n in range(limits.MAX_FEATURES + 1)]
     log = pd.DataFrame(np.ones((1, len(names))), columns=names).assign(time=1)

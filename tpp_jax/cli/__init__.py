@@ -17,6 +17,7 @@ from typing import Any
 from tpp_jax import __version__
 from tpp_jax.cli.parsing import Parser
 from tpp_jax.errors import InputError, InputWarning, NumericalError
+from tpp_jax.io.interrupts import interruptible
 
 # For each command but the tables: its function in this package, and its summary.
 TASKS = {
@@ -56,7 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with _unwinding_on_sigterm(), _warnings_as_notes(at_once=name in LONG_TASKS):
+        with _unwinding_on_sigterm(), interruptible(), _warnings_as_notes(at_once=name in LONG_TASKS):
             _command(name)(Parser(prog=f"tpp-jax {name}", description=COMMANDS[name]), arguments[1:])
     except (InputError, NumericalError, OSError) as error:
         print(f"tpp-jax {name}: {error}", file=sys.stderr)

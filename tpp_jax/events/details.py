@@ -38,7 +38,7 @@ def stacked(*parts: Table | None) -> Table | None:
 
 
 def has(details: Table | None, column: str) -> TypeGuard[Table]:
-    return details is not None and column in details.column_names
+    return details is not None and details.schema.get_field_index(column) >= 0
 
 
 def amount_summary(details: Table | None) -> dict[str, float | None]:

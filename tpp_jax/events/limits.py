@@ -1,5 +1,7 @@
 """Sizes well above real use. Beyond them a setting is almost surely wrong, and memory would run out."""
 
+from tpp_jax.errors import InputError
+
 MAX_MARKS = 2_000_000  # in a model
 MAX_UNGROUPED_MARKS = 100_000  # in a model that gives each mark its own parameters
 MAX_WINDOWS = 1_000_000  # from the start of a log to its end
@@ -16,3 +18,11 @@ MAX_HORIZON_WINDOWS = 100_000  # where the times are plain numbers
 
 # Passes over all events or sequences take this many at a time.
 CHUNK = 1 << 20
+
+
+def require_few_features(count: int, subject: str) -> None:
+    """`subject` begins the message, as in "The calendar has"."""
+    if count > MAX_FEATURES:
+        raise InputError(
+            f"{subject} {count:,} features, above the limit of {MAX_FEATURES:,}: give fewer columns."
+        )

@@ -6,6 +6,7 @@ from typing import Any
 from tpp_jax.events.config import DataConfig, DecimalMark
 from tpp_jax.events.details import AMOUNT, FEATURE, USER_FEATURE, Table
 from tpp_jax.events.labels import folded
+from tpp_jax.events.limits import require_few_features
 from tpp_jax.events.rows import Rows
 from tpp_jax.io.amounts import read_amounts
 from tpp_jax.io.formats.base import Source
@@ -21,6 +22,7 @@ class DetailColumns:
         of_users = () if users is None else tuple(users.column_names[1:])
         by_folded_name = {folded(column): column for column in of_users}
         self.user_features = config.user_features or of_users
+        require_few_features(len(config.features) + len(self.user_features), "The log and its users have")
         # The column that holds each feature. Those of the log are staged as detail0, detail1, ...
         self.in_log = {FEATURE + name: name for name in config.features}
         self.in_users = {}

@@ -13,6 +13,7 @@ from tpp_jax.events.config import DataConfig
 from tpp_jax.io.formats import DEFAULT_FORMAT, FORMATS
 from tpp_jax.io.formats.base import COMPRESSIONS, Connection, InputFile, Source
 from tpp_jax.io.formats.frames import open_frame
+from tpp_jax.io.interrupts import interruptible
 
 _ARCHIVES = (".zip", ".xz", ".tar", ".7z")  # These are refused, rather than taken for text.
 
@@ -22,7 +23,7 @@ def database() -> Iterator[Connection]:
     """A private DuckDB that downloads nothing, keeps time in UTC and spills to a temporary folder."""
     import duckdb
 
-    with tempfile.TemporaryDirectory(prefix="tpp-jax-") as spill:
+    with interruptible(), tempfile.TemporaryDirectory(prefix="tpp-jax-") as spill:
         settings: dict[str, Any] = {"autoinstall_known_extensions": False, "temp_directory": spill}
         with duckdb.connect(config=settings) as connection:
             connection.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'")

@@ -7,6 +7,8 @@ from tpp_jax.events.details import Table
 from tpp_jax.events.labels import LABEL_ORDER
 from tpp_jax.io.formats.base import Source
 
+_MANY_COLUMNS = 50
+
 
 class Staging:
     """The DuckDB table `rows`, to which each source is appended in turn.
@@ -20,6 +22,8 @@ class Staging:
         self.connection = sources[0].file.connection
         self.execute = self.connection.execute
         self.execute(f"CREATE TABLE rows ({', '.join(columns)})")
+        if len(columns) > _MANY_COLUMNS:  # This optimiser's time grows with the square of their number.
+            self.execute("SET disabled_optimizers = 'common_subexpressions'")
         self._noun = noun
         self._counts: list[int] = []  # The number of rows of each source
 

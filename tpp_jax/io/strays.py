@@ -1,6 +1,6 @@
 """Finding the few rows whose times lie far from all the others, such as 1970 for a missing date.
 
-The rules are tabled under "Stray times" in docs/data.md.
+The rules are tabled under "Stray times" in docs/times.md.
 """
 
 import numpy as np

@@ -70,10 +70,12 @@ class Spelling(NamedTuple):
     zone: str = "''"  # SQL for that name, which is empty for `data.timezone`
     clock_digits: str | None = None  # The pattern of a time of day in bare digits, such as %H%M%S
 
-    def to_utc(self, local_microseconds: str, clock: Clock) -> str:
+    def is_in_utc(self, clock: Clock) -> bool:
+        """Whether the times without an offset need no conversion."""
+        return clock.timezone == "UTC" and self.zone == "''"
+
+    def to_utc(self, local_microseconds: str) -> str:
         """SQL for the instant of a time that has no offset."""
-        if clock.timezone == "UTC" and self.zone == "''":
-            return local_microseconds
         return f"to_utc({local_microseconds}, {self.zone})"
 
 
@@ -123,7 +125,7 @@ def _serial_numbers(config: DataConfig, spelling: Spelling, clock: Clock) -> Tim
     """Rounded to the millisecond, which is all that a spreadsheet keeps."""
     serial = _between(number_sql("time", config.decimal), *_SERIALS)
     local_time = f"1000 * round(({serial} - {_SERIAL_OF_1970}) * {DAY // 1000})::BIGINT"
-    sql = f"({spelling.to_utc(local_time, clock)})::DOUBLE"
+    sql = f"({spelling.to_utc(local_time)})::DOUBLE"
     return TimeFormat("a spreadsheet's serial numbers", sql, clock, SPREADSHEET)
 
 
@@ -131,7 +133,8 @@ def _iso_8601(spelling: Spelling, clock: Clock) -> TimeFormat:
     # Only text that begins with a whole year is cast, since the cast reads 01/02/03 as a day in the year 1.
     year_first = f"CASE WHEN time[5] IN ('-', '/') THEN {spelling.text} END"
     sql = f"epoch_us(try_cast({year_first} AS TIMESTAMPTZ))"
-    if (local := spelling.to_utc(sql, clock)) != sql:
+    if not spelling.is_in_utc(clock):
+        local = spelling.to_utc(f"epoch_us(try_cast({year_first} AS TIMESTAMP))")
         # Whatever else the cast accepts after the date and the time of day is an offset.
         has_no_offset = rf"regexp_full_match({spelling.text}, '\d+[-/]\d+[-/]\d+[\sT\d:.]*')"
         sql = f"CASE WHEN {has_no_offset} THEN {local} ELSE {sql} END"
@@ -163,7 +166,8 @@ def _strptime(
     # No-break spaces count as spaces.
     text = f"replace(replace({spelling.text}, '\u202f', ' '), '\u00a0', ' ')"
     sql = f"epoch_us(try_strptime({text}, ${key}))"
-    if (local := spelling.to_utc(sql, clock)) != sql:
+    if not spelling.is_in_utc(clock):
+        local = spelling.to_utc(sql)
         # A time is local unless it ends in Z, UTC or GMT, which the patterns match as mere letters.
         sql = f"CASE WHEN regexp_matches(time, '[^A-Za-z](Z|UTC|GMT)$') THEN {sql} ELSE {local} END"
     if with_offset:

@@ -11,6 +11,7 @@ from tpp_jax.errors import InputError
 from tpp_jax.events.codebook import hashable
 from tpp_jax.events.dataset import EventData
 from tpp_jax.events.features import MISSING, Feature
+from tpp_jax.events.limits import require_few_features
 from tpp_jax.events.statistics import Gaps
 from tpp_jax.events.zones import MINUTES_A_DAY, local_minutes, minute_of_week
 from tpp_jax.models.scales import STRENGTHS, shrunk_ratios
@@ -45,6 +46,7 @@ class Dates:
     @classmethod
     def of(cls, table: pa.Table, span: tuple[float, float]) -> "Dates":
         """Scales are learned on the dates within a `span` of days."""
+        require_few_features(table.num_columns - 1, "The calendar has")
         days = _days(table)
         if not (seen := (np.floor(span[0]) <= days) & (days < span[1])).any():
             raise InputError(
