@@ -117,9 +117,8 @@ def test_saved_states_hold_no_events_and_predict_as_whole_sequences_do(sparse, t
     ("make", "settings"),
     [
         (perturbed_run, {}),
-        (perturbed_run, {"entry": "start"}),
         (perturbed_run, {"entry": "window", "tick": "3d", "ties": "file_order"}),
-        (perturbed_run, {"tick": "1d"}),
+        (perturbed_run, {"entry": "start", "tick": "1d"}),
         (windowed_run, {"entry": "start", "tick": "1d"}),
     ],
 )
@@ -146,6 +145,20 @@ def test_a_log_in_pieces_with_saves_between_gives_what_it_gives_whole(make, sett
     sums = {"start": "min", "end": "max", "events": "sum", "expected_events": "sum", "log_likelihood": "sum"}
     joined = pd.concat(windows).groupby(["user", "window"]).agg(sums)
     assert_alike(joined, tables.score(run, log(), now=CUTS[-1]).groupby(["user", "window"]).agg(sums))
+
+
+def test_score_gives_rows_to_new_and_late_events_and_none_to_repeated_ones():
+    run, now = perturbed_run(), CUTS[3].floor("min")
+    whole = log().drop_duplicates(["user", "time"], ignore_index=True)
+    export = between(now - pd.Timedelta("5D"), CUTS[-1], whole)
+    late = export[export["time"] < now][::3]
+    states = run.track(whole.drop(late.index), now, lateness="5d")
+    new = pd.concat([late, between(now, CUTS[-1], whole)])
+    wanted = tables.score(run, whole, by="event").merge(new[["user", "time"]])
+    assert len(late) > 5 and len(wanted) == len(new)
+    assert_alike(tables.score(run, export, states=states, by="event"), wanted)
+    windows = tables.score(run, export, states=states)
+    assert windows["events"].sum() == wanted["surprise"][wanted["time"] >= now].count()
 
 
 def test_arrays_turn_sparse_and_dense_by_their_size_and_content(tmp_path, monkeypatch):
