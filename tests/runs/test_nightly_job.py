@@ -155,9 +155,11 @@ def test_loaded_events_serve_for_a_lateness_unless_they_have_lost_their_rows():
 
 def test_a_row_that_may_be_a_repeat_or_a_twin_gets_a_note_and_ids_tell_them_apart():
     run, log = shop(), days_of(orders(), 0, 20).reset_index(names="row")
+    log.loc[log.index[-1], "paid"] = 7.0  # No other row is like the last.
     twin = log.tail(1).assign(row=-1)
     with pytest.warns(InputWarning, match="1 row.* count once.*data.event_id"):
-        assert_as_whole_log(run, run.track(log, lateness="3d").update(twin), log)
+        once_more = run.track(log, lateness="3d").update(pd.concat([log.tail(1), twin]))
+    assert_as_whole_log(run, once_more, pd.concat([log, twin]))
     states = run.track(log, lateness="3d", event_id="row")
     assert_as_whole_log(run, states.update(twin), pd.concat([log, twin]), event_id="row")
     with pytest.warns(InputWarning, match="have the id of a row in the states, but differ"):
