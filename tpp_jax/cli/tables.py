@@ -15,6 +15,7 @@ from tpp_jax.cli.parsing import Parser, names_in_flag, settings_in
 from tpp_jax.cli.runtime import start_jax
 from tpp_jax.errors import InputError
 from tpp_jax.io.files import local_path
+from tpp_jax.io.local_output import to_frame
 from tpp_jax.runs.data_settings import READING
 from tpp_jax.runs.run import Run, load
 from tpp_jax.runs.snapshots import Snapshot
@@ -87,7 +88,7 @@ def _backtest(definition: Definition, parser: Parser, arguments: list[str]) -> N
     def rounded(value: float) -> str:
         return f"{value:,.3f}" if abs(value) < 100 else f"{value:,.0f}"
 
-    print(pa.concat_tables(rows.parts).to_pandas().to_string(index=False, float_format=rounded))
+    print(to_frame(pa.concat_tables(rows.parts)).to_string(index=False, float_format=rounded))
     if flags.plot:
         from tpp_jax.evaluation.report.backtest_plot import save_backtests
         from tpp_jax.evaluation.tasks.backtest import as_figures

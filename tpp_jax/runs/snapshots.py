@@ -30,6 +30,7 @@ from tpp_jax.events.views import sequences_of, windows_of
 from tpp_jax.inference.histories import Carried, Histories
 from tpp_jax.inference.progress import progress
 from tpp_jax.inference.trained import Trained
+from tpp_jax.io.local_output import to_frame
 from tpp_jax.runs.horizons import require_within_reach
 from tpp_jax.runs.reading import locate, read
 from tpp_jax.runs.side_tables import with_calendar
@@ -239,7 +240,8 @@ class LogSnapshot(Snapshot):
 
     @property
     def now(self) -> Any:
-        return self.clock.column(np.array([self.log.now])).to_pandas().tolist()[0]
+        table = pa.table({"now": self.clock.column(np.array([self.log.now]))})
+        return to_frame(table)["now"].tolist()[0]
 
     @property
     def open_users(self) -> Users:
