@@ -3,6 +3,7 @@
 import gzip
 import signal
 import struct
+import threading
 import zipfile
 
 import numpy as np
@@ -11,8 +12,9 @@ import pytest
 import xlsxwriter
 
 from tpp_jax import InputError, load_events
-from tpp_jax.events import limits, zones
+from tpp_jax.events import limits
 from tpp_jax.io.formats.sheet_extents import Extent, sheet_extents
+from tpp_jax.io.sources import database
 
 
 def workbook(path, cell, value="stray", number_format="General", sheet="Log"):
@@ -109,16 +111,12 @@ def test_too_many_features_are_refused():
         load_events(log, features=names)
 
 
-@pytest.fixture
-def ctrl_c():
-    """A shell's background job starts without the usual handler."""
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield lambda *_: signal.raise_signal(signal.SIGINT)
-    signal.signal(signal.SIGINT, previous)
-
-
-def test_ctrl_c_in_a_query_is_not_taken_for_a_fault_in_the_file(ctrl_c, monkeypatch):
-    monkeypatch.setattr(zones, "clock_changes", ctrl_c)  # DuckDB calls it in the middle of a query.
-    with pytest.raises(KeyboardInterrupt):
-        load_events(pd.DataFrame({"time": ["2024-01-31"]}), timezone="Asia/Tokyo")
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+def test_ctrl_c_in_a_query_stays_a_keyboard_interrupt():
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
+    try:
+        with pytest.raises(KeyboardInterrupt), database() as connection:
+            threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+            connection.execute("SELECT max(hash(n)) FROM range(10000000000) AS numbers(n)").fetchall()
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, previous)
