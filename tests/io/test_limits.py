@@ -1,9 +1,9 @@
 """Input past a limit is refused for the right reason, and input below it is read."""
 
+import contextlib
 import gzip
 import signal
 import struct
-import threading
 import zipfile
 
 import numpy as np
@@ -111,12 +111,18 @@ def test_too_many_features_are_refused():
         load_events(log, features=names)
 
 
+def interrupted_query():
+    """What DuckDB does on Ctrl-C. A real query would have to run for seconds to be sure of the signal."""
+    with contextlib.suppress(KeyboardInterrupt):
+        signal.raise_signal(signal.SIGINT)
+    raise RuntimeError("Query interrupted")
+
+
 def test_ctrl_c_in_a_query_stays_a_keyboard_interrupt():
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
     try:
-        with pytest.raises(KeyboardInterrupt), database() as connection:
-            threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
-            connection.execute("SELECT max(hash(n)) FROM range(10000000000) AS numbers(n)").fetchall()
+        with pytest.raises(KeyboardInterrupt), database():
+            interrupted_query()
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     finally:
         signal.signal(signal.SIGINT, previous)
