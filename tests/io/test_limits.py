@@ -6,15 +6,19 @@ import signal
 import struct
 import zipfile
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 import xlsxwriter
+from flax import nnx
 
 from tpp_jax import InputError, load_events
 from tpp_jax.events import limits
+from tpp_jax.events.features import Feature
 from tpp_jax.io.formats.sheet_extents import Extent, sheet_extents
 from tpp_jax.io.sources import database
+from tpp_jax.models.layers.features import FeatureEmbedding
 
 
 def workbook(path, cell, value="stray", number_format="General", sheet="Log"):
@@ -102,6 +106,12 @@ def test_many_features_are_read():
     log = pd.DataFrame([range(60)], columns=names).assign(time=1)
     details = load_events(log, features=names).sequences.details
     assert [details[f"feature {name}"][0].as_py() for name in names] == list(map(str, range(60)))
+
+
+def test_all_features_start_from_one_random_draw():
+    features = (Feature("size", knots=(1, 2, 3)), Feature("tier", values=("gold", "plain"))) * 30
+    traced = jax.make_jaxpr(lambda: FeatureEmbedding(features, 2, nnx.Rngs(0), 1.0).table[...])()
+    assert str(traced).count("random_fold_in") == 1
 
 
 def test_too_many_features_are_refused():

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from tpp_jax.events.features import FIRST_VALUE, MISSING, Feature
 from tpp_jax.models.calendar import Dates
@@ -22,14 +22,12 @@ class FeatureEmbedding(nnx.Module):
         self.offsets = tuple(np.cumsum([0, *(feature.size for feature in features)])[:-1].tolist())
         self.relevance = tuple(feature.relevance for feature in features)
 
-        def start(feature: Feature) -> Float[Array, "places size"]:
-            # A number starts as a straight line through its quantiles.
-            count = feature.size - FIRST_VALUE
-            noise = jax.random.normal(rngs.params(), (1 if feature.knots else count, size))
-            values = noise * np.linspace(-1.5, 1.5, count)[:, None] if feature.knots else noise
-            return jnp.pad(values / np.sqrt(max(len(feature.values) / 8, 1)), [(FIRST_VALUE, 0), (0, 0)])
-
-        self.table = nnx.Param(scale / np.sqrt(len(features)) * jnp.concatenate(list(map(start, features))))
+        # One draw serves all features. With hundreds, a draw for each would take minutes to compile.
+        starts_vector = np.concatenate([_starts_vector(feature) for feature in features])
+        noise = jax.random.normal(rngs.params(), (max(starts_vector.sum(), 1), size))
+        factors = np.concatenate([_starting_factors(feature) for feature in features])
+        table = noise[np.cumsum(starts_vector) - 1] * factors[:, None]
+        self.table = nnx.Param(scale / np.sqrt(len(features)) * table)
 
     def __call__(self, places: Float[Array, "*batch features"]) -> Float[Array, "*batch size"]:
         return (self.each(places) * np.array(self.relevance)[:, None]).sum(-2)
@@ -40,6 +38,19 @@ class FeatureEmbedding(nnx.Module):
         share = (places - low)[..., None]
         table = self.table[...]
         return (1 - share) * table[row] + share * table[jnp.minimum(row + 1, len(table) - 1)]
+
+
+def _starts_vector(feature: Feature) -> Bool[np.ndarray, " places"]:
+    """The places that get a new random vector. Each text does, whereas the knots of a number share one."""
+    place = np.arange(feature.size)
+    return place == FIRST_VALUE if feature.knots else place >= FIRST_VALUE
+
+
+def _starting_factors(feature: Feature) -> Float[np.ndarray, " places"]:
+    """What multiplies each place's vector. A number starts as a straight line through its quantiles."""
+    count = feature.size - FIRST_VALUE
+    factors = np.linspace(-1.5, 1.5, count) if feature.knots else np.ones(count) / np.sqrt(max(count / 8, 1))
+    return np.pad(factors, (FIRST_VALUE, 0))
 
 
 class FeatureFactor(nnx.Module):
