@@ -92,9 +92,12 @@ def test_a_forecast_is_less_sure_the_more_the_level_has_moved():
 def test_a_time_of_year_that_was_seen_seldom_or_never_widens_a_total():
     def spread_after(days):
         measured = CommonFactor(1.0, passing=0.0, lasting=0.2, level=0.0, memory=0.9)
-        return spread(measured._with_doubt_about(Season(FIRST, FIRST + days)), 365)
+        season = Season(FIRST, FIRST + days)
+        return spread(
+            measured._with_doubt_about(replace(season, yearly=YEARLY) if days > 420 else season), 365
+        )
 
-    assert spread_after(300) > 2 * spread_after(730) > 2.8 * spread_after(3650)
+    assert spread_after(120) > 1.2 * spread_after(730) > 2 * spread_after(3650)
 
 
 def test_a_calendar_needs_no_bins_of_whole_days():

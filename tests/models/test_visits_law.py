@@ -15,6 +15,8 @@ from tpp_jax.events.slots import Instant
 from tpp_jax.models.time_laws.visits import MOST_HASTE
 from tpp_jax.process.sampling import sample
 from tpp_jax.process.visits import LONGEST_BURSTS
+from tpp_jax.runs import runaways
+from tpp_jax.runs.states import snapshot_at
 
 pytestmark = pytest.mark.xdist_group("visits")
 
@@ -89,6 +91,18 @@ def test_forecasts_match_the_known_future_of_the_busy_user_and_of_the_rest():
     assert share_of_the_truth(run, rest) == pytest.approx(1, abs=0.1)
     nobody_leaves = run.params | {"decoder.time_law.leanings.bias": jnp.array([0.0, -20.0])}
     assert share_of_the_truth(replace(run, params=nobody_leaves), rest) > 1.2
+
+
+def test_a_user_who_may_turn_out_to_be_very_busy_is_not_taken_for_a_runaway():
+    run, log, _ = shop()
+    now = START + pd.Timedelta(days=SPAN)
+    snapshot = snapshot_at(run, log[log["user"].isin(range(1, 500))], str(now), {})
+    counts = np.tile([3] * 13 + [20_000], (len(snapshot.user_ids), 1))
+    assert not len(runaways.have_run_away(counts, runaways.plausible_counts(snapshot, HORIZON)))
+    other_law = replace(run, model=replace(run.model, config=replace(run.model.config, time_law="steps")))
+    assert len(
+        runaways.have_run_away(counts, runaways.plausible_counts(replace(snapshot, run=other_law), HORIZON))
+    )
 
 
 def test_a_steady_log_gets_no_season_no_trend_and_no_departures():

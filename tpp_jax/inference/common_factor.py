@@ -14,7 +14,7 @@ from jaxtyping import Float, Int
 from tpp_jax.events.dataset import EventData
 from tpp_jax.events.zones import MINUTES_A_DAY, local_minutes
 from tpp_jax.models.calendar import FEWEST_DAYS, Calendar
-from tpp_jax.models.season import DAYS_PER_YEAR, FEWEST_DAYS_FOR_A_YEAR, Season
+from tpp_jax.models.season import DAYS_PER_YEAR, YEARLY_KNOTS, Season
 
 MOST_BINS = 800
 UNDATED_BINS = 100  # for a log whose bins cannot be days or weeks
@@ -25,6 +25,7 @@ MEMORIES = np.exp(-(0.5 ** np.arange(7)))  # the grid of autocorrelations, which
 RIDGE = 0.1  # the penalty on the weights of the calendar's regression
 LEAST_DRIFT = 0.03  # in a year, of the log level; a level that has been steady may yet move
 SLOPE_ERROR = 1 / 3  # as a share of the slope, which may fade sooner or later than the model expects
+SEASON_ERROR = 1 / 3  # as a share of the time of year's own swing, by which one year differs from another
 MOST_DRIFT = 0.5  # in a year
 SEASONS_A_YEAR = 4
 OLDEST = 16  # bins; without a season, greater ages count as one, or ageing would explain a trend away
@@ -123,17 +124,20 @@ class CommonFactor:
         wandering = np.mean(steps**2) * DAYS_PER_YEAR / season.drift_days
         variance_in_a_year = LEAST_DRIFT**2 + wandering + (SLOPE_ERROR * season.slope) ** 2
 
-        lasting = self.lasting
-        if days > FEWEST_DAYS_FOR_A_YEAR:
-            # The time of year is a mean over n years, so it has absorbed an nth of the lasting variance.
-            # That part is missing from the measure, and comes back as an error in every later year.
-            years = days / DAYS_PER_YEAR
-            lasting *= np.sqrt((years + 1) / (years - 1))
-        else:
-            # The time of year is unknown. If the level moves at all, each season may move it as much again.
-            variance_in_a_year += SEASONS_A_YEAR * self.lasting**2
+        years = days / DAYS_PER_YEAR
+        # If the level moves at all, each season that the log has not seen may move it as much again.
+        variance_in_a_year += SEASONS_A_YEAR * max(1 - years, 0) * self.lasting**2
         drift = min(np.sqrt(variance_in_a_year), MOST_DRIFT) * np.sqrt(self.width / DAYS_PER_YEAR)
-        return replace(self, lasting=float(lasting), drift=float(drift))
+
+        # The time of year is a mean over n years. So of what lasts as long as the space between its knots, it
+        # has absorbed an nth. That is missing from the measure, and comes back as an error in later years.
+        lasts = self.width * (1 + self.memory) / (1 - self.memory)
+        absorbed = min(lasts * YEARLY_KNOTS / DAYS_PER_YEAR, 1) / years if any(season.yearly) else 0.0
+        lasting = self.lasting * np.sqrt((1 + absorbed) / (1 - absorbed))
+        # One year's season also differs from another's as a whole, unless the totals have kept to it closely.
+        between_years = min(SEASON_ERROR * np.std(season.yearly), self.lasting)
+        level = np.sqrt(self.level**2 + between_years**2 / max(years, 1))
+        return replace(self, lasting=float(lasting), level=float(level), drift=float(drift))
 
 
 def _log_sd(variance: float) -> float:

@@ -31,6 +31,7 @@ class Scales:
     knot_rates: tuple[float, ...] = ()  # the pooled hazard at each knot
     smoothing: float = 10.0  # the pseudo-count with which copying starts
     events: int = 10**9  # in the training split
+    told_by_marks: float = 0.0  # the share of the variance of the log gaps that the last mark explains
     gamma_shape: float = 1.0  # the `shape` of the `RatePrior`
     step_factors: tuple[float, ...] = ()  # the pooled hazard between knots, over that prior's
     leaving: tuple[float, ...] = ()  # that prior's `mean_gap`, `a` and `b`

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 
 DAYS_PER_YEAR = 365.25
 YEARLY_KNOTS = 26
-FEWEST_DAYS_FOR_A_YEAR = 500  # in a shorter log, the time of year cannot be told from a trend
+FEWEST_DAYS_FOR_A_YEAR = 420  # only weeks that come twice can tell the time of year from a trend
 DRIFT_KNOTS = 32  # they count back from the last day, and a short log leaves the earlier ones unused
 DRIFT_DAYS = 45  # between two of them, unless the log is too long for that
 LONGEST_TREND = 550  # days; a slope fades over the length of the log, or over this if that is longer

@@ -86,6 +86,9 @@ class Population:
     # A user who is first seen late may be new, or may be slow and have been there all along. So the time
     # before their first event, times this, counts as exposure without a return.
     unwatched_rate: Any = 0.0
+    # If new users keep arriving, one who is first seen very late is likely new. This is one over the time
+    # from which on that exposure falls again.
+    unwatched_fading: Any = 0.0
 
     def newcomer(self) -> Habits:
         shapes = jnp.asarray(self.class_shapes)
@@ -121,6 +124,19 @@ class Population:
         burst, returning, departure = self.log_chances(habits, gap.leanings)
         returning -= habits.shapes * jnp.log1p(gap.return_exposure / habits.exposures)
         return burst, returning, departure - self.comeback_rate * gap.exposure
+
+    def active_prob(self, habits: Habits, silence: GapEvidence, burst_survival: Scalar) -> Scalar:
+        """The chance that the user has not left, given that a burst outlasts the silence with some chance.
+
+        A departure means that no return follows. If users leave at a steady rate in time, one who will not
+        return may yet be there: they leave when their next visit would otherwise have been due.
+        """
+        burst, returning, departure = self.log_surviving(habits, silence)
+        burst += jnp.log(burst_survival + TINY)
+        _, _, gone = jax.nn.softmax(jnp.array([burst, jax.nn.logsumexp(returning), departure]))
+        log_not_due = -habits.shapes * jnp.log1p(silence.return_exposure / habits.exposures)
+        leaves_later = -self.leaving_by_pace * jnp.exp(habits.log_weights + log_not_due).sum()
+        return 1 - gone * (1 - leaves_later)
 
     def update(self, habits: Habits, gap: GapEvidence) -> tuple[Habits, Scalar]:
         """The habits after a gap that ends in an event, and the log density of that gap."""
@@ -160,7 +176,7 @@ class Population:
 
     def _first_seen(self, unwatched: Scalar) -> Habits:
         habits = self.newcomer()
-        exposure = self.unwatched_rate * unwatched
+        exposure = self.unwatched_rate * unwatched / (1 + (self.unwatched_fading * unwatched) ** 2)
         log_weights = habits.log_weights - habits.shapes * jnp.log1p(exposure / habits.exposures)
         return habits._replace(
             log_weights=jnp.maximum(jax.nn.log_softmax(log_weights), LOG_WEIGHT_FLOOR),

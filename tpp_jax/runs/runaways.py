@@ -6,6 +6,9 @@ paths then decide a mean. A path has run away if it has several times as many ev
 - what the user's own past suggests for the horizon;
 - what the busiest user of the training data would have in it;
 - the user's median path. This counts only up to a point, since all of a user's paths may run away.
+
+A stable time law is exempt. Its rare long paths are those of a user who turns out to be busy, and belong in
+the mean.
 """
 
 from collections.abc import Sequence
@@ -16,6 +19,7 @@ from jaxtyping import Float, Int
 from tpp_jax.errors import NumericalError
 from tpp_jax.events.dataset import EventData
 from tpp_jax.inference.sampling import MAX_EVENTS
+from tpp_jax.models.decoders.factored import FactoredDecoder
 from tpp_jax.runs.snapshots import Snapshot
 
 MARGIN = 6  # A path may have this many times the plausible number of events.
@@ -38,6 +42,8 @@ def plausible_counts(snapshot: Snapshot, horizon: float) -> PerUser:
     """The most events that the data suggests for each user within the horizon."""
     model = snapshot.run.model
     scales = model.scales
+    if isinstance(model.decoder, FactoredDecoder) and model.decoder.time_law.IS_STABLE:
+        return np.full(len(snapshot.user_ids), float(MAX_EVENTS))
     events, age = snapshot.activity()
     # A user's whole past may have been one burst, which may come again. And n events are extrapolated at
     # most n-fold, since two orders a minute apart say nothing of a rate.

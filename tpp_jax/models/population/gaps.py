@@ -41,6 +41,17 @@ def median_mean_gap(slots: Slots) -> float:
     return float(np.median(time / np.maximum(events, 1)))
 
 
+def share_told_by_marks(slots: Slots) -> float:
+    """The share of the variance of the log gaps that the last mark explains, beyond what chance would."""
+    follows = np.flatnonzero(~slots.first & np.roll(slots.event, 1) & (slots.gap > 0))
+    log_gaps = np.log(slots.gap[follows])
+    marks, mark, counts = np.unique(slots.mark[follows - 1], return_inverse=True, return_counts=True)
+    if len(log_gaps) < 2 * len(marks) + 2 or not log_gaps.var():
+        return 0.0
+    left_over = log_gaps - (np.bincount(mark, log_gaps) / counts)[mark]
+    return max(float(1 - left_over.var(ddof=len(marks)) / log_gaps.var(ddof=1)), 0.0)
+
+
 def in_rows(slots: Slots, unit: float) -> GapRows:
     count = len(slots.gap)
     needed = -(-count // LENGTH)

@@ -45,7 +45,8 @@ NUMBERS = {
     "leaving_by_pace": Unknown(-1, 0.25, -1, 0, 0.003),
     "leaving_strength": Unknown(2, 3, -1, 9, 0.001),
     "comeback_rate": Unknown(-5, 2, -9, -1.5, 0.003),
-    "unwatched_rate": Unknown(0.5, 1, 0, 2, 0.02),  # not a logarithm
+    "unwatched_rate": Unknown(0.5, 1, 0, 4, 0.02),  # not a logarithm
+    "unwatched_fading": Unknown(-4, 3, -10, 2, 0.001),
 }
 Numbers = dict[str, Any]
 
@@ -88,6 +89,7 @@ def population_of(numbers: Numbers, curves: Curves, problem: Problem) -> Populat
         leaving_strength=positive["leaving_strength"],
         comeback_rate=positive["comeback_rate"] / problem.mean_gap,
         unwatched_rate=numbers["unwatched_rate"] / problem.mean_gap,
+        unwatched_fading=positive["unwatched_fading"] / problem.mean_gap,
     )
 
 

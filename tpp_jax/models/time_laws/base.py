@@ -1,6 +1,6 @@
 """The contract of a time law."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -37,6 +37,7 @@ class TimeLaw(nnx.Module):
     """
 
     SAMPLERS: tuple[str, ...] = ("direct", "bound", "checked")  # `auto` takes the first
+    IS_STABLE = False  # whether no parameters can make it feed on its own events; see `runs.runaways`
     READS_FEATURE_FACTOR = False  # if not, the decoder multiplies the rate by `summary.feature_factor`
 
     def __init__(self, blueprint: Blueprint, rngs: nnx.Rngs) -> None:
@@ -67,6 +68,21 @@ class TimeLaw(nnx.Module):
         ends = np.append(edges[1:], 2 * edges[-1])
         integrals = jax.vmap(self.rate(summary).integral)(jnp.maximum(edges, EARLIEST), jnp.asarray(ends))
         return jnp.clip(integrals / (ends - edges), np.exp(-LOG_RATE_LIMIT), np.exp(LOG_RATE_LIMIT))
+
+
+class Presence(NamedTuple):
+    """What a law has concluded of a user."""
+
+    active_prob: Scalar  # the chance that they have not left
+    visits: Scalar  # their events, where those of one burst count as one
+
+
+@runtime_checkable
+class HasDepartures(Protocol):
+    """A time law under which a user may leave. It fills `active_prob` in the table `users`."""
+
+    def presence(self, summary: Summary, silence: ObservedGap) -> Presence:
+        """After a gap that has not ended yet."""
 
 
 def build_time_law(blueprint: Blueprint, rngs: nnx.Rngs) -> TimeLaw:

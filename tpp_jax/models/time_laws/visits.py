@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from tpp_jax.models.blueprint import Blueprint
 from tpp_jax.models.summary import Summary
-from tpp_jax.models.time_laws.base import LOG_RATE_LIMIT, ObservedGap, TimeLaw
+from tpp_jax.models.time_laws.base import LOG_RATE_LIMIT, ObservedGap, Presence, TimeLaw
 from tpp_jax.models.time_laws.knots import BROAD_SHAPES, at_knots, knots_of, step_edges, with_tail
 from tpp_jax.process.base import exact_dot, running_sums
 from tpp_jax.process.piecewise_rate import PiecewiseRate
@@ -27,6 +27,8 @@ MOST_REWEIGHTING = 10.0
 # with fewer events than this, the network's adjustments are scaled down, and so learned more slowly.
 AMPLE_EVENTS = 40_000
 STRONGEST_DAMPING = 0.1
+# Only the network sees the marks. Where they explain this share of the gaps, it is not held back.
+TELLING_MARKS = 0.2
 
 
 class Visits(TimeLaw):
@@ -36,6 +38,7 @@ class Visits(TimeLaw):
     that the three kinds give it.
     """
 
+    IS_STABLE = True
     READS_FEATURE_FACTOR = True
 
     def __init__(self, blueprint: Blueprint, rngs: nnx.Rngs) -> None:
@@ -45,7 +48,8 @@ class Visits(TimeLaw):
         unfitted = Population((-np.log(self.scales.mean),) * pieces, burst_levels=(0.0,) * (pieces // 3))
         self.population = self.scales.population or unfitted
         self.season_pieces = pieces_in_season(np.array(knots_of(blueprint)), self.scales.unit)
-        self.damping = float(np.clip(self.scales.events / AMPLE_EVENTS, STRONGEST_DAMPING, 1))
+        to_learn = max(self.scales.events / AMPLE_EVENTS, self.scales.told_by_marks / TELLING_MARKS)
+        self.damping = float(np.clip(to_learn, STRONGEST_DAMPING, 1))
         size, zeros = blueprint.config.hidden_size, nnx.initializers.zeros
         self.shape = nnx.Linear(size, BROAD_SHAPES + pieces, kernel_init=zeros, rngs=rngs)
         self.leanings = nnx.Linear(size, len(Leanings._fields), kernel_init=zeros, rngs=rngs)
@@ -75,6 +79,15 @@ class Visits(TimeLaw):
 
     def update(self, state: Habits, evidence: GapEvidence) -> Habits:
         return self.population.update(state, evidence)[0]
+
+    def presence(self, summary: Summary, silence: ObservedGap) -> Presence:
+        exposures = self._exposures(summary)
+        _, burst_densities = self._shapes(summary, exposures)
+        short = len(burst_densities)
+        still_to_come = jnp.clip(running_sums(exposures[:short]) - silence.exposure, 0, exposures[:short])
+        habits, burst_survival = summary.time_state, (burst_densities * still_to_come).sum()
+        active_prob = self.population.active_prob(habits, self.evidence(summary, silence), burst_survival)
+        return Presence(active_prob, habits.visits)
 
     def rate(self, summary: Summary) -> PiecewiseRate:
         edges = np.array(self.edges)
