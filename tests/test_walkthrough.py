@@ -49,6 +49,15 @@ def test_orders_become_a_backtested_revenue_forecast(tmp_path, monkeypatch, caps
     assert abs(model["bias"]) < 0.1 and abs(bias_of_an_order) < 0.1 and model["coverage"] > 0.88
     assert model["rmse"] < 1.05 * backtest.loc["bg_nbd", "rmse"] < backtest.loc["last_period", "rmse"]
     assert Path("backtest.png").stat().st_size > 10_000 < Path("revenue.png").stat().st_size
+    weeks, customers = pd.read_csv("revenue.csv"), pd.read_csv("customers.csv")
+    assert weeks["new_users"].mean() == pytest.approx(7 * 600 / 424, rel=0.2)
+    order_value = lines["paid"].sum() / lines.groupby(["customer", "date"]).ngroups
+    of_newcomers = (
+        weeks.eval("overall_amount - expected_amount").sum()
+        / weeks.eval("overall_count - expected_count").sum()
+    )
+    assert of_newcomers == pytest.approx(order_value, rel=0.15)
+    assert customers["user"].tolist() == sorted(lines["customer"].unique())
 
     # The chance that the next basket holds a mark is how often a sampled one does.
     run, log = tpp_jax.load("runs/shop"), lines[lines["customer"] < 60]

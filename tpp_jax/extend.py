@@ -18,7 +18,7 @@ from tpp_jax.models.model import Params
 from tpp_jax.models.references import References
 from tpp_jax.models.scales import Scales
 from tpp_jax.models.summary import Summary
-from tpp_jax.models.time_laws.base import ObservedGap, TimeLaw
+from tpp_jax.models.time_laws.base import HasDepartures, ObservedGap, Presence, TimeLaw
 from tpp_jax.process.base import (
     AmountDistribution,
     Complete,
@@ -58,6 +58,7 @@ __all__ = [
     "HasBound",
     "HasBreakpoints",
     "HasClock",
+    "HasDepartures",
     "HasGapSampler",
     "HasIntegral",
     "HasInverse",
@@ -76,6 +77,7 @@ __all__ = [
     "Path",
     "PointProcess",
     "Posterior",
+    "Presence",
     "Rate",
     "References",
     "Scalar",

@@ -13,7 +13,7 @@ from tpp_jax import InputError, InputWarning, load_events
 from tpp_jax.io import cache
 from tpp_jax.io.inspection import describe
 from tpp_jax.io.loading import prepare
-from tpp_jax.runs.backtesting import amounts_with_estimates
+from tpp_jax.runs.observed import amounts_with_estimates
 
 pytestmark = pytest.mark.filterwarnings("error::tpp_jax.InputWarning")
 

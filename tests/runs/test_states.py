@@ -69,7 +69,7 @@ def contents(path):
 
 
 def sparse_arrays(path):
-    return {name for name in contents(path)[1] if name.endswith("_indptr")}
+    return {name for name in contents(path)[1] if name.startswith("state.") and name.endswith("_indptr")}
 
 
 def days(duration):

@@ -130,7 +130,7 @@ def test_amounts_follow_the_mark_and_the_user_with_zeros_and_refunds():
 
 def test_forecasts_by_period_by_mark_and_in_total_add_up_to_what_ordinary_samples_give():
     run, states, columns = club_run(), club_states(), ["expected_count", "expected_amount"]
-    sampled = tables.sample(run, states, "10d", samples=100)
+    sampled = tables.sample(run, states, "10d", samples=400)
     sampled["start"] = date(DAYS) + (sampled["time"] - date(DAYS)).dt.floor("4D")
     finest = tables.forecast(run, states, "10d", every="4d", by_mark=True, samples=20)
     for total, by_mark in [(False, False), (True, False), (True, True)]:
@@ -140,7 +140,7 @@ def test_forecasts_by_period_by_mark_and_in_total_add_up_to_what_ordinary_sample
         np.testing.assert_allclose(found[columns], finest.groupby(keys)[columns].sum(), atol=1e-6)
         assert set(table["end"]) == {date(DAYS + days) for days in (4, 8, 10)}
         assert (table["count_low"] <= table["count_high"]).all() and str(table["start"].dt.tz) == ZONE
-    counted = sampled.groupby("start")["amount"].agg(["size", "sum"]) / 100
+    counted = sampled.groupby("start")["amount"].agg(["size", "sum"]) / 400
     np.testing.assert_allclose(finest.groupby("start")[columns].sum(), counted, rtol=0.06)
 
 

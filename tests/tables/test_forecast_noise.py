@@ -79,7 +79,7 @@ class Feeding(Known):
 
 def run_of(decoder, **scales):
     run = known_run("none")
-    config = replace(run.config.model, decoder=f"{__name__}:{decoder.__name__}")
+    config = replace(run.config.model, decoder=f"{decoder.__module__}:{decoder.__name__}")
     return replace(run, model=replace(run.model, config=config, scales=replace(run.model.scales, **scales)))
 
 

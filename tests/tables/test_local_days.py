@@ -73,7 +73,7 @@ def test_each_week_of_a_backtest_holds_seven_whole_days(last):
     rows = tables.backtest.__wrapped__(run_in(BERLIN), daily(last), "7d", samples=20)
     for result in rows.results:
         assert rows.snapshot.clock.column(np.array([result.cutoff]))[0].as_py().hour == 0
-        assert result.figures["model"]["actual"] == result.figures["last_period"]["forecast"] == 7
+        assert result.outcomes["model"].actual.sum() == result.outcomes["last_period"].counts.mean.sum() == 7
         assert result.curves["count"].actual.tolist() == [1, 2, 3, 4, 5, 6, 7]
     assert len(rows.results) == 3
 

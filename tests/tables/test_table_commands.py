@@ -49,6 +49,7 @@ def workplace(tmp_path, monkeypatch):
         ("sample", {"samples": 30}),
         ("sample", {"horizon": "1ms"}),  # no rows
         ("embed", {}),
+        ("users", {"horizon": "3d", "discount": 0.1}),
     ],
 )
 @pytest.mark.filterwarnings("ignore::tpp_jax.InputWarning")

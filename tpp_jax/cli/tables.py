@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
 import docstring_parser
-import pyarrow as pa
 
 from tpp_jax import tables
 from tpp_jax.cli.parsing import Parser, names_in_flag, settings_in
 from tpp_jax.cli.runtime import start_jax
 from tpp_jax.errors import InputError
-from tpp_jax.io.files import local_path
+from tpp_jax.io.files import local_path, replacing
 from tpp_jax.io.local_output import to_frame
 from tpp_jax.runs.data_settings import READING
 from tpp_jax.runs.run import Run, load
@@ -24,14 +23,15 @@ from tpp_jax.runs.tracked import Tracked
 from tpp_jax.tables.definition import Log, Rows
 from tpp_jax.tables.writing import require_table_name, write_table
 
+PLOT_DPI = 150  # enough for a slide
+
 Definition = Callable[..., Rows]
 
 
 def command_of(name: str) -> Callable[[Parser, list[str]], None]:
     """The command that writes a table."""
-    return functools.partial(
-        _backtest if name == "backtest" else _table, inspect.unwrap(getattr(tables, name))
-    )
+    command = {"forecast": _forecast, "backtest": _backtest}.get(name, _table)
+    return functools.partial(command, inspect.unwrap(getattr(tables, name)))
 
 
 def track(parser: Parser, arguments: list[str]) -> None:
@@ -77,26 +77,49 @@ def _table(definition: Definition, parser: Parser, arguments: list[str]) -> None
     _write(definition, _parse(definition, parser, arguments))
 
 
+def _forecast(definition: Definition, parser: Parser, arguments: list[str]) -> None:
+    flags = _parse_with_plot(definition, parser, arguments)
+    rows: Any = _write(definition, flags)
+    if flags.plot:
+        from tpp_jax.evaluation.report.forecast_plot import forecast_chart
+
+        _save_plot(functools.partial(forecast_chart, rows.chart()), flags.plot)
+
+
 def _backtest(definition: Definition, parser: Parser, arguments: list[str]) -> None:
-    """A backtest's table is small, so it is also printed, and it can be plotted."""
-    parser.add_argument("--plot", metavar="IMAGE", help="Also draw the totals, in a .png, .svg or .pdf file.")
-    flags = _parse(definition, parser, arguments)
-    if flags.plot and local_path(flags.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise InputError(f"--plot is {flags.plot}: give a file whose name ends in .png, .svg or .pdf.")
+    """Each method's errors are few, so they are also printed."""
+    flags = _parse_with_plot(definition, parser, arguments)
     rows: Any = _write(definition, flags)
 
     def rounded(value: float) -> str:
         return f"{value:,.3f}" if abs(value) < 100 else f"{value:,.0f}"
 
-    print(to_frame(pa.concat_tables(rows.parts)).to_string(index=False, float_format=rounded))
+    print(to_frame(rows.by_method).to_string(index=False, float_format=rounded))
     if flags.plot:
-        from tpp_jax.evaluation.report.backtest_plot import save_backtests
+        from tpp_jax.evaluation.report.backtest_plot import backtests
         from tpp_jax.evaluation.tasks.backtest import as_figures
 
         clock = rows.snapshot.clock
         cutoffs = [as_figures(result, clock) for result in rows.results]
-        save_backtests(cutoffs, local_path(flags.plot), clock.unit)
-        print(f"Wrote {flags.plot}", file=sys.stderr)
+        _save_plot(functools.partial(backtests, cutoffs, clock.unit), flags.plot)
+
+
+def _parse_with_plot(definition: Definition, parser: Parser, arguments: list[str]) -> Any:
+    parser.add_argument("--plot", metavar="IMAGE", help="Also draw the totals, in a .png, .svg or .pdf file.")
+    flags = _parse(definition, parser, arguments)
+    if flags.plot and local_path(flags.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"--plot is {flags.plot}: give a file whose name ends in .png, .svg or .pdf.")
+    return flags
+
+
+def _save_plot(draw: Callable[[], Any], name: str) -> None:
+    from tpp_jax.evaluation.report.style import styled
+
+    path = local_path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with styled(), replacing(path) as scratch:
+        draw().savefig(scratch, dpi=PLOT_DPI)
+    print(f"Wrote {name}", file=sys.stderr)
 
 
 def _options_of(definition: Definition) -> list[inspect.Parameter]:

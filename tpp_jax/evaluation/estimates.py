@@ -11,6 +11,8 @@ from jaxtyping import Float, Int, Shaped
 
 from tpp_jax.process.gap_scores import GapScores
 
+STANDARD_ERRORS = 2  # a smaller difference may be noise
+
 ByUnit = Float[np.ndarray, " units"]
 
 
@@ -33,6 +35,24 @@ def means(unit: Int[np.ndarray, " cases"], **values: Shaped[np.ndarray, " cases"
     for name, value in values.items():
         figures[name], figures[f"{name}_se"] = ratio(np.bincount(unit, value).astype(float), cases)
     return figures
+
+
+def comparison(
+    user: Int[np.ndarray, " cases"],
+    errors: Float[np.ndarray, " cases"],
+    rival_errors: Float[np.ndarray, " cases"],
+    samples: int,
+) -> str:
+    """How a model's squared errors compare with its rival's, where its forecasts are means of `samples`."""
+    paired = means(user, gain=rival_errors**2 - errors**2)
+    noise = STANDARD_ERRORS * paired["gain_se"]
+    # A mean of few simulated futures has an error of its own, which is no fault of the model.
+    cost_of_sampling = np.mean(errors**2) / samples
+    if paired["gain"] > noise:
+        return "better than"
+    if paired["gain"] < -noise - cost_of_sampling:
+        return "worse than"
+    return "not clearly better or worse than"
 
 
 def sums_by_unit(
@@ -69,6 +89,9 @@ def pool(sums: dict[str, ByUnit]) -> dict[str, float]:
         denominators["amount_ll_per_event"] = "amounts"
     for name, denominator in denominators.items():
         figures[name], figures[f"{name}_se"] = ratio(sums[name], sums[denominator])
+    if sums["amounts"].any():  # This is what training maximises.
+        with_amounts = ratio(sums["ll_per_event"] + sums["amount_ll_per_event"], sums["events"])
+        figures["ll_with_amounts_per_event"], figures["ll_with_amounts_per_event_se"] = with_amounts
     figures["mean_ll_over_draws_per_event"] = float(sums["mean_over_draws"].sum() / events)
     figures["reserved_mark_share"] = float(sums["reserved"].sum() / events)
     return figures

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from tpp_jax.errors import InputError
 
 PLAIN = ("likelihood", "baselines")  # the tasks that always run
-TASKS = (*PLAIN, "over_time", "next_event", "sampling", "horizon", "identification", "fit", "backtest")
+FOR_RESEARCH = ("over_time", "next_event", "sampling", "horizon", "identification", "fit")
+TASKS = (*PLAIN, *FOR_RESEARCH, "backtest", "forecast")
 
 
 def chosen_tasks(tasks: str | Iterable[str]) -> tuple[str, ...]:

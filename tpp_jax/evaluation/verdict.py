@@ -4,16 +4,12 @@ import warnings
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 
 from tpp_jax.errors import InputError, InputWarning, NumericalError
-from tpp_jax.evaluation.estimates import means
+from tpp_jax.evaluation.estimates import STANDARD_ERRORS, comparison
 from tpp_jax.evaluation.held_out import HeldOut
 from tpp_jax.evaluation.report.table import FEWEST_CASES
-from tpp_jax.events.clock import Clock
-from tpp_jax.events.zones import local_minutes
 
-STANDARD_ERRORS = 2  # a smaller difference may be noise
 # The horizon is a quarter of the log, unless that has more windows, or more events of a user, than these.
 MOST_WINDOWS = 13
 MOST_EVENTS_OF_A_USER = 50
@@ -39,9 +35,9 @@ def _against_counting(counts: dict[str, Any]) -> list[str]:
     gain, error = counts.get("model_gain"), counts.get("model_gain_se")
     if gain is None or error is None or gain > STANDARD_ERRORS * error:
         return []
-    comparison = "worse than" if gain < -STANDARD_ERRORS * error else "no better than"
+    outcome = "worse than" if gain < -STANDARD_ERRORS * error else "no better than"
     return [
-        f"The model is {comparison} counting each user's events: its log-likelihood per event differs from "
+        f"The model is {outcome} counting each user's events: its log-likelihood per event differs from "
         f"the counts baseline's by {gain:+.3f} ± {error:.3f}."
     ]
 
@@ -75,11 +71,13 @@ def _against_bg_nbd(held_out: HeldOut) -> list[str]:
     length = len(cutoffs) * window
     horizon = log.clock.spell_duration(length)
     result = backtest(snapshot, cutoff, horizon, INTERVAL_ENDS, SAMPLES, held_out.config.seed)
-    model, rival = result.figures["model"], result.figures["bg_nbd"]
-    comparison = _comparison(result.errors["model"], result.errors["bg_nbd"])
+    own, rivals = result.outcomes["model"], result.outcomes["bg_nbd"]
+    model, rival = own.figures(), rivals.figures()
+    outcome = comparison(result.users, own.errors, rivals.errors, SAMPLES)
+    period = f"{length:,.6g} {log.clock.unit} from {log.clock.spell_local(cutoff)}"
     sentences = [
-        f"In a backtest of {model['users']:,} users over {_period(log.clock, cutoff, length)}, the model is "
-        f"{comparison} BG/NBD (RMSE {model['rmse']:.3g} against {rival['rmse']:.3g}), and {_total(model)}."
+        f"In a backtest of {model['users']:,} users over {period}, the model is "
+        f"{outcome} BG/NBD (RMSE {model['rmse']:.3g} against {rival['rmse']:.3g}), and {_total(model)}."
     ]
     if result.in_sample:
         sentences.append(
@@ -87,27 +85,6 @@ def _against_bg_nbd(held_out: HeldOut) -> list[str]:
             "the future may be further off."
         )
     return sentences
-
-
-def _comparison(errors: Float[np.ndarray, " users"], rival_errors: Float[np.ndarray, " users"]) -> str:
-    """How the model's squared errors compare with its rival's, user by user."""
-    paired = means(np.arange(len(errors)), gain=rival_errors**2 - errors**2)
-    noise = STANDARD_ERRORS * paired["gain_se"]
-    # A mean of few simulated futures has an error of its own, which is no fault of the model.
-    cost_of_sampling = np.mean(errors**2) / SAMPLES
-    if paired["gain"] > noise:
-        return "better than"
-    if paired["gain"] < -noise - cost_of_sampling:
-        return "worse than"
-    return "not clearly better or worse than"
-
-
-def _period(clock: Clock, cutoff: float, length: float) -> str:
-    start = f"{cutoff:.10g}"
-    if clock.dated:
-        local_time = np.datetime64(int(local_minutes(np.array(cutoff), clock.timezone)), "m")
-        start = str(local_time).replace("T", " ").removesuffix(" 00:00")
-    return f"{length:,.6g} {clock.unit} from {start}"
 
 
 def _total(figures: dict[str, float]) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int, Shaped
 
 from tpp_jax.errors import InputError
-from tpp_jax.events.zones import EPOCH, place_in_calendar, to_utc
+from tpp_jax.events.zones import EPOCH, local_minutes, place_in_calendar, to_utc
 
 DAY = 86_400_000_000  # in microseconds
 MONTH = 146_097 * DAY // 4800  # the mean month of the calendar's 400-year cycle, 30.44 days
@@ -155,6 +155,13 @@ class Clock:
         if self.form == "numbers":
             return float(time)
         return f"{(EPOCH + timedelta(microseconds=round(time * DAY))).replace(tzinfo=None).isoformat()}Z"
+
+    def spell_local(self, time: float) -> str:
+        """An instant for a reader, as their clocks show it. A midnight is just its date."""
+        if self.form == "numbers":
+            return f"{time:.10g}"
+        local_time = np.datetime64(int(local_minutes(np.array(time), self.timezone)), "m")
+        return str(local_time).replace("T", " ").removesuffix(" 00:00")
 
     def spell_duration(self, duration: float) -> float | str:
         """A duration as a setting would give it, in the largest unit that divides it."""

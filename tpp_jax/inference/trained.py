@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from tpp_jax.config import Config
 from tpp_jax.events.clock import Clock
+from tpp_jax.events.first_events import FirstEvents
 from tpp_jax.events.vocabulary import Vocabulary
 from tpp_jax.inference.common_factor import CommonFactor
 from tpp_jax.models.model import Model, Params
@@ -35,6 +36,7 @@ class Trained:
     first_format: int = FORMAT  # in which its folder was first written
     trained_until: float | None = None  # where the training and validation splits of a flat log end
     common_factor: CommonFactor | None = None
+    first_events: FirstEvents | None = None
     side_tables: dict[str, pa.Table] = field(default_factory=dict)  # by the setting that names each
 
     @property

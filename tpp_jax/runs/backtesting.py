@@ -9,21 +9,27 @@ from tpp_jax.baselines.lifetimes import BetaGeometricNBD, CountForecast, GammaPo
 from tpp_jax.errors import InputError, warn
 from tpp_jax.events.details import AMOUNT, has
 from tpp_jax.events.log import EventLog
+from tpp_jax.runs.forecast_errors import Outcome
 from tpp_jax.runs.forecasting import Cells, Edges, Quantiles, Total, Totals, common_factors
 from tpp_jax.runs.futures import Simulation, path_sizes
+from tpp_jax.runs.observed import (
+    SLACK,
+    PerEvent,
+    PerUser,
+    amounts_with_estimates,
+    sums_between,
+    usual_amounts,
+)
 from tpp_jax.runs.snapshots import Snapshot, Users, snapshot_of
 
 DEFAULT_CUTOFFS = 3  # how many there are if none are given
 CURVE_POINTS = 28  # along the horizon, in the plot of a total
-SLACK = 1e-6  # Times that differ by less than this share of a window are equal.
 # The noise of sampling counts against the model, so by default a small log gets more samples.
 SAMPLED_EVENTS = 3e6  # The default number of samples aims at this many simulated events,
 DEFAULT_SAMPLES = (100, 1000)  # and stays within these bounds.
 
 FITTED_METHODS = {"gamma_poisson": GammaPoisson, "bg_nbd": BetaGeometricNBD}
 
-PerUser = Float[np.ndarray, " users"]
-PerEvent = Float[np.ndarray, " events"]
 Points = Float[np.ndarray, " points"]
 
 
@@ -40,9 +46,9 @@ class Curve(NamedTuple):
 class Backtest(NamedTuple):
     cutoff: float
     in_sample: bool | None  # None if the run does not record when its training data ended
-    figures: dict[str, dict[str, float]]  # by method
+    users: Users  # who were known and open then
+    outcomes: dict[str, Outcome]  # by method
     curves: dict[str, Curve]  # of the "count", and of the "amount" if the run has amounts
-    errors: dict[str, PerUser]  # by method: each user's expected count, less what came
 
 
 class _ModelForecast(NamedTuple):
@@ -128,7 +134,7 @@ def backtest(
 
     def observed(start: float, end: float, values: PerEvent | None = None) -> PerUser:
         """Each of those users' events between two waits from the cutoff: their number, or their sum."""
-        return _sums_between(log, cutoff + start, cutoff + end, values)[users]
+        return sums_between(log, cutoff + start, cutoff + end, values)[users]
 
     def curve(total: Total, values: PerEvent | None = None) -> Curve:
         actual = np.array([observed(0, edge, values).sum() for edge in edges[1:]])
@@ -137,21 +143,22 @@ def backtest(
 
     counts = {"model": model.counts, "last_period": last_period(observed(one_horizon_back, 0), quantiles)}
     counts |= _fitted_forecasts(past, at_cutoff.open_users, length, quantiles)
-    figures = {name: _count_errors(observed(0, length), forecast) for name, forecast in counts.items()}
+    outcomes = {name: Outcome(forecast, observed(0, length)) for name, forecast in counts.items()}
     curves = {"count": curve(model.totals["count"])}
 
     if run.model.has_amounts:
         paid = amounts_with_estimates(log, cutoff)
         amounts = {"model": model.amounts, "last_period": observed(one_horizon_back, 0, paid)}
-        usual = _usual_amounts(log, cutoff)[users]
+        usual = usual_amounts(log, cutoff)[users]
         amounts |= {name: counts[name].mean * usual for name in FITTED_METHODS}
         for name, forecast in amounts.items():
-            figures[name] |= _amount_errors(observed(0, length, paid), forecast)
+            outcomes[name] = outcomes[name]._replace(
+                amounts=forecast, actual_amounts=observed(0, length, paid)
+            )
         curves["amount"] = curve(model.totals["amount"], paid)
 
     in_sample = None if run.trained_until is None else bool(cutoff < run.trained_until - SLACK * log.window)
-    errors = {name: forecast.mean - observed(0, length) for name, forecast in counts.items()}
-    return Backtest(cutoff, in_sample, figures, curves, errors)
+    return Backtest(cutoff, in_sample, users, outcomes, curves)
 
 
 def _model_forecast(simulation: Simulation, edges: Edges, quantiles: Quantiles) -> _ModelForecast:
@@ -194,32 +201,6 @@ def pasts_in(log: EventLog) -> Pasts:
     return Pasts(np.bincount(log.user) - 1.0, last - log.first_stamp, end - log.first_stamp)
 
 
-def _sums_between(log: EventLog, start: float, end: float, values: PerEvent | None = None) -> PerUser:
-    slack = SLACK * min(log.tick, log.window)
-    inside = (start - slack <= log.stamp) & (log.stamp < end - slack)
-    weights = None if values is None else values[inside]
-    return np.bincount(log.user[inside], weights, len(log.user_ids)).astype(np.float64)
-
-
-def amounts_with_estimates(log: EventLog, cutoff: float) -> PerEvent:
-    """Each event's amount, or if that is unknown its user's usual one. No later amount informs the past."""
-    assert log.details is not None
-    paid = log.details[AMOUNT].to_numpy()
-    in_past, in_whole_log = (_usual_amounts(log, end)[log.user] for end in (cutoff, np.inf))
-    return np.where(np.isnan(paid), np.where(log.stamp < cutoff, in_past, in_whole_log), paid)
-
-
-def _usual_amounts(log: EventLog, end: float) -> PerUser:
-    """Each user's mean known amount before `end`, as if they had one more event with everyone's mean."""
-    assert log.details is not None
-    paid = log.details[AMOUNT].to_numpy()
-    is_known = ~np.isnan(paid)
-    events = _sums_between(log, -np.inf, end, is_known.astype(float))
-    totals = _sums_between(log, -np.inf, end, np.where(is_known, paid, 0))
-    everyone = totals.sum() / events.sum() if events.any() else np.nan
-    return (totals + everyone) / (events + 1)
-
-
 def _curve_edges(at_cutoff: Snapshot, length: float) -> Edges:
     edges = np.linspace(0, length, CURVE_POINTS + 1)
     tick = at_cutoff.log.tick
@@ -228,32 +209,3 @@ def _curve_edges(at_cutoff: Snapshot, length: float) -> Edges:
         whole_ticks = at_cutoff.waits(tick, np.floor(edges / tick).astype(int))
         return np.unique(np.append(whole_ticks.clip(max=length), length).round(9))
     return edges
-
-
-def _count_errors(actual: PerUser, forecast: CountForecast) -> dict[str, float]:
-    return {
-        "users": len(actual),
-        "actual": int(actual.sum()),
-        "forecast": float(forecast.mean.sum()),
-        "bias": _bias(actual, forecast.mean),
-        "mae": _mean(np.abs(forecast.mean - actual)),
-        "rmse": _mean((forecast.mean - actual) ** 2) ** 0.5,
-        "coverage": _mean((forecast.low <= actual) & (actual <= forecast.high)),
-    }
-
-
-def _amount_errors(actual: PerUser, forecast: PerUser) -> dict[str, float]:
-    return {
-        "actual_amount": float(actual.sum()),
-        "forecast_amount": float(forecast.sum()),
-        "amount_bias": _bias(actual, forecast),
-        "amount_mae": _mean(np.abs(forecast - actual)),
-    }
-
-
-def _mean(values: PerUser) -> float:
-    return float(values.mean()) if len(values) else np.nan
-
-
-def _bias(actual: PerUser, forecast: PerUser) -> float:
-    return float(forecast.sum() / actual.sum() - 1) if actual.sum() else np.nan

@@ -15,6 +15,7 @@ from tpp_jax.config import Config
 from tpp_jax.errors import InputError, warn
 from tpp_jax.events.clock import Clock
 from tpp_jax.events.codebook import Codebook
+from tpp_jax.events.first_events import FirstEvents
 from tpp_jax.events.vocabulary import Vocabulary
 from tpp_jax.inference.common_factor import CommonFactor
 from tpp_jax.inference.trained import FORMAT, Trained
@@ -26,6 +27,7 @@ from tpp_jax.runs import migrations
 
 MANIFEST = "run.json"
 PARAMS = "params.npz"
+FIRST_EVENTS = "first_events"
 LOCK = ".lock"
 
 
@@ -48,15 +50,17 @@ def write_manifest(folder: Path, run: Trained, finished: bool) -> None:
         "common_factor": run.common_factor and asdict(run.common_factor),
         "trained_until": run.trained_until,
         "side_tables": list(run.side_tables),
+        "first_events": run.first_events is not None,
     }
-    for key, table in run.side_tables.items():
+    first_events = {FIRST_EVENTS: run.first_events.as_table()} if run.first_events else {}
+    for key, table in (run.side_tables | first_events).items():
         with replacing(_copy_of(folder, key)) as scratch, pa.ipc.new_file(scratch, table.schema) as file:
             file.write_table(table)
     write_json(folder / MANIFEST, manifest)
 
 
 def _copy_of(folder: Path, key: str) -> Path:
-    """Where the run keeps its copy of the side table that a setting names."""
+    """Where the run keeps its copy of the side table that a setting names, or its first events."""
     return folder / f"{key.removesuffix('_path')}.arrow"
 
 
@@ -125,10 +129,14 @@ def read_manifest(folder: Path) -> tuple[Trained, bool]:
             "common_factor": manifest["common_factor"] and CommonFactor(**manifest["common_factor"]),
         }
         finished, table_keys = manifest["finished"], manifest["side_tables"]
+        has_first_events = manifest["first_events"]
     side_tables = {}
     for key in table_keys:
         with _reading(_copy_of(folder, key)) as path:
             side_tables[key] = pa.ipc.open_file(path.read_bytes()).read_all()
+    if has_first_events:
+        with _reading(_copy_of(folder, FIRST_EVENTS)) as path:
+            run_parts["first_events"] = FirstEvents.from_table(pa.ipc.open_file(path.read_bytes()).read_all())
     # This imports a user's own parts. A failure there is not damage, and has a message of its own.
     model = Model(config.model, **model_parts)
     config = replace(config, model=model.config)

@@ -76,8 +76,8 @@ class Cells:
         self.cell = np.searchsorted(codes, code)
         self.user, self.period, self.mark = np.unravel_index(codes, shape)
 
-    def estimate(self, quantity: str) -> Estimate:
-        values = self.weights.weight.astype(np.float64)
+    def estimate(self, quantity: str, factors: Float[np.ndarray, " events"] | float = 1.0) -> Estimate:
+        values = self.weights.weight.astype(np.float64) * factors
         if quantity == "amount":
             values *= self.weights.mean_amount
         return self.futures.estimate(self.user, self.cell, self.events.path, values)
@@ -147,6 +147,12 @@ class Total:
         self.variance = np.zeros(rows)  # of the mean; users are sampled independently, so theirs add up
         self.outcomes = csr_array((rows, outcomes))
 
+    def __add__(self, other: "Total") -> "Total":
+        both = Total(*self.outcomes.shape)
+        both.mean, both.variance = self.mean + other.mean, self.variance + other.variance
+        both.outcomes = self.outcomes + other.outcomes
+        return both
+
     def draws(
         self, rows: Int[np.ndarray, " chosen"], factors: Float[np.ndarray, "draws chosen"]
     ) -> Float[np.ndarray, "chosen draws"]:
@@ -185,10 +191,10 @@ class Totals:
 
     def add(self, cells: Cells) -> None:
         self.add_sums(cells)
-        np.multiply.at(self.no_event_prob, self._row_of(cells), 1 - cells.event_prob())
+        np.multiply.at(self.no_event_prob, self.row_of(cells), 1 - cells.event_prob())
 
     def add_sums(self, cells: Cells) -> None:
-        row = self._row_of(cells)
+        row = self.row_of(cells)
         for quantity, total in self.sums.items():
             mean, variance = cells.estimate(quantity)
             np.add.at(total.mean, row, mean)
@@ -204,14 +210,13 @@ class Totals:
         rounds = np.arange(shape[1] // samples)[:, None]
         rotations = (hashing.combined(rounds, cells.futures.keys) % np.uint64(samples)).astype(int)
         column = rounds * samples + (outcomes.col + rotations[:, cells.user[outcomes.row]]) % samples
-        values, row = np.broadcast_arrays(outcomes.data, self._row_of(cells)[outcomes.row], column)[:2]
+        values, row = np.broadcast_arrays(outcomes.data, self.row_of(cells)[outcomes.row], column)[:2]
         return csr_array((values.ravel(), (row.ravel(), column.ravel())), shape)
 
-    def _row_of(self, cells: Cells) -> Int[np.ndarray, " cells"]:
+    def row_of(self, cells: Cells) -> Int[np.ndarray, " cells"]:
         return np.ravel_multi_index((cells.period, cells.mark), self.shape)
 
-    def forecast(self, factors: Factors, quantiles: Quantiles) -> Forecast:
-        rows = np.flatnonzero(self.sums["count"].mean) if self.by_mark else np.arange(self.rows)
+    def forecast(self, rows: Int[np.ndarray, " chosen"], factors: Factors, quantiles: Quantiles) -> Forecast:
         period, mark = np.unravel_index(rows, self.shape)
         summaries = {
             name: total.summary(rows, period, factors, quantiles) for name, total in self.sums.items()

@@ -68,7 +68,9 @@ def upgraded_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
         settings["model"]["cell"] = "auto"  # these ignored whatever it was
     if re.search(r"^stream$|:Stream$", settings["model"]["decoder"]):
         settings["model"]["time_law"] = "steps"  # the only one that a stream had
-    absent: dict[str, Any] = dict.fromkeys(["origin", "trained_until", "calendar", "codebook"])
+    absent: dict[str, Any] = dict.fromkeys(
+        ["origin", "trained_until", "calendar", "codebook", "first_events"]
+    )
     absent["side_tables"] = []
     changed = {"config": settings, "first_format": version, "common_factor": manifest.get("shocks")}
     return absent | manifest | changed

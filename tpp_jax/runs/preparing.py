@@ -16,6 +16,7 @@ from tpp_jax.events.codebook import Codebook
 from tpp_jax.events.config import SIDE_TABLES
 from tpp_jax.events.dataset import EventData
 from tpp_jax.events.entry import with_entry_rule
+from tpp_jax.events.first_events import FirstEvents
 from tpp_jax.events.report import with_remedy
 from tpp_jax.events.statistics import TrainingStatistics
 from tpp_jax.events.vocabulary import Vocabulary
@@ -26,6 +27,7 @@ from tpp_jax.models.calendar import FEWEST_DAYS, Calendar, Dates
 from tpp_jax.models.closed_days import closed_days, closed_days_note
 from tpp_jax.models.model import Model, mark_groups, resolved
 from tpp_jax.models.network import decoder_class
+from tpp_jax.models.population.gaps import sampled_slots, share_told_by_marks
 from tpp_jax.models.scales import Scales
 from tpp_jax.models.time_laws.visits import Visits
 from tpp_jax.runs import continuing
@@ -104,6 +106,7 @@ def _model_for(
     if not windowed:
         events = int(data.sequences.lengths(data.indices("train")).sum())
         scales = replace(scales.with_prior(gaps), events=events)
+        scales = replace(scales, told_by_marks=share_told_by_marks(sampled_slots(data)))
         calendar = Calendar.of(data, gaps) if settings.calendar else None
     if date_table is not None:
         if calendar is None:
@@ -161,10 +164,15 @@ def _slots_in_a_step(data: EventData, config: Config, windowed: bool) -> float:
 
 
 def _placed_in_time(run: Trained, data: EventData, parent: Trained | None) -> Trained:
-    """Add what only a flat log has: side tables, the end of training, and what all users' rates share."""
+    """Add what only a flat log has: side tables, the end of training, and what a total needs."""
     run = with_calendar(replace(run, side_tables=data.side_tables), data, {})
     run.model.require_calendar_until(data.end)
     until = data.fitted_until
     if parent is not None and parent.trained_until is not None:
         until = max(until, parent.trained_until)
-    return replace(run, trained_until=until, common_factor=CommonFactor.of(data, run.model.calendar))
+    first_events = FirstEvents.of(data)
+    # In a shorter log, such as the latest month alone, most users' first events are not their first.
+    if parent and parent.first_events and parent.first_events.span > first_events.span:
+        first_events = parent.first_events
+    common_factor = CommonFactor.of(data, run.model.calendar)
+    return replace(run, trained_until=until, common_factor=common_factor, first_events=first_events)

@@ -11,9 +11,9 @@ There are three kinds of snapshot, and `snapshot_of` chooses among them:
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -36,6 +36,7 @@ from tpp_jax.runs.reading import locate, read
 from tpp_jax.runs.side_tables import with_calendar
 from tpp_jax.runs.silence_check import SilenceCheck
 from tpp_jax.runs.stored_states import StoredStates
+from tpp_jax.runs.tallies import Tallies
 
 MAX_SEGMENTS = 100_000  # Windows are simulated in turn, so a horizon that spans more would take hours.
 
@@ -74,6 +75,7 @@ class Snapshot(ABC):
 
     run: Trained
     events: EventLog | EventData
+    forgotten: Tallies | None = field(default=None, kw_only=True)  # of the events that it no longer holds
 
     @property
     def user_ids(self) -> tuple[str, ...]:
@@ -118,6 +120,12 @@ class Snapshot(ABC):
     def activity(self) -> Activity:
         """Each user's number of events, and the time in which they came."""
 
+    @cached_property
+    def tallies(self) -> Tallies:
+        """Of all the events that each user has ever had."""
+        held = Tallies.of(self.log, self.run.vocabulary)
+        return held if self.forgotten is None else self.forgotten + held
+
     def blocks(self, users: Users, shares: Float[np.ndarray, " chosen"] | float) -> Iterator[Block]:
         """The users a block at a time, which bounds the memory. Each fills the given share of a block."""
         if not len(users):
@@ -132,7 +140,8 @@ class Snapshot(ABC):
     def followed_by(self, new: EventLog) -> "Snapshot":
         """The snapshot at the end of a later log, whose events it holds."""
         log, old_users = self.log.followed_by(new)
-        return replace(self._with_room(old_users, len(log.user_ids)), events=log)
+        forgotten = self.forgotten and self.forgotten.placed(old_users, len(log.user_ids))
+        return replace(self._with_room(old_users, len(log.user_ids)), events=log, forgotten=forgotten)
 
     def before(self, time: float) -> "Snapshot":
         """The snapshot at an earlier instant. It must still hold every event from then on."""
@@ -211,6 +220,10 @@ class ReadyMadeSnapshot(Snapshot):
     def compacted(self) -> Snapshot:
         return self
 
+    @cached_property
+    def tallies(self) -> Tallies:
+        return Tallies.of_sequences(self.events, self.run.vocabulary)
+
     def block(self, users: Users) -> Block:
         last = np.searchsorted(self.events.user, users, side="right") - 1
         return Block(users, Histories.in_data(self.events, last), self.events.sequences.durations(last))
@@ -247,8 +260,14 @@ class LogSnapshot(Snapshot):
     def open_users(self) -> Users:
         return np.flatnonzero(np.isinf(self.log.last_stamp))
 
-    def select(self, users: Users) -> Snapshot:
-        return replace(self, events=self.log.select(users))
+    def select(self, users: Users) -> Self:
+        return replace(
+            self, events=self.log.select(users), forgotten=self.forgotten and self.forgotten.take(users)
+        )
+
+    def _holding_only(self, kept: EventLog) -> Self:
+        """Forget the other events, but for their tallies."""
+        return replace(self, events=kept, forgotten=self.tallies - Tallies.of(kept, self.run.vocabulary))
 
     def windows(self) -> Windows:
         log = self.log
@@ -286,7 +305,7 @@ class WindowSnapshot(LogSnapshot):
 
     def compacted(self) -> Snapshot:
         references = self.run.config.data.max_references if self.run.model.personalised else 0
-        return replace(self, events=self.log.last_windows(references + 1))
+        return self._holding_only(self.log.last_windows(references + 1))
 
     @cached_property
     def _data(self) -> EventData:
@@ -334,8 +353,8 @@ class StreamSnapshot(LogSnapshot):
 
     stored: StoredStates
 
-    def select(self, users: Users) -> Snapshot:
-        return replace(self, events=self.log.select(users), stored=self.stored.take(users))
+    def select(self, users: Users) -> Self:
+        return replace(super().select(users), stored=self.stored.take(users))
 
     def _with_room(self, positions: Users, count: int) -> Snapshot:
         if count == len(positions):
@@ -364,7 +383,7 @@ class StreamSnapshot(LogSnapshot):
         pending = self.log.pending()
         counts = _event_counts(self.log) - _event_counts(pending)
         stored = self.stored.advanced(self.run, self._sequences, counts, self.log.now)
-        return replace(self, events=pending, stored=stored)
+        return replace(self._holding_only(pending), stored=stored)
 
     def block(self, users: Users) -> Block:
         histories = self.stored.histories(self.run, self._sequences, users)

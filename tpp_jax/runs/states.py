@@ -133,11 +133,16 @@ def is_states(source: Any) -> bool:
 
 def snapshot_at(run: Trained, source: Any, now: Any, reading: dict[str, Any]) -> Snapshot:
     """The compacted snapshot of a log at `now`, or that of states after a silence until then."""
+    return whole_snapshot_at(run, source, now, reading).compacted()
+
+
+def whole_snapshot_at(run: Trained, source: Any, now: Any, reading: dict[str, Any]) -> Snapshot:
+    """The same before it is compacted, when it still holds all the events of a log."""
     if not is_states(source):
-        return read_snapshot(run, source, now, reading).compacted()
+        return read_snapshot(run, source, now, reading)
     if unusable := reading.keys() - set(SIDE_TABLES):
         raise InputError(f"States are already read, so {min(unusable)!r} cannot apply: leave it out.")
-    return tracked_in(run, source).for_table(None, now, reading).compacted()
+    return tracked_in(run, source).for_table(None, now, reading)
 
 
 def snapshot_with_events(

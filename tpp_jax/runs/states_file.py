@@ -24,6 +24,7 @@ from tpp_jax.runs.data_settings import as_history
 from tpp_jax.runs.recent_rows import RecentRows
 from tpp_jax.runs.snapshots import StreamSnapshot, snapshot_of
 from tpp_jax.runs.stored_states import Matrix, StoredStates, state_shapes
+from tpp_jax.runs.tallies import Tallies
 from tpp_jax.runs.tracked import ID_BYTES, Tracked
 
 FORMAT = 2
@@ -80,6 +81,9 @@ def _members(tracked: Tracked) -> tuple[dict[str, Any], dict[str, Any], dict[str
     arrays = {name: getattr(log, name) for name in (*_LOG_ARRAYS, "last_stamp")}
     arrays["lineage"] = np.frombuffer(tracked.lineage, np.uint8)
     tables = {DETAILS: log.details}
+    if (forgotten := snapshot.forgotten) is not None:
+        arrays |= {"forgotten_events": forgotten.events, "forgotten_latest": forgotten.latest}
+        arrays |= {f"forgotten_marks_{part}": getattr(forgotten.marks, part) for part in _CSR_PARTS}
     if isinstance(snapshot, StreamSnapshot):
         header["state"] = state_shapes(run)
         arrays["made"] = snapshot.stored.made
@@ -171,13 +175,21 @@ def _read_archive(path: Path, run: Trained, archive: Archive) -> Tracked:
         places = tuple(map(tuple, archive["calendar"].tolist()))
         calendar = replace(run.model.calendar.dates, first=header["calendar_first"], places=places)
     return Tracked(
-        snapshot=snapshot_of(run, log, stored),
+        snapshot=replace(snapshot_of(run, log, stored), forgotten=_read_tallies(run, header, archive)),
         recent=recent,
         visits=visits,
         checked_until=header.get("checked_until"),
         calendar=calendar,
         lineage=_lineage(archive.zip),
     )
+
+
+def _read_tallies(run: Trained, header: dict[str, Any], archive: Archive) -> Tallies:
+    """Format 1 has none."""
+    if "forgotten_events" not in archive:
+        return Tallies.unknown(len(header["user_ids"]), run.vocabulary)
+    marks = _read_matrix(archive, "forgotten_marks", len(run.vocabulary))
+    return Tallies(archive["forgotten_events"], archive["forgotten_latest"], marks)
 
 
 def _read_stored(path: Path, run: Trained, header: dict[str, Any], archive: Archive) -> StoredStates:

@@ -12,5 +12,6 @@ from tpp_jax.tables.forecast_table import forecast as forecast
 from tpp_jax.tables.predict_table import predict as predict
 from tpp_jax.tables.sample_table import sample as sample
 from tpp_jax.tables.score_table import score as score
+from tpp_jax.tables.users_table import users as users
 
 __all__ = [name for name, value in globals().items() if inspect.isfunction(value)]

@@ -22,6 +22,7 @@ def require_table_name(path: Path) -> None:
 
 def write_table(path: Path, parts: Iterable[pa.Table]) -> int:
     """Write the parts, and return the number of rows. `path` changes only once all of them are written."""
+    parts = map(_with_empty_cells, parts)
     if path.name.lower().endswith(CSV_SUFFIXES):
         from pyarrow.csv import CSVWriter as Writer
 
@@ -43,6 +44,15 @@ def write_table(path: Path, parts: Iterable[pa.Table]) -> int:
             writer.write_table(part)
             rows += len(part)
     return rows
+
+
+def _with_empty_cells(table: pa.Table) -> pa.Table:
+    """A number that is unknown is written as nothing, since a spreadsheet would take `nan` for text."""
+    columns = [
+        pc.if_else(pc.is_nan(column), None, column) if pa.types.is_floating(column.type) else column
+        for column in table.columns
+    ]
+    return pa.table(columns, table.column_names)
 
 
 def _without_formulas(table: pa.Table) -> pa.Table:

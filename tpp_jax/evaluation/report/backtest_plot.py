@@ -1,15 +1,13 @@
 """The plot of a backtest: each total as it grew, against the model's forecast of it."""
 
 import math
-from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tpp_jax.evaluation.report.style import COLOURS, WIDTH, LineStyle, styled, with_legend
+from tpp_jax.evaluation.report.style import COLOURS, WIDTH, LineStyle, with_legend
 from tpp_jax.evaluation.report.summary import METHODS
 from tpp_jax.evaluation.report.table import Figures
-from tpp_jax.io.files import replacing
 
 MOST_ACROSS = 4  # panels in a row
 # For each kind of total, its name on the axis, and the key of a classical method's forecast of it.
@@ -49,14 +47,8 @@ def _draw_total(axes: Axes, figures: Figures, kind: str, unit: str) -> None:
     # The classical methods forecast only the total at the end of the horizon.
     for method, style in METHOD_STYLES.items():
         axes.plot(waits[-1], figures["baselines"][method][forecast_key], **style)
-    title = f"From {figures['cutoff']}".removesuffix("T00:00:00Z")
+    title = f"From {figures['local_cutoff']}"
     if figures["in_sample"]:
-        title += ", in sample"
+        title += "\n(within the training dates)"
     axes.set(title=title, xlabel=f"{unit} ahead", ylabel=f"{noun} so far")
     axes.yaxis.set_major_formatter("{x:,.10g}")
-
-
-def save_backtests(cutoffs: list[Figures], path: Path, unit: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with styled(), replacing(path) as scratch:
-        backtests(cutoffs, unit).savefig(scratch, dpi=110)

@@ -12,8 +12,9 @@ from matplotlib.figure import Figure
 from tpp_jax import __version__
 from tpp_jax.config import SETTINGS
 from tpp_jax.evaluation.held_out import HeldOut
-from tpp_jax.evaluation.report import exhibit_plots, exhibits, plots
+from tpp_jax.evaluation.report import answer, exhibit_plots, exhibits, plots
 from tpp_jax.evaluation.report.backtest_plot import backtests
+from tpp_jax.evaluation.report.forecast_plot import forecast_chart
 from tpp_jax.evaluation.report.style import styled
 from tpp_jax.evaluation.report.summary import Results, first_run, shared_tasks, tables_of
 from tpp_jax.evaluation.report.table import FEWEST_CASES, Figures
@@ -59,7 +60,11 @@ def write_comparison(folder: Path, evaluated: dict[str, tuple[Figures, Trained]]
 def _page(results: Results, runs: dict[str, Trained], data: EventData, figures: dict[str, Figure]) -> str:
     figures = figures | _task_plots(results, data.clock.unit)
     if any(run.history for run in runs.values()):
-        figures["learning"] = plots.learning_curves({name: run.history for name, run in runs.items()})
+        histories = {name: run.history for name, run in runs.items()}
+        with_amounts = "amount_ll_per_event" in first_run(results)["likelihood"]
+        figures["learning"] = plots.learning_curves(histories, with_amounts)
+    subjects = {name: f"The run {name}" if len(results) > 1 else "The model" for name in results}
+    has_forecast = "forecast" in shared_tasks(results)
     template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     return environment.from_string(template).render(
@@ -70,7 +75,9 @@ def _page(results: Results, runs: dict[str, Trained], data: EventData, figures: 
         tables=tables_of(results, data.clock.unit),
         images={name: _data_url(figure) for name, figure in figures.items()},
         data=data,
-        files=[Path(file).name for file in data.report.files],
+        what_was_read=answer.what_was_read(data),
+        findings=[answer.findings(metrics, subjects[name]) for name, metrics in results.items()],
+        expected=answer.what_is_expected(first_run(results)["forecast"]) if has_forecast else [],
         settings=_description(list(runs.values())),
         percent_seen=exhibits.PERCENT_SEEN,
         fewest_cases=FEWEST_CASES,
@@ -86,6 +93,8 @@ def _task_plots(results: Results, unit: str) -> dict[str, Figure]:
         figures["over_time"] = plots.over_time(results, unit)
     if "identification" in tasks and first["identification"]["sequences"] >= FEWEST_CASES:
         figures["identification"] = plots.identification(results)
+    if "forecast" in tasks and "refused" not in first["forecast"]:
+        figures["forecast"] = forecast_chart(first["forecast"])
     if "backtest" in tasks and first["backtest"]["cutoffs"]:
         figures["backtest"] = backtests(first["backtest"]["cutoffs"], unit)
     if "fit" in tasks:

@@ -19,14 +19,15 @@ OBSERVED_COLOUR = "#d4d4d4"
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 
-def learning_curves(histories: dict[str, list[Figures]]) -> Figure:
+def learning_curves(histories: dict[str, list[Figures]], with_amounts: bool) -> Figure:
+    quantity = "Log-likelihood per event" + " with amounts" * with_amounts
     figure = Figure((WIDTH, HEIGHT))
     styles = line_styles(histories)
     for axes, split in zip(figure.subplots(1, 2, sharey=True), ("train", "validation"), strict=True):
         for name, history in histories.items():
             scores = _floats(record[f"{split}_ll_per_event"] for record in history)
             axes.plot([record["epoch"] for record in history], scores, marker=".", **styles[name])
-        axes.set(title=f"Log-likelihood per event, {split} split", xlabel="epoch")
+        axes.set(title=f"{quantity}, {split} split", xlabel="epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return with_legend(figure, styles)
 

@@ -77,6 +77,7 @@ def _likelihood(results: Results, first: Figures) -> list[Table]:
     ]
     if "amount_ll_per_event" in first:
         columns.append(Column("amounts", rows, "amount_ll_per_event", events, best=max))
+        columns.append(Column("with amounts", rows, "ll_with_amounts_per_event", events, best=max))
     note = ""
     if (tied := first.get("tied_share") or 0) > MOSTLY_TIES:
         note = (
@@ -187,6 +188,8 @@ def _backtest(results: Results, first: Figures) -> list[Table]:
             Column("MAE", rows, "mae", events),
             Column("RMSE", rows, "rmse", events),
             Column("in 90% interval", rows, "coverage", events, best=None),
+            Column("AUC", rows, "auc", events, best=max),
+            Column("top tenth", rows, "top_decile", events, best=max),
         ]
         if "amount_mae" in figures:
             columns.append(Column("bias of amount", rows, "amount_bias", events, best=None))
@@ -198,6 +201,6 @@ def _backtest(results: Results, first: Figures) -> list[Table]:
         else:
             note = "The model was trained on this period, so its figures are optimistic."
         size = f"{events:,} events of {figures['users']:,} users"
-        title = f"Backtest of {first['horizon']} from {figures['cutoff']}: {size}"
+        title = f"Backtest of {first['horizon']} from {figures['local_cutoff']}: {size}"
         tables.append(Table.of(title, columns, note))
     return tables

@@ -79,6 +79,11 @@ def printable(label: str, longest: int) -> str:
     return f"{label[: (longest - 1) // 2]}…{label[-(longest // 2) :]}"
 
 
+def rounded(value: float) -> str:
+    """To three significant digits, as one would say it."""
+    return f"{float(f'{value:.3g}'):,.10g}"
+
+
 def _format_spec(largest: float) -> str:
     """One format for a whole column, from its largest magnitude."""
     if 0 < largest < 0.01 or largest >= 1e5:

@@ -7,10 +7,12 @@ import numpy as np
 from jaxtyping import Float
 
 from tpp_jax.errors import InputWarning, NumericalError, warn
+from tpp_jax.evaluation.estimates import comparison
 from tpp_jax.evaluation.held_out import HeldOut
 from tpp_jax.events.clock import Clock
 from tpp_jax.events.log import EventLog
-from tpp_jax.runs.backtesting import DEFAULT_CUTOFFS, SLACK, Backtest, backtest, ends_within
+from tpp_jax.runs.backtesting import DEFAULT_CUTOFFS, Backtest, backtest, ends_within
+from tpp_jax.runs.observed import SLACK
 from tpp_jax.runs.snapshots import Snapshot, read_snapshot
 
 SAMPLES = 100  # futures of each user
@@ -36,6 +38,27 @@ def measure(held_out: HeldOut) -> dict[str, Any]:
         "horizon": snapshot.clock.spell_duration(held_out.run.model.window),
         "unseen_users": not was_trained_on,
         "cutoffs": [as_figures(result, snapshot.clock) for result in results],
+        "pooled": _pooled(results),
+    }
+
+
+def _pooled(results: list[Backtest]) -> dict[str, Any] | None:
+    """The model against the classical method with the smallest error, over all the cutoffs together."""
+    if not any(len(result.users) for result in results):
+        return None
+    users = np.concatenate([result.users for result in results])
+    errors = {
+        method: np.concatenate([result.outcomes[method].errors for result in results])
+        for method in results[0].outcomes
+    }
+    rmse = {method: float(np.sqrt(np.mean(values**2))) for method, values in errors.items()}
+    rival = min((method for method in rmse if method != "model"), key=rmse.__getitem__)
+    return {
+        "users": len(np.unique(users)),
+        "rmse": rmse["model"],
+        "rival": rival,
+        "rival_rmse": rmse[rival],
+        "comparison": comparison(users, errors["model"], errors[rival], SAMPLES),
     }
 
 
@@ -77,11 +100,12 @@ def _on_local_clock(
 
 
 def as_figures(result: Backtest, clock: Clock) -> dict[str, Any]:
-    baselines = {name: figures for name, figures in result.figures.items() if name != "model"}
+    baselines = {name: outcome.figures() for name, outcome in result.outcomes.items() if name != "model"}
     return {
         "cutoff": clock.spell_instant(result.cutoff),
+        "local_cutoff": clock.spell_local(result.cutoff),
         "in_sample": result.in_sample,
-        **result.figures["model"],
+        **result.outcomes["model"].figures(),
         "baselines": baselines,
         "curves": {name: curve._asdict() for name, curve in result.curves.items()},
     }

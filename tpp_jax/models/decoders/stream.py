@@ -13,7 +13,7 @@ from tpp_jax.models.layers.clock import build_calendar
 from tpp_jax.models.layers.embeddings import GAP_BUMPS, mark_embedding, time_embedding
 from tpp_jax.models.mark_laws.choosing import build_mark_law
 from tpp_jax.models.references import References
-from tpp_jax.models.time_laws.base import build_time_law
+from tpp_jax.models.time_laws.base import HasDepartures, Presence, build_time_law
 from tpp_jax.process.base import Scalar
 from tpp_jax.process.blocks import scan_in_chunks
 
@@ -58,6 +58,12 @@ class Stream(FactoredDecoder):
 
     def user_vector(self, state: FactoredState) -> Float[Array, " latent"]:
         return self.backbone.user_vector(state.backbone, state.clock)
+
+    def presence(self, state: FactoredState, elapsed: Scalar) -> Presence:
+        assert isinstance(self.time_law, HasDepartures)
+        outlook, opened = self._outlook(state), self.calendar.later(state.clock, -state.silence)
+        silence = self.calendar.observed(outlook.profile, opened, state.silence + elapsed)
+        return self.time_law.presence(outlook.summary, silence)
 
     def invert(self, state: FactoredState, lower: Scalar, integral: Scalar) -> Scalar:
         return lower + self._rate(state, after=lower).invert(jnp.zeros_like(lower), integral)

@@ -93,6 +93,11 @@ class CalendarLayers(NoCalendar):
         assert clock is not None
         return advanced(clock, gap * self.week.pace)
 
+    def date_factors(self, days: Int[np.ndarray, " days"]) -> Float[Array, " days"]:
+        """The factor that the calendar table puts on everyone's rate on some local days."""
+        assert self.week.dates is not None
+        return jnp.exp(self.week.dates(jnp.asarray(days)))
+
     def embed(self, clock: Instant | None, elapsed: Scalar) -> Vector:
         assert clock is not None
         return self.event_clock(self.week.minute_after(clock, elapsed), clock.known)
