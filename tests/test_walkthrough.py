@@ -27,6 +27,7 @@ def follow(page, config, capsys):
             assert set(shown.splitlines()) - {"..."} <= set("".join(capsys.readouterr()).splitlines())
 
 
+@pytest.mark.slow
 def test_the_walkthrough_runs_as_written(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     follow("walkthrough.md", "orders.yaml", capsys)

@@ -28,6 +28,7 @@ ENCODER_OF = {
     "attnhp": "none",
     "hawkes": "none",
 }
+SLOW = ("lognormal", "ssm", "attnhp")  # to train; the saved runs and `test_every_pair` still check them
 SIZES = {
     **{"hidden_size": 12, "mark_size": 4, "time_size": 6, "encoder_size": 6, "latent_size": 3},
     **{"components": 4, "knots": 16, "state_size": 6, "context": 5},
@@ -52,7 +53,10 @@ REFERENCES = [
 
 def over(*decoders):
     """Run a test on these decoders, each in the worker that has trained it."""
-    cases = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in decoders]
+    cases = [
+        pytest.param(name, marks=[pytest.mark.xdist_group(name), *[pytest.mark.slow] * (name in SLOW)])
+        for name in decoders
+    ]
     return pytest.mark.parametrize("decoder", cases)
 
 

@@ -54,6 +54,7 @@ def test_a_built_in_process_s_integral_is_that_of_its_intensity(name):
 
 
 @over("nhp")
+@pytest.mark.slow
 def test_on_a_trained_nhp_quadrature_is_a_thousand_times_closer_than_the_paper_s_rule(decoder):
     found = compare(
         trained(decoder), hawkes_data(), rules=[UniformMonteCarlo(500), GaussLegendre()], sequences=16
@@ -66,6 +67,7 @@ def test_on_a_trained_nhp_quadrature_is_a_thousand_times_closer_than_the_paper_s
 
 
 @over("hazard")
+@pytest.mark.slow
 def test_a_decoder_that_copies_is_measured_against_its_closed_form(decoder):
     found = compare(trained(decoder), hawkes_data(), rules=[ClosedForm(), GaussLegendre(1)], sequences=16)
     assert found.table.rms_error[0] < 1e-4 < 0.1 < found.table.rms_error[1]

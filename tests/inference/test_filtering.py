@@ -32,6 +32,7 @@ def test_chunks_are_the_longest_that_the_average_stretch_fills():
 
 
 @over("stream", "hazard", "thp")
+@pytest.mark.slow
 def test_very_unequal_sequences_score_as_they_do_in_one_pass(decoder, monkeypatch):
     """Chunks grow as the short sequences finish, so the longest is read in chunks of every length."""
     monkeypatch.setattr(filtering, "LONG_CHUNK", 64)

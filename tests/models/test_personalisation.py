@@ -24,6 +24,7 @@ def users_with_different_rates():
 
 
 @pytest.mark.parametrize(("decoder", "encoder"), [("hazard", "pooled"), ("rmtpp", "mixture")])
+@pytest.mark.slow
 def test_references_beat_the_best_possible_plain_model(decoder, encoder):
     data = users_with_different_rates()
     run = tpp_jax.fit(data, model=SIZES | {"decoder": decoder, "encoder": encoder}, train=TRAINING)

@@ -99,6 +99,7 @@ def test_marks_are_drawn_by_their_chances():
     assert own > 0.01 and other < 1e-6
 
 
+@pytest.mark.slow
 def test_a_run_learns_which_rare_mark_follows_which_and_keeps_states(tmp_path):
     rng, users, length = np.random.default_rng(0), 300, 12
     # Each mark is followed by the next of its ring of three, so copying alone cannot tell which comes.

@@ -71,7 +71,7 @@ def test_within_one_gap_the_shop_opens_at_eight_local_time_on_both_sides_of_each
         assert after > 20 * before
 
 
-@pytest.mark.parametrize("method", ["direct", "bound"])
+@pytest.mark.parametrize("method", ["direct", pytest.param("bound", marks=pytest.mark.slow)])
 def test_samples_pass_time_rescaling_across_the_change(method):
     run, seen = shop_run(), EventSequence(TIMES[:3], MARKS[:3], 2.0, origin=ORIGIN)
     futures = run.sample(seen, 9.0, num_samples=400 if method == "direct" else 200, method=method)
@@ -173,6 +173,7 @@ def test_a_table_scores_a_user_from_their_first_event_as_a_sequence_does():
     np.testing.assert_allclose(events["surprise"], wanted, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_next_event_has_a_gradient_through_the_calendar():
     run, name = perturbed_run(), "decoder.time_law.shape.bias"
     example = take(run.to_arrays([SEQUENCE]), 0)
@@ -187,6 +188,7 @@ def test_the_next_event_has_a_gradient_through_the_calendar():
     assert slope == pytest.approx((up - down) / 0.04, rel=0.01)
 
 
+@pytest.mark.slow
 def test_integrators_are_measured_against_the_calendar_s_closed_form_in_float64():
     rules = [integrators.ClosedForm(), integrators.GaussLegendre(4)]
     exact, coarse = integrators.compare(shop_run(), shop_data(), rules=rules, sequences=40).table["max_error"]

@@ -39,6 +39,7 @@ def test_simulated_visits_keep_the_opening_hours_and_their_marks():
 
 
 @with_the_shop
+@pytest.mark.slow
 def test_the_report_sets_observed_against_expected_hours(tmp_path):
     run, data = shop_run(), shop_data()
     metrics = tpp_jax.evaluate(run, data, tasks="fit", effort=0.1)
@@ -90,6 +91,7 @@ def sparse_log():
     ("model", "entry"),
     [({}, "first_event"), (WINDOWED, "first_event"), (WINDOWED, "window")],
 )
+@pytest.mark.slow
 def test_on_a_sparse_poisson_log_only_the_released_entry_beats_the_truth(model, entry):
     data = tpp_jax.load_events(sparse_log(), window=20, start=0, end=SPAN, entry=entry)
     run = tpp_jax.fit(data, model=SIZES | model, train=TRAINING | {"epochs": 4})

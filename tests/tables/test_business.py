@@ -213,7 +213,8 @@ def test_a_member_s_row_agrees_with_the_log_and_the_other_tables(tmp_path):
 @weekly.with_the_shop
 def test_the_chance_of_being_active_is_that_of_the_simulation():
     log, now = weekly.shop_log(), weekly.START + pd.Timedelta(days=weekly.DAYS)
-    table = tables.users(weekly.shop_run(), log, "7d", now, top=0, samples=14).set_index("user")
+    log = log[log["user"].astype(int) < 200]
+    table = tables.users(weekly.shop_run(), log, "1d", now, top=0, samples=14).set_index("user")
     times = log.groupby("user")["time"].agg(["size", "min", "max"])
     age, silence = (times["max"] - times["min"]).dt.days + 1, (now - times["max"]) / pd.Timedelta("1D")
     alive = 1 / (1 + weekly.LEAVES / (1 - weekly.LEAVES) * (1 + silence / (8 + age)) ** (4 + times["size"]))

@@ -128,6 +128,7 @@ def test_amounts_follow_the_mark_and_the_user_with_zeros_and_refunds():
     )
 
 
+@pytest.mark.slow
 def test_forecasts_by_period_by_mark_and_in_total_add_up_to_what_ordinary_samples_give():
     run, states, columns = club_run(), club_states(), ["expected_count", "expected_amount"]
     sampled = tables.sample(run, states, "10d", samples=400)
@@ -242,6 +243,7 @@ def test_the_pure_functions_read_the_details_that_the_scan_does():
     )
 
 
+@pytest.mark.slow
 def test_p_values_are_uniform_on_the_model_s_own_samples_and_odd_windows_come_first():
     run, states = club_run(), club_states()
     own = tables.sample(run, states, "28d", samples=1).rename(columns={"amount": "paid"})
@@ -285,6 +287,7 @@ def test_bad_input_names_the_column_or_the_date():
 
 
 @with_the_club
+@pytest.mark.slow
 def test_batches_for_a_loop_of_ones_own_hold_what_validation_scores():
     run, data = club_run(), club_data()
     [batch] = run.batches(data, 100, split="validation", seed=None)

@@ -121,6 +121,7 @@ def test_fits_share_their_programs_only_where_those_would_be_the_same(log):
     assert first.validate.program is second.validate.program
 
 
+@pytest.mark.slow
 def test_a_run_with_an_encoder_resumes_to_the_same_parameters_on_other_devices_too(log, tmp_path):
     arguments = functools.partial(command, log)
     assert status_of(arguments(tmp_path / "alone", *PERSONAL)) == 0

@@ -42,6 +42,7 @@ def test_a_run_stopped_within_a_stream_resumes_to_the_same_parameters(log, undis
     assert_same_run(tmp_path, undisturbed)
 
 
+@pytest.mark.slow
 def test_two_hosts_finish_what_one_began(log, undisturbed, tmp_path):
     with signal_at(3, signal.SIGINT):
         assert status_of(command(log, tmp_path)) == 130
@@ -52,6 +53,7 @@ def test_two_hosts_finish_what_one_began(log, undisturbed, tmp_path):
     assert_trained_alike(tmp_path, undisturbed)
 
 
+@pytest.mark.slow
 def test_two_devices_forecast_what_one_does(log, undisturbed, tmp_path):
     arguments = ["forecast", str(undisturbed), str(log), "--out", str(tmp_path / "next.parquet")]
     [(status, _, errors)] = finish(start(arguments, JAX_NUM_CPU_DEVICES="2"))

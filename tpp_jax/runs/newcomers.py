@@ -26,8 +26,8 @@ from tpp_jax.runs.futures import Simulation, UserFutures
 from tpp_jax.runs.snapshots import Block, Snapshot, StreamSnapshot, Users, snapshot_of
 
 SAMPLES = 14  # futures of each newcomer
-SIMULATED_EVENTS = 100_000  # The number of newcomers aims at this many events,
-NEWCOMERS = (64, 1024)  # and stays within these bounds, unless there are more periods than that.
+SIMULATED_EVENTS = 100_000  # As many newcomers are simulated as are expected, up to this many events,
+NEWCOMERS = (64, 1024)  # and within these bounds, unless there are more periods than that.
 JUST_BEFORE = 1e-7  # of a window; a first event must lie before `now`
 
 PerNewcomer = Float[np.ndarray, " newcomers"]
@@ -93,7 +93,8 @@ def _cohort(snapshot: Snapshot, first: FirstEvents, expected: ExpectedArrivals, 
     scales = snapshot.run.model.scales
     events_of_a_path = 2 + edges[-1] / (scales.mean * scales.unit)
     periods = len(edges) - 1
-    per_period = max(int(np.clip(SIMULATED_EVENTS / (SAMPLES * events_of_a_path), *NEWCOMERS)) // periods, 1)
+    count = min(expected.so_far[-1], SIMULATED_EVENTS / (SAMPLES * events_of_a_path))
+    per_period = max(int(np.clip(count, *NEWCOMERS)) // periods, 1)
 
     period, rank = np.divmod(np.arange(periods * per_period), per_period)
     at_edges = np.interp(edges, expected.waits, expected.so_far)
