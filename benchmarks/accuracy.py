@@ -1,4 +1,4 @@
-"""The tables of docs/results.md and docs/choosing.md. Runs are kept in --runs and reused.
+"""The tables of docs/explanation/accuracy.md. Runs are kept in --runs and reused.
 
 python benchmarks/accuracy.py TABLE --data DATA
 """
@@ -41,9 +41,9 @@ def paper(runs: Experiments, images: Path) -> None:
     print_table(["Flights", "Log-likelihood", "SCE", "PP+", "PP−"], rows)
 
 
-def _after_first_events(runs: Experiments, name: str, model: str, seed: int = 0) -> tuple[float, float]:
+def _after_first_events(runs: Experiments, name: str, model: str) -> tuple[float, float]:
     """The test users' log-likelihood and SCE after each one's first event, under any rule of entry."""
-    run, data = runs.run(name, model, seed), runs.data(name)
+    run, data = runs.run(name, model), runs.data(name)
     test = data.take(data.indices("test"))
     windows, events = (
         tpp_jax.tables.score(run, test, by=by, now=data.clock.spell_instant(data.end))
@@ -59,15 +59,11 @@ def default(runs: Experiments, images: Path) -> None:
     shown = BASELINES | {"previous_mark": "Previous mark"}
 
     def row(name: str, label: str) -> list[str]:
-        seeds = SEEDS if name == "collegemsg" else range(1)  # where the gain is smallest
-        stream = np.transpose([_after_first_events(runs, name, "Stream", seed) for seed in seeds])
-        hazard, baselines = (
-            _after_first_events(runs, name, "Hazard"),
-            runs.metrics(name, "Stream")["baselines"],
-        )
-        cells = [spread(stream[0]), f"{hazard[0]:.3f}", f"{stream[0].mean() - hazard[0]:+.2f}"]
+        stream, hazard = (_after_first_events(runs, name, model) for model in ("Stream", "Hazard"))
+        baselines = runs.metrics(name, "Stream")["baselines"]
+        cells = [f"{stream[0]:.3f}", f"{hazard[0]:.3f}", f"{stream[0] - hazard[0]:+.2f}"]
         cells += [f"{baselines[key]['ll_per_event']:.3f}" for key in shown]
-        return [label, *cells, spread(stream[1]), f"{hazard[1]:.3f}"]
+        return [label, *cells, f"{stream[1]:.3f}", f"{hazard[1]:.3f}"]
 
     header = ["Log", "Stream", "Hazard", "Gain", *shown.values(), "SCE, stream", "SCE, hazard"]
     print_table(header, (row(name, label) for name, label in LOGS.items()))

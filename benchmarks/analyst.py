@@ -1,4 +1,4 @@
-"""The tables of docs/forecasting.md. Runs are kept in --runs and reused.
+"""Analysts' jobs beside simple rules: purchases, baskets and cases. Runs are kept in --runs and reused.
 
 python benchmarks/analyst.py TABLE --data DATA
 """

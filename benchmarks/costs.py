@@ -4,6 +4,7 @@ python benchmarks/costs.py --data DATA
 """
 
 import argparse
+import math
 import tempfile
 from pathlib import Path
 
@@ -20,8 +21,8 @@ from measure import (
 )
 
 import tpp_jax
-from tpp_jax.events.dataset import EventData
 from tpp_jax.hardware.cores import map_on_cores, thread_count
+from tpp_jax.training.loop import Trainer
 
 NHP = {"decoder": "nhp", "encoder": "none"}
 MIXTURE = NHP | {"encoder": "mixture"}
@@ -38,19 +39,25 @@ def matrix_rate() -> float:
 
 def floor(data_folder: Path | None) -> None:
     """An epoch of NHP, against its matrix products at the machine's best rate."""
-    _floor(load("flights", min_events=3, entry="window"))
-    _floor(load("taxi", data_folder))
+    for data in (load("flights", min_events=3, entry="window"), load("taxi", data_folder)):
+        # A slot needs the recurrent product, and the output layer at each point.
+        _floor("NHP", trainer_for(data, NHP, {}), 64 * (7 * 64 + POINTS * len(data.vocabulary)))
 
 
-def _floor(data: EventData) -> None:
-    trainer = trainer_for(data, NHP, {})
+def default_floor(data_folder: Path | None) -> None:
+    """The same for the default model on the flights. A slot meets each of its layers' matrices once."""
+    trainer = trainer_for(load("flights"), {}, {})
+    kernels = [shape for name, shape in trainer.model.shapes.items() if name.endswith(".kernel")]
+    _floor("Default", trainer, sum(map(math.prod, kernels)))
+
+
+def _floor(name: str, trainer: Trainer, terms_per_slot: int) -> None:
     trainer.run_epoch()
     batches = list(trainer.batches(1))
     slots = sum(batch.slots.gap.size for batch in batches)
     events = sum(int(batch.slots.scored.sum()) for batch in batches)
-    # Forwards, a slot needs the recurrent product and the output layer at each point. The gradient adds twice
-    # as much, and each term of a product is two operations.
-    operations = slots * 3 * 2 * 64 * (7 * 64 + POINTS * len(data.vocabulary))
+    # The gradient adds twice the work of the forward pass, and each term of a product is two operations.
+    operations = slots * 3 * 2 * terms_per_slot
     rate = matrix_rate()
     least = operations / rate
     epoch = median_seconds(trainer.run_epoch, 3)
@@ -69,13 +76,13 @@ def _floor(data: EventData) -> None:
     parts = {
         f"Floor: {operations / 1e9:.0f} GFLOP at {rate / 1e9:.0f} GFLOP/s": least,
         "The rest of the gradient": steps - updating - least,
-        "Adam and averaging": updating,
+        "The optimiser and averaging": updating,
         "Packing": median_seconds(lambda: list(trainer.batches(1)), 3),
         "Validation": median_seconds(lambda: trainer.validate(trainer.state.average), 3),
         "The whole epoch": epoch,
     }
-    rows = ([name, f"{taken:.3f}", f"{taken / least:.1f}"] for name, taken in parts.items())
-    print_table([f"NHP, {events:,} events in {slots:,} slots", "Seconds", "Floors"], rows)
+    rows = ([part, f"{taken:.3f}", f"{taken / least:.1f}"] for part, taken in parts.items())
+    print_table([f"{name}, {events:,} events in {slots:,} slots", "Seconds", "Floors"], rows)
 
 
 def personalisation(data_folder: Path | None) -> None:
@@ -115,7 +122,7 @@ def memory(data_folder: Path | None) -> None:
 
 def main() -> None:
     # Memory comes first, since a new process starts from its parent's peak.
-    parts = {part.__name__: part for part in (memory, floor, personalisation)}
+    parts = {part.__name__: part for part in (memory, floor, default_floor, personalisation)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="A folder that holds collegemsg.txt and taxi/.")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

@@ -19,13 +19,19 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from measure import print_table, simulated, trainer_for
 
 from tpp_jax.hardware import sizes
-from tpp_jax.inference import sampling
+from tpp_jax.inference import prediction, sampling
+from tpp_jax.inference.belief import Belief
+from tpp_jax.inference.encoding import Draws
 from tpp_jax.process.base import take
 from tpp_jax.process.lanes import Lanes, Queue, Randomness, Starts
 from tpp_jax.process.sampling import sampler_named
 from tpp_jax.training.gradient import unflatten
 
-MODELS = {"Default": {}, "MoE-NHP": {"decoder": "nhp", "encoder": "mixture"}}
+MODELS = {
+    "Default": {},
+    "MoE-NHP": {"decoder": "nhp", "encoder": "mixture"},
+    "THP": {"decoder": "thp", "encoder": "none"},
+}
 
 
 class Counts(NamedTuple):
@@ -45,7 +51,7 @@ def count(program: Jaxpr) -> np.ndarray:
 
 
 def programs(model: dict, batch_size: int, marks: int) -> Iterator[tuple[str, Any]]:
-    data = simulated(users=4 * batch_size, windows=9, length=16, marks=marks)
+    data = simulated(users=4 * batch_size, windows=9, length=16, marks=marks, dated=True)
     trainer = trainer_for(data, model, {"batch_size": batch_size, "shards": 1})
     stepper, batch, pack = trainer.stepper, next(trainer.batches(1)), next(trainer.validate.batches())
 
@@ -57,6 +63,15 @@ def programs(model: dict, batch_size: int, marks: int) -> Iterator[tuple[str, An
 
     params = unflatten(stepper.model, trainer.best)
     network = stepper.model.bind(params)
+    draws = Draws(prediction.SEGMENT_DRAWS)
+    rows = prediction.prediction_rows(stepper.model, 10**6, draws, None)
+    by_draw = np.zeros((rows, draws.per_history(stepper.model)), np.int32)
+    ones, zeros = np.ones(rows, np.float32), np.zeros(rows, np.int32)
+    belief = Belief(take(take(network.fresh_state(), None), by_draw), np.float32(by_draw), ones)
+    predict = functools.partial(prediction.predict_row, stepper.model, samples=None)
+    traced = jax.jit(jax.vmap(predict, (None, 0, 0, 0, 0))).trace(params, belief, ones, zeros, zeros)
+    yield f"predicting for {rows:,} users", traced
+
     width = sampling.lane_count(stepper.model, paths=10**6)
     whole = np.zeros(width, np.int32)
     starts = Starts(take(take(network.fresh_state(), None), whole), *np.ones((2, width), np.float32))
@@ -73,6 +88,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batch-size", type=int, default=4096)
     parser.add_argument("--marks", type=int, default=1000)
+    parser.add_argument(
+        "--memory", type=float, default=60, help="The gigabytes that the device lets JAX use."
+    )
     arguments = parser.parse_args()
 
     def rows() -> Iterator[list[str]]:
@@ -85,7 +103,7 @@ def main() -> None:
                 held = memory.temp_size_in_bytes + memory.argument_size_in_bytes + memory.output_size_in_bytes
                 yield [f"{name}, {work}", *(f"{n:,}" for n in count(live)), f"{held / 1e9:.2f}"]
 
-    with mock.patch.object(sizes, "CPU", sizes.ACCELERATOR):
+    with mock.patch.object(sizes, "CPU", sizes.Sizes.of_accelerator(int(arguments.memory * 2**30))):
         print_table(["Program", "Loop trips", "Open loops", "Operations", "Peak GB"], rows())
 
 

@@ -39,7 +39,7 @@ FILES = {
 
 
 def load(name: str, folder: Path | None = None, **settings: Any) -> EventData:
-    """A public data set. All but the flights lie in `folder`, as docs/results.md lists them."""
+    """A public data set. All but the flights lie in `folder`, as docs/explanation/accuracy.md lists them."""
     if name == "flights":
         return tpp_jax.load_events(FLIGHTS, **LOGS[name] | settings)
     if folder is None:
@@ -50,12 +50,15 @@ def load(name: str, folder: Path | None = None, **settings: Any) -> EventData:
     return tpp_jax.load_events(train, validation_path=dev, test_path=test, **settings)
 
 
-def simulated(users: int, windows: int, length: int, marks: int) -> EventData:
+def simulated(users: int, windows: int, length: int, marks: int, dated: bool = False) -> EventData:
     """Users with `length` events a window on average, who together use every mark."""
     rng = np.random.default_rng(0)
     events = users * windows * length
     columns = {"user": rng.integers(users, size=events), "time": rng.uniform(0, windows, events)}
     log = pd.DataFrame(columns | {"mark": np.arange(events) % marks})
+    if dated:  # A window is then a week, and the default model has a calendar.
+        log["time"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(7 * log["time"], "D")
+        return tpp_jax.load_events(log, window="7d", max_references=8)
     return tpp_jax.load_events(log, window=1, start=0, end=windows, max_references=8)
 
 

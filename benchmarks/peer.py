@@ -128,16 +128,17 @@ def inference(repeats: int) -> Iterator[list[str]]:
     yield row("Continuing histories, `functional.sample`", HISTORIES * CONTINUED, theirs, ours)
     assert all((paths.count == CONTINUED).all() for paths in ours())
 
-    # This call takes one history and an end, which is set to give about as many events.
+    # This call takes an end, which is set to give about as many events.
     horizon = float(np.median(np.concatenate([paths.waits.sum(1) for paths in ours()])))
+    ends = [seen.end + horizon for seen in histories]
 
-    def in_turn(samples: int) -> int:
-        futures = (run.sample(seen, seen.end + horizon, num_samples=samples) for seen in histories)
+    def sampled_events(samples: int) -> int:
+        futures = run.sample(histories, ends, num_samples=samples)
         return sum(len(future.times) for each in futures for future in each)
 
     for samples in (1, 100):
-        name = f"Continuing histories, `Run.sample` with {samples} a call"
-        yield row(name, HISTORIES * CONTINUED, theirs, functools.partial(in_turn, samples))
+        name = f"Continuing histories, `Run.sample` with {samples} for each"
+        yield row(name, HISTORIES * CONTINUED, theirs, functools.partial(sampled_events, samples))
 
 
 def main() -> None:

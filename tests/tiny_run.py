@@ -9,6 +9,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -91,6 +92,14 @@ def finish(*processes):
         for process in processes:
             process.kill()
     return [(process.returncode, *words) for process, words in zip(processes, said, strict=True)]
+
+
+def on_two_hosts(arguments, stop_second_at=0):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        job = {"JAX_COORDINATOR_ADDRESS": f"127.0.0.1:{probe.getsockname()[1]}", "JAX_NUM_PROCESSES": "2"}
+    hosts = [start(arguments, step=rank * stop_second_at, JAX_PROCESS_ID=str(rank), **job) for rank in (0, 1)]
+    return finish(*hosts)
 
 
 def history_of(folder):

@@ -51,13 +51,13 @@ REFERENCES = [
 ]
 
 
+def marks_of(decoder):
+    return [pytest.mark.xdist_group(decoder), *[pytest.mark.slow] * (decoder in SLOW)]
+
+
 def over(*decoders):
     """Run a test on these decoders, each in the worker that has trained it."""
-    cases = [
-        pytest.param(name, marks=[pytest.mark.xdist_group(name), *[pytest.mark.slow] * (name in SLOW)])
-        for name in decoders
-    ]
-    return pytest.mark.parametrize("decoder", cases)
+    return pytest.mark.parametrize("decoder", [pytest.param(name, marks=marks_of(name)) for name in decoders])
 
 
 every_decoder = over(*ENCODER_OF)

@@ -25,7 +25,8 @@ class ModelConfig:
     """The network.
 
     Args:
-        decoder: auto, stream, hazard, nhp, rmtpp, lognormal, ssm, thp, attnhp, hawkes, or `module:Class`.
+        decoder: The model: auto, stream, hazard, nhp, rmtpp, lognormal, ssm, thp, attnhp, hawkes, or
+            `module:Class`. `auto` is stream for a flat log, and hazard for ready-made sequences.
         encoder: How a windowed decoder reads a user's other sequences. `auto` is pooled, and `mixture` is
             the paper's.
         hidden_size: Width of the decoder.
@@ -33,24 +34,29 @@ class ModelConfig:
         time_size: Width of the time embedding.
         encoder_size: Width of the encoder.
         latent_size: Width of the vector that describes a user, which the paper calls z.
-        time_embedding: By default sinusoidal in the paper's models and soft_one_hot in the others.
+        time_embedding: How a gap is encoded. By default sinusoidal in the paper's models, and soft_one_hot in
+            the others.
         time_join: How a time embedding joins the mark embedding.
         log_gap: Whether the soft_one_hot and scalar embeddings read the logarithm of the gap.
-        cell: The history: linear, gru, lstm, plain, or `module:Class`. `auto` is linear in stream, else gru.
+        cell: The history: linear, residual, gru, lstm, plain, or `module:Class`. In stream, `auto` is linear,
+            or residual from 100,000 training events on. In other decoders it is gru.
         copy: Whether the stream, hazard and lognormal decoders favour marks that the user has had before.
         components: The number of components of the log-normal mixture.
         knots: The number of times after an event at which the stream and hazard decoders set the rate.
         layers: The number of layers of the stream, state-space and attention decoders.
         state_size: The number of complex modes in each state-space layer.
         calendar: Whether the stream decoder sees the time of day and the weekday, if the log has dates.
-        common_marks: How many marks have their own parameters in the stream decoder. Rarer marks share
-            them in groups.
+        common_marks: With more marks than this, the stream decoder takes a law for large catalogues. In the
+            grouped law, this many have their own parameters.
         heads: The number of attention heads in each layer of thp and attnhp.
         context: How many of the latest events thp and attnhp attend to.
         options: The `Settings` of a decoder or part of your own, as in `{decay: 0.5}`.
         time_law: The rate of events: auto, visits, steps, hazard, lognormal, or `module:Class`.
-        mark_law: The chance of each mark: auto, softmax, copying, grouped, baskets, or `module:Class`.
+        mark_law: The chance of each mark: auto, softmax, copying, tied, grouped, repurchase, baskets, or
+            `module:Class`.
         amount_law: The distribution of an event's amount: auto, mixture, or `module:Class`.
+        dropout: The share of units that the residual history drops in training. By default 0.1 with more
+            marks than `common_marks`, and otherwise 0.
     """
 
     decoder: str = "auto"
@@ -77,9 +83,12 @@ class ModelConfig:
     time_law: str = "auto"
     mark_law: str = "auto"
     amount_law: str = "auto"
+    dropout: float | None = None
 
     def __post_init__(self) -> None:
-        check_settings(self, "model", at_least={"knots": 4, "time_size": 2})
+        check_settings(self, "model", at_least={"knots": 4, "time_size": 2, "dropout": 0})
+        if (self.dropout or 0) > 0.9:
+            refuse("model.dropout", self.dropout, "a share from 0 to 0.9")
         if not all(isinstance(value, bool | int | float | str | None) for value in self.options.values()):
             refuse("model.options", self.options, "each name one number, text or truth value")
         object.__setattr__(self, "options", Options(sorted(self.options.items())))
@@ -96,7 +105,7 @@ class TrainConfig:
         seed: Seeds the parameters, the batches and the random integrals.
         batch_size: The mean number of sequences in a step. For stream, a step has at most 16 times this
             many events.
-        learning_rate: Adam's rate after the warm-up.
+        learning_rate: The optimiser's rate after the warm-up.
         warmup_steps: The number of steps over which the learning rate rises from zero.
         schedule: Whether the learning rate then stays constant, or falls to zero by the last epoch.
         weight_decay: Decoupled weight decay, which applies only to matrices.
@@ -117,6 +126,8 @@ class TrainConfig:
         tensorboard: Write scalars to RUN/tensorboard.
         progress: Show a progress bar and a line for each epoch.
         init_from: A run to continue from, on newer data. Its model is kept, and gains the new marks.
+        optimiser: `muon` trains the hidden matrices by Muon, and the rest by AdamW. `auto` is muon for the
+            residual history, and otherwise adamw.
     """
 
     epochs: int = 100
@@ -144,6 +155,7 @@ class TrainConfig:
     tensorboard: bool = False
     progress: bool = True
     init_from: str | None = None
+    optimiser: Literal["auto", "adamw", "muon"] = "auto"
 
     def __post_init__(self) -> None:
         if self.init_from is not None:

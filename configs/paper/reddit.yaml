@@ -1,5 +1,5 @@
 # Reddit comments, with the sizes of Table A in the supplement of Boyd et al. (2020) and the paper's estimators.
-# Give the log with --data.path; docs/data.md has the settings for raw dumps.
+# Give the log with --data.path; docs/how-to/read-a-log.md has the settings for raw dumps.
 data:
   max_marks: 1000
   references: other

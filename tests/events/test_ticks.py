@@ -69,7 +69,7 @@ def test_the_tick_holds_nearly_all_times_and_the_filled_config_repeats_it(case):
 def test_rows_off_the_lattice_are_reported_and_do_not_move_the_windows():
     summary = load_events(log_of(TICKS["a timed row first"][0])).summary()
     assert summary["start"] == "2020-12-30T00:00:00Z"
-    assert "1 row(s) lie off the lattice of 1d" in summary["notes"][0] and "14:32:10" in summary["notes"][0]
+    assert "1 row(s) lie off the grid of 1d" in summary["notes"][0] and "14:32:10" in summary["notes"][0]
 
 
 @pytest.mark.parametrize(

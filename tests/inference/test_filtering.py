@@ -57,6 +57,7 @@ def test_very_unequal_sequences_score_as_they_do_in_one_pass(decoder, monkeypatc
 
 
 @over("stream")
+@pytest.mark.slow
 def test_carried_states_go_on_as_if_their_streams_had_not_been_cut(decoder, monkeypatch):
     run, wholes = perturbed(decoder), random_sequences([40, 5, 90, 20, 6])
     cuts = [whole.times[4] for whole in wholes]

@@ -57,6 +57,21 @@ def test_a_loaded_run_samples_what_it_predicts_after_any_history(decoder):
         assert firsts.mean() == pytest.approx(predicted.mean_time[0], abs=4 * stats.sem(firsts))
 
 
+@over("stream", "nhp")
+def test_a_list_of_histories_gets_the_futures_of_each(decoder):
+    run, count = trained(decoder), 400
+    sequences, references, until = [THREE, NOTHING, ONE], [REFERENCES, [], REFERENCES], [3.0, 0.2, 2.5]
+    found = run.sample(sequences, until, references, count)
+    alone = run.sample(THREE, until[0], REFERENCES, count)
+    np.testing.assert_allclose(*(np.concatenate([s.times for s in each]) for each in (found[0], alone)), 1e-4)
+    for samples, seq, earlier, end in zip(found, sequences, references, until, strict=True):
+        assert len(samples) == count and {(s.start, s.end) for s in samples} == {(seq.end, end)}
+        silent = run.predict([seq] * 2, [earlier] * 2, end - seq.end, draws=0).no_event_prob[0]
+        assert stats.binomtest(sum(len(s) == 0 for s in samples), count, silent).pvalue > SIGNIFICANCE
+    with pytest.raises(InputError, match="give one, or 3"):
+        run.sample(sequences, until[:2])
+
+
 def with_hawkes_parameters(background, offspring):
     run = trained("hawkes")
     values = {"log_background": np.log(background), "personal.bias": 0, "log_offspring": np.log(offspring)}

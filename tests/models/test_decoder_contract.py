@@ -219,7 +219,7 @@ def test_a_trained_model_s_checked_sampler_passes_them_too(decoder):
 def test_with_an_accelerator_s_sizes_a_row_is_scored_alike_and_with_one_loop(decoder, monkeypatch):
     run, slots, wanted = perturbed(decoder), take(random_slots(), slice(40)), on_random_slots(decoder)
     given = run.params, initial_states(run), slots, KEY
-    monkeypatch.setattr(sizes, "CPU", sizes.ACCELERATOR)
+    monkeypatch.setattr(sizes, "CPU", sizes.Sizes.of_accelerator(2**34))
     traced = jax.jit(
         lambda params, *rest: filter_slots(run.model.bind(params).decoder, *rest, Likelihood())[1]
     ).trace(*given)

@@ -12,6 +12,7 @@ from zoo import (
     REFERENCES,
     THREE,
     hawkes_data,
+    marks_of,
     over,
     perturbed,
     trained,
@@ -130,16 +131,14 @@ def test_the_training_step_lowers_for_cuda_and_tpu(decoder):
     run, data = trained(decoder), hawkes_data()
     batcher = Batcher(data, data.indices("train"), personalised=ENCODER_OF[decoder] != "none", batch_size=32)
     batch, _ = batcher.write(next(batcher.plan()), run.vocabulary.columns(data.sequences.labels))
-    stepper = Stepper(
-        run.model, run.config.train, run.params, Devices(1), batcher.steps, batcher.slots_per_step
-    )
+    stepper = Stepper(run.model, run.config.train, Devices(1), batcher.steps, batcher.slots_per_step)
     assert_stays_on_the_device(stepper.on_devices, stepper.initial_state(run.params), batch)
 
 
 @pytest.mark.parametrize(
     ("decoder", "method"),
     [
-        pytest.param(decoder, method, marks=pytest.mark.xdist_group(decoder))
+        pytest.param(decoder, method, marks=marks_of(decoder))
         for decoder, method in [
             ("stream", "direct"),
             ("hazard", "bound"),

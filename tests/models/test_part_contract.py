@@ -127,7 +127,7 @@ def model_with(**settings):
     """The default model, with a calendar, features and amounts; and parameters of no special value."""
     if settings.get("mark_law") == "grouped":
         settings["common_marks"] = 2
-    model = fitted_to_the_shop(settings.pop("baskets", settings.get("mark_law") == "baskets"))
+    model = fitted_to_the_shop(settings.pop("baskets", settings.get("mark_law") in ("baskets", "repurchase")))
     if "common_marks" in settings:
         amount = replace(model.codebook.amount, of_marks=())
         model = replace(model, codebook=replace(model.codebook, amount=amount))
@@ -141,7 +141,13 @@ def model_with(**settings):
 def some_summary(fades=9):
     hidden = jnp.linspace(0.5, -1, SIZES["hidden_size"])
     return extend.Summary(
-        hidden, hidden / 2, jnp.array(3.0), jnp.array(4.0), jnp.zeros(fades), jnp.array(0.2)
+        hidden,
+        hidden / 2,
+        jnp.array(3.0),
+        jnp.array(4.0),
+        jnp.zeros(fades),
+        jnp.array(0.2),
+        wait=jnp.ones(()),
     )
 
 
@@ -227,8 +233,8 @@ def test_a_mark_law_s_methods_describe_one_distribution(name):
             state = law.update(state, extend.Event(gap, jnp.array(mark)))
             mass = mass * jnp.exp(-fades.decay(gap)) + 1
         summary = some_summary()._replace(mass=mass)
-        other = summary._replace(hidden=-summary.hidden)
-        both = summary._replace(hidden=jnp.stack([summary.hidden, other.hidden]))
+        other = summary._replace(hidden=-summary.hidden, wait=jnp.array(3.0))
+        both = summary._replace(hidden=jnp.stack([summary.hidden, other.hidden]), wait=jnp.array([1.0, 3.0]))
         return {
             "log_probs": law.log_probs(summary, state),
             "log_prob": jax.vmap(lambda mark: law.log_prob(summary, state, mark))(jnp.arange(MARKS)),
@@ -366,7 +372,9 @@ def test_a_part_that_does_not_exist_is_refused(setting, name, words):
     [
         ({"mark_law": "grouped", "decoder": "hazard"}, "needs the stream decoder"),
         ({"mark_law": "baskets", "baskets": False}, "set data.baskets"),
-        ({"mark_law": "copying", "baskets": True}, "choose baskets"),
+        ({"mark_law": "copying", "baskets": True}, "choose repurchase"),
+        ({"mark_law": "repurchase", "baskets": False}, "set data.baskets"),
+        ({"mark_law": "tied", "decoder": "hazard"}, "needs the stream decoder"),
     ],
 )
 def test_a_mark_law_that_does_not_suit_the_data_is_refused(settings, words):
@@ -379,7 +387,7 @@ def test_a_preset_given_by_its_class_is_the_same_model():
         Model(ModelConfig(decoder=decoder, common_marks=2, **SIZES), MARKS)
         for decoder in ("stream", "tpp_jax.models.decoders.stream:Stream")
     )
-    assert by_class.shapes == by_name.shapes and by_class.groups and not by_class.personalised
+    assert by_class.shapes == by_name.shapes and by_class.mark_law.SORTS_MARKS and not by_class.personalised
 
 
 def test_a_redefined_part_makes_another_model(monkeypatch):

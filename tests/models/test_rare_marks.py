@@ -18,8 +18,8 @@ from tpp_jax.events import limits
 from tpp_jax.events.slots import Slots
 from tpp_jax.events.vocabulary import Vocabulary
 from tpp_jax.inference.trained import Trained
-from tpp_jax.models import mark_groups
 from tpp_jax.models.mark_groups import MarkGroups
+from tpp_jax.models.mark_laws import shared_counts
 from tpp_jax.process.base import take, unroll
 from tpp_jax.process.filtering import filter_slots
 from tpp_jax.process.likelihood import Likelihood
@@ -28,12 +28,14 @@ from tpp_jax.runs import continuing
 pytestmark = pytest.mark.xdist_group("rare marks")
 
 MARKS, COMMON, KEY = 18, 4, jax.random.key(0)
-MODEL = tpp_jax.Model(tpp_jax.ModelConfig(decoder="stream", common_marks=COMMON, **SIZES), MARKS)
+MODEL = tpp_jax.Model(
+    tpp_jax.ModelConfig(decoder="stream", mark_law="grouped", common_marks=COMMON, **SIZES), MARKS
+)
 
 
 @pytest.fixture(autouse=True)
 def few_columns(monkeypatch):
-    monkeypatch.setattr(mark_groups, "COLUMNS", 5)
+    monkeypatch.setattr(shared_counts, "COLUMNS", 5)
 
 
 def random_params(model):
@@ -110,6 +112,7 @@ def test_a_run_learns_which_rare_mark_follows_which_and_keeps_states(tmp_path):
     )
     data = tpp_jax.load_events(log.assign(paid=1.0 + log["mark"]), window=10, amount="paid")
     model = SIZES | {"common_marks": COMMON, "hidden_size": 24, "mark_size": 8, "time_law": "steps"}
+    model["mark_law"] = "grouped"
     tpp_jax.fit(data, out=tmp_path / "run", model=model, train=TRAINING | {"epochs": 14})
     run = tpp_jax.load(tmp_path / "run")
     training = data.mark_counts(data.split == 0)[
@@ -133,7 +136,8 @@ def test_a_run_learns_which_rare_mark_follows_which_and_keeps_states(tmp_path):
 
 def test_a_run_whose_new_marks_outgrow_the_common_ones_keeps_what_it_had():
     for before, kept in ((COMMON + 1, [0, 1, 2, 3, -1]), (8, [0, 1, 2, 3, 4, 5, -1])):
-        model = replace(MODEL, num_marks=before)
+        law = "grouped" if before > COMMON + 1 else "auto"
+        model = replace(MODEL, num_marks=before, config=replace(MODEL.config, mark_law=law))
         params = random_params(model)
         parent = Trained(tpp_jax.Config(), model, params, Vocabulary.of(map(str, range(before - 1))))
         found = continuing.inherited(parent, MODEL, jax.tree.map(np.zeros_like, random_params(MODEL)))

@@ -76,7 +76,7 @@ def test_real_processes_track_a_log_and_forecast_from_its_states():
     tracked = command("track run log.csv --now 2024-01-26 --out users.states")
     assert (tracked.returncode, tracked.stdout) == (0, "")
     assert tracked.stderr.splitlines()[:2] == [
-        "Left out 1 events at or after the end.",
+        "Left out 1 event at or after the end.",
         "Wrote 3 users at 2024-01-26 00:00:00 to users.states",
     ]
     forecast = command("forecast run users.states --horizon 3d --by_mark --out t.parquet")
@@ -85,6 +85,7 @@ def test_real_processes_track_a_log_and_forecast_from_its_states():
     pd.testing.assert_frame_equal(pd.read_parquet("t.parquet"), expected)
 
 
+@pytest.mark.slow
 def test_a_real_process_prints_and_plots_a_backtest():
     done = command(
         "backtest run log.csv --horizon 2d --cutoffs 2024-01-23 2024-01-24 --out t.csv --plot t.svg"
@@ -160,7 +161,7 @@ def test_a_csv_keeps_ids_marks_and_dates_and_says_what_was_left_out(capsys):
     assert table["mark"].tolist() == ["b", "'@x", "a", "a"]
     assert table["time"].tolist() == [date(day) for day in (14, 27.5, 24, 21)]
     said = capsys.readouterr()
-    assert not said.out and "Left out 1 events before data.start" in said.err and "1 of 3 marks" in said.err
+    assert not said.out and "Left out 1 event before data.start" in said.err and "1 of 3 marks" in said.err
 
 
 def test_formulas_are_escaped_in_every_part(tmp_path):

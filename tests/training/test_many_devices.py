@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import threading
 from importlib.metadata import EntryPoint
 from unittest import mock
@@ -10,7 +9,7 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
-from tiny_run import command, finish, history_of, params_of, start, status_of
+from tiny_run import command, finish, history_of, on_two_hosts, params_of, start, status_of
 
 from tpp_jax import InputError
 from tpp_jax.cli import runtime
@@ -23,14 +22,6 @@ def assert_trained_alike(folder, other):
     np.testing.assert_allclose(params_of(folder), params_of(other), atol=1e-5)
     scores = [json.loads((run / "metrics.json").read_text())["likelihood"] for run in (folder, other)]
     np.testing.assert_allclose(*(score["ll_per_event"] for score in scores), rtol=1e-5)
-
-
-def on_two_hosts(arguments, stop_second_at=0):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        job = {"JAX_COORDINATOR_ADDRESS": f"127.0.0.1:{probe.getsockname()[1]}", "JAX_NUM_PROCESSES": "2"}
-    hosts = [start(arguments, step=rank * stop_second_at, JAX_PROCESS_ID=str(rank), **job) for rank in (0, 1)]
-    return finish(*hosts)
 
 
 def test_calls_run_side_by_side_and_their_results_keep_their_order():
@@ -55,6 +46,7 @@ def test_two_devices_finish_what_one_began(log, unfinished, left_alone):
     assert_trained_alike(unfinished, left_alone)
 
 
+@pytest.mark.slow
 def test_two_hosts_stop_together_and_any_number_of_devices_goes_on(log, left_alone, tmp_path):
     folder = tmp_path / "run"
     (first, _, errors), (second, _, _) = on_two_hosts(command(log, folder), stop_second_at=2)

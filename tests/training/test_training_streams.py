@@ -32,6 +32,7 @@ def undisturbed(log, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_a_run_stopped_within_a_stream_resumes_to_the_same_parameters(log, undisturbed, tmp_path):
     with signal_at(3, signal.SIGINT):
         assert status_of(command(log, tmp_path)) == 130

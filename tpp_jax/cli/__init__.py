@@ -25,7 +25,7 @@ TASKS = {
     "train": ("training:train", "Train a model, or resume it, and check it on held-out data."),
     "tune": ("training:tune", "Search for the settings that score best on the validation split."),
     "eval": ("evaluation:evaluate", "Score a run beside the baselines, or compare several."),
-    "integrals": ("integrals:integrals", "The error and cost of every integrator."),
+    "integrals": ("integrals:integrals", "Measure the error and the cost of every integrator."),
     "track": ("tables:track", "Save every user's state, or bring saved states up to date."),
 }
 LONG_TASKS = ("train", "tune")  # may run for hours, so their warnings cannot wait for the end
@@ -58,7 +58,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _unwinding_on_sigterm(), interruptible(), _warnings_as_notes(at_once=name in LONG_TASKS):
-            _command(name)(Parser(prog=f"tpp-jax {name}", description=COMMANDS[name]), arguments[1:])
+            command(name)(Parser(prog=f"tpp-jax {name}", description=COMMANDS[name]), arguments[1:])
     except (InputError, NumericalError, OSError) as error:
         print(f"tpp-jax {name}: {error}", file=sys.stderr)
         sys.exit(1)
@@ -71,7 +71,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(status)
 
 
-def _command(name: str) -> Callable[[Parser, list[str]], None]:
+def command(name: str) -> Callable[[Parser, list[str]], None]:
+    """The function that declares a command's arguments on a parser, and runs it."""
     if name in TASKS:
         return pkgutil.resolve_name(f"{__name__}.{TASKS[name][0]}")
     from tpp_jax.cli.tables import command_of

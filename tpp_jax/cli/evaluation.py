@@ -83,7 +83,9 @@ def _parse(parser: Parser, arguments: list[str]) -> Any:
     parser.add_argument("runs", nargs="+", metavar="RUN", help="Folders that `train` wrote.")
     parser.add_argument("--tasks", default=",".join(PLAIN), help=f"all, or some of {','.join(TASKS)}.")
     parser.add_argument(
-        "--split", choices=["test", "validation", "train"], help="By default test, if there is one."
+        "--split",
+        choices=["test", "validation", "train"],
+        help="The split to score. By default test, if there is one.",
     )
     parser.add_argument(
         "--effort", type=number, default=1.0, help="Multiplies the size of each sample that a task takes."

@@ -12,12 +12,16 @@ from tpp_jax.io.files import local_path
 def integrals(parser: Parser, arguments: list[str]) -> None:
     parser.add_argument("run", nargs="?", metavar="RUN", help="A folder that `train` wrote.")
     parser.add_argument("--process", help="In place of a run: hawkes, the default, or self_correcting.")
-    parser.add_argument("--tolerance", type=float, default=0.01, help="RMS error, in nats per sequence.")
+    parser.add_argument(
+        "--tolerance", type=float, default=0.01, help="The largest RMS error, in nats per sequence."
+    )
     parser.add_argument("--sequences", type=int, default=128, help="The most sequences to measure on.")
     parser.add_argument("--repeats", type=int, default=8, help="How often to repeat each random rule.")
     parser.add_argument("--seed", type=int, default=0, help="Seeds the sequences and the random rules.")
     parser.add_argument("--data.path", metavar="FILE", help="Where the run's training file has moved to.")
-    parser.add_argument("--out", metavar="DIR", help="By default the run's folder, or else integrals/.")
+    parser.add_argument(
+        "--out", metavar="DIR", help="Where to write. By default the run's folder, or integrals/."
+    )
     flags = parser.parse_args(arguments)
     out = local_path(flags.out or flags.run or "integrals")
     if not 0 < flags.tolerance < math.inf:

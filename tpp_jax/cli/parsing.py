@@ -57,11 +57,9 @@ class Parser(ArgumentParser):
     def add_settings(self, keys: Collection[str], title: str, *, show_defaults: bool = True) -> None:
         """Add a flag for each `section.key`, with help from its docstring. `settings_in` reads them back."""
         group = self.add_argument_group(title)
-        descriptions = {
-            f"{section}.{entry.arg_name}": entry.description
-            for section in {key.partition(".")[0] for key in keys}
-            for entry in docstring_parser.google.parse(SECTIONS[section].__doc__).params
-        }
+        descriptions: dict[str, str] = {}
+        for section in {key.partition(".")[0] for key in keys}:
+            descriptions |= setting_descriptions(section)
         for key in keys:
             setting = SETTINGS[key]
             description = descriptions.get(key) or ""
@@ -90,6 +88,12 @@ class Parser(ArgumentParser):
         given |= {key: value for key, value in flags.items() if value is not None}
         given |= settings_in(flags)
         return _config_from({key: value for key, value in given.items() if key in SETTINGS}), given
+
+
+def setting_descriptions(section: str) -> dict[str, str]:
+    """What the docstring of a section's class says of each setting, by its `section.key`."""
+    entries = docstring_parser.google.parse(SECTIONS[section].__doc__).params
+    return {f"{section}.{entry.arg_name}": entry.description or "" for entry in entries}
 
 
 def _flag_form(kind: Any) -> dict[str, Any]:

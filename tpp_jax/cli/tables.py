@@ -2,26 +2,32 @@
 
 import functools
 import inspect
+import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
 import docstring_parser
+import jax
 
 from tpp_jax import tables
+from tpp_jax.cli import hosts
 from tpp_jax.cli.parsing import Parser, names_in_flag, settings_in
 from tpp_jax.cli.runtime import start_jax
 from tpp_jax.errors import InputError
+from tpp_jax.events.report import counted
 from tpp_jax.io.files import local_path, replacing
 from tpp_jax.io.local_output import to_frame
+from tpp_jax.io.part_folders import count_parts
 from tpp_jax.runs.data_settings import READING
+from tpp_jax.runs.parts import EVERYONE, Part, PartOf
 from tpp_jax.runs.run import Run, load
 from tpp_jax.runs.snapshots import Snapshot
 from tpp_jax.runs.states import States, is_states, require_events, tracked_in
 from tpp_jax.runs.tracked import Tracked
 from tpp_jax.tables.definition import Log, Rows
-from tpp_jax.tables.writing import require_table_name, write_table
+from tpp_jax.tables.writing import PARQUET_SUFFIXES, require_table_name, write_table
 
 PLOT_DPI = 150  # enough for a slide
 
@@ -39,12 +45,17 @@ def track(parser: Parser, arguments: list[str]) -> None:
     parser.add_argument(
         "--now", metavar="TIME", help="Events from this time on are ignored. By default the end of the log."
     )
-    parser.add_argument("--states", metavar="OLD", help="Saved states, which the file's events follow.")
-    parser.add_argument("--out", required=True, metavar="STATES", help="The file to write. It may be OLD.")
+    parser.add_argument("--states", metavar="OLD", help="Saved states to update with the file's events.")
+    parser.add_argument(
+        "--out",
+        required=True,
+        metavar="STATES",
+        help="The file to write. It may be the one given as --states.",
+    )
     parser.add_argument(
         "--lateness",
         metavar="DURATION",
-        help="Later files may have late and repeated rows that are up to so old. By default as in OLD.",
+        help="How late a row of a later file may be, such as 3d. By default the states keep theirs.",
     )
     parser.add_argument(
         "--allow_silence",
@@ -54,23 +65,40 @@ def track(parser: Parser, arguments: list[str]) -> None:
     parser.add_argument(
         "--overwrite",
         action="store_true",
-        help="Replace STATES even if the new states do not come from them.",
+        help="Replace --out even if the new states do not come from it.",
     )
     flags = parser.parse_args(arguments)
     out = _out(flags)
-    if out.exists() and not is_states(out):
+    if out.is_file() and not is_states(out):
         raise InputError(f"--out is {out}, which exists and is not a states file: choose another name.")
     require_events(flags.file)
 
     run = _run(flags)
+    count = hosts.part_count(flags.states)
+    if count == 1 and jax.process_count() == 1:
+        _track_part(run, flags, EVERYONE, out)
+        return
+    with hosts.shared_folder(out, hosts.STATES) as scratch:
+        if not flags.overwrite and any(out.glob("[!.]*")) and count_parts(out, hosts.STATES) != count:
+            raise InputError(f"{out} holds other states, in another number of parts: give --overwrite.")
+        for part in hosts.own_parts(count):
+            old, new = (hosts.file_of(part, folder, hosts.STATES) for folder in (out, scratch))
+            if old.exists():  # Saving checks that the new states come from those that they replace.
+                shutil.copy(old, new)
+            _track_part(run, flags, part, new)
+
+
+def _track_part(run: Run, flags: Any, part: Part, out: Path) -> None:
     options = flags.now, _reading(flags), flags.lateness, flags.allow_silence
     if flags.states is None:
-        tracked = Tracked.of(run, flags.file, *options)
+        tracked = Tracked.of(run, flags.file, *options, part)
     else:
-        tracked = tracked_in(run, flags.states).updated(flags.file, *options)
+        tracked = (
+            tracked_in(run, hosts.source_of(part, flags.states)).for_part(part).updated(flags.file, *options)
+        )
     states = States(tracked)
     states.save(out, overwrite=flags.overwrite)
-    _report(tracked.snapshot, f"Wrote {len(states):,} users at {states.now} to {out}")
+    _report(tracked.snapshot, f"Wrote {len(states):,} users at {states.now} to {_out(flags)}")
 
 
 def _table(definition: Definition, parser: Parser, arguments: list[str]) -> None:
@@ -151,15 +179,33 @@ def _argparse_settings(annotation: Any) -> dict[str, Any]:
     return {"action": "store_true"} if annotation is bool else {"type": annotation}
 
 
-def _write(definition: Definition, flags: Any) -> Rows:
-    options = {}
+def _write(definition: Definition, flags: Any) -> Rows | None:
+    """The rows, unless the users are in several parts."""
+    options: dict[str, Any] = {}
     for option in _options_of(definition):
         value = flags[option.name]
         options[option.name] = names_in_flag(value) if isinstance(value, list) else value
-    rows = definition(_run(flags), flags.file, **options, **_reading(flags))
-    count = write_table(_out(flags), rows.parts)
-    _report(rows.snapshot, f"Wrote {count:,} rows to {_out(flags)}")
-    return rows
+    run, out = _run(flags), _out(flags)
+    count = hosts.part_count(flags.file, options.get("states"))
+    if count == 1 and jax.process_count() == 1:
+        rows = definition(run, flags.file, **options, **_reading(flags))
+        _report(rows.snapshot, f"Wrote {write_table(out, rows.parts):,} rows to {out}")
+        return rows
+
+    if definition.__name__ == "backtest" or options.get("total") or flags.get("plot"):
+        raise InputError(
+            "Totals and backtests need all the users together: compute them on one host, from the log."
+        )
+    if out.suffix.lower() not in PARQUET_SUFFIXES:
+        raise InputError(f"--out is {out}, but users in parts give a Parquet folder: end it in .parquet.")
+    with hosts.shared_folder(out, ".parquet") as scratch:
+        for part in hosts.own_parts(count):
+            states = {"states": hosts.source_of(part, options["states"])} if "states" in options else {}
+            data = PartOf(hosts.source_of(part, flags.file), part)
+            rows = definition(run, data, **options | states, **_reading(flags))
+            written = write_table(hosts.file_of(part, scratch, ".parquet"), rows.parts)
+            _report(rows.snapshot, f"Wrote {written:,} rows to {out}")
+    return None
 
 
 def _add_inputs(parser: Parser, kind_of_data: Any) -> None:
@@ -177,7 +223,7 @@ def _out(flags: Any) -> Path:
 
 
 def _run(flags: Any) -> Run:
-    start_jax(join_hosts=False)
+    start_jax()
     return load(flags.run)
 
 
@@ -189,5 +235,5 @@ def _reading(flags: Any) -> dict[str, Any]:
 def _report(snapshot: Snapshot, result: str) -> None:
     """Say what was left out of the file, and then what was written."""
     for reason, count in snapshot.events.report.dropped.items():
-        print(f"Left out {count:,} {reason.replace('data.end', 'the end')}.", file=sys.stderr)
+        print(f"Left out {counted(count, reason.replace('data.end', 'the end'))}.", file=sys.stderr)
     print(result, file=sys.stderr)

@@ -49,7 +49,10 @@ def tune(parser: Parser, arguments: list[str]) -> None:
     )
     # This is not stored as `out`, which in a config file is the folder of a run.
     parser.add_argument(
-        "--out", dest="study", metavar="STUDY", help="Its folder. By default studies/ and the file's name."
+        "--out",
+        dest="study",
+        metavar="STUDY",
+        help="The study's folder. By default studies/ and the file's name.",
     )
     config, given = parser.parse_config(arguments)
     folder = local_path(given.get("study") or Path("studies", _name_of(config)))

@@ -10,6 +10,7 @@ from tpp_jax.events.amount_scale import AmountScale
 from tpp_jax.events.dataset import EventData
 from tpp_jax.events.details import AMOUNT, BASKET, FEATURE, USER_FEATURE, has
 from tpp_jax.events.features import FEWEST_OWNERS, Feature
+from tpp_jax.events.item_lists import ItemLists
 from tpp_jax.events.relevance import Classes, by_frequency, by_quantile, relevance
 from tpp_jax.events.segments import run_starts
 from tpp_jax.events.sequences import Sequences
@@ -17,6 +18,7 @@ from tpp_jax.events.slots import Details
 from tpp_jax.events.vocabulary import Vocabulary
 
 LOWEST_LEVEL = -5  # of the mean number of draws in a basket, as a power of 2
+MOST_REMEMBERED = 256  # of a user's own products
 EM_ROUNDS = 30  # of expectation-maximisation, for the shares of those levels
 
 
@@ -27,6 +29,12 @@ class BasketSizes:
     levels: tuple[float, ...]
     shares: tuple[float, ...]
     num_marks: int
+    remembered: int = MOST_REMEMBERED  # how many of a user's own products a state has room for
+
+    @property
+    def width(self) -> int:
+        """The least power of two that holds the largest training basket. The top level is twice that."""
+        return round(self.levels[-1] / 2)
 
     @classmethod
     def of(cls, sizes: Int[np.ndarray, " baskets"], num_marks: int) -> "BasketSizes":
@@ -88,8 +96,9 @@ class Codebook:
 
         amount = baskets = None
         if has(details, BASKET):
-            event_of_item, _ = sequences.items(events)
+            event_of_item, label = sequences.items(events)
             baskets = BasketSizes.of(np.bincount(event_of_item), len(vocabulary))
+            baskets = replace(baskets, remembered=_products_to_remember(user[event_of_item], label))
             mark = np.zeros_like(mark)  # a basket's amount does not depend on its marks
         if has(details, AMOUNT):
             amount = AmountScale.of(amounts, user, mark, config.amount)
@@ -114,8 +123,6 @@ class Codebook:
         is_event: Bool[np.ndarray, " slots"],
     ) -> Details:
         """The details of some events, in the slots that hold them. What the sequences lack is unknown."""
-        from scipy.sparse import csr_array  # slow to import, and needed only by models with details
-
         details = None if sequences.details is None else sequences.details.take(events)
 
         def places(kind: str, features: tuple[Feature, ...]) -> Float[np.ndarray, "slots features"] | None:
@@ -125,18 +132,28 @@ class Codebook:
                     column[is_event] = feature.places(details[kind + feature.name], self.decimal)
             return found if features else None
 
-        amount = basket = None
+        amount = items = None
         if self.amount:
             amount = np.full(len(is_event), np.nan)
             if details is not None and has(details, AMOUNT):
                 amount[is_event] = details[AMOUNT].to_numpy()
         if self.baskets:
             event, label = sequences.items(events)
-            cells = np.flatnonzero(is_event)[event], columns[label]
-            basket = csr_array((np.ones(len(event), bool), cells), (len(is_event), self.baskets.num_marks))
+            shape = len(is_event), self.baskets.num_marks
+            items = ItemLists.of(np.flatnonzero(is_event)[event], columns[label], shape, self.baskets.width)
         return Details(
-            places(FEATURE, self.features), places(USER_FEATURE, self.user_features), amount, basket
+            places(FEATURE, self.features), places(USER_FEATURE, self.user_features), amount, items=items
         )
+
+
+def _products_to_remember(user: Int[np.ndarray, " items"], product: Int[np.ndarray, " items"]) -> int:
+    """A power of two with room for all the products of 19 users in 20, and for a half more to come."""
+    products = int(product.max()) + 1
+    _, own_products = np.unique(
+        np.unique(user.astype(int) * products + product) // products, return_counts=True
+    )
+    wanted = 1.5 * np.quantile(own_products, 0.95)
+    return int(np.clip(2 ** np.round(np.log2(wanted)), 32, MOST_REMEMBERED))
 
 
 def _classes_of_next_event(

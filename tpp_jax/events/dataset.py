@@ -259,7 +259,7 @@ class EventData:
         elif max_marks < len(labels):
             notes.append(f"All but the {max_marks:,} most frequent training marks share the reserved mark.")
         if unlisted := self.report.unlisted_users:
-            notes.append(f"{unlisted:,} users are not in the users' table, so lack its features.")
+            notes.append(f"{unlisted:,} users are not in the users' table, so their features are missing.")
         return notes + self._notes_on_features()
 
     def _notes_on_features(self) -> list[str]:

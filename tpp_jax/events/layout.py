@@ -85,7 +85,7 @@ def _infer_tick(rows: Rows, fixed: FixedPoint) -> float:
             for row in off[:3]
         )
         rows.report.notes.append(
-            f"{len(off):,} row(s) lie off the lattice of {clock.spell_duration(tick / fixed.scale)} that "
+            f"{len(off):,} row(s) lie off the grid of {clock.spell_duration(tick / fixed.scale)} that "
             f"holds the rest: {examples}. They keep their times. If the clock is that fine, set data.tick."
         )
     return tick

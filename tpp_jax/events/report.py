@@ -1,11 +1,13 @@
 """What reading a file found out, for `tpp-jax inspect` and for the notes of the table commands."""
 
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
 
 # Reasons for dropping that more than one step gives. Each follows a count, as in "3 events after ...".
 EVENTS_AFTER_FINAL_MARK = "events after a final mark"
+EVENTS_BEFORE_START = "events before data.start"
 EVENTS_AFTER_END = "events at or after data.end"
 USERS_AFTER_END = "users whose first event is at or after data.end"
 
@@ -33,6 +35,13 @@ class Report:
         """Count things that were left out."""
         if count:
             self.dropped[reason] = self.dropped.get(reason, 0) + int(count)
+
+
+def counted(count: int, reason: str) -> str:
+    """A count with its reason for dropping, as in "3 empty rows" and "1 empty row"."""
+    if count == 1:
+        reason = re.sub(r"\b(row|event|user|window|sequence|header)s\b", r"\1", reason, count=1)
+    return f"{count:,} {reason}"
 
 
 def with_remedy(strays: dict[str, str], *, for_table: bool = False) -> str:

@@ -11,7 +11,7 @@ from tpp_jax.events import basket_amounts, hashing
 from tpp_jax.events.clock import Clock
 from tpp_jax.events.config import DataConfig
 from tpp_jax.events.details import AMOUNT, BASKET, Table, has, rows_of
-from tpp_jax.events.report import EVENTS_AFTER_END, EVENTS_AFTER_FINAL_MARK, Report
+from tpp_jax.events.report import EVENTS_AFTER_END, EVENTS_AFTER_FINAL_MARK, EVENTS_BEFORE_START, Report
 from tpp_jax.events.segments import run_starts
 from tpp_jax.events.vocabulary import among
 
@@ -118,7 +118,7 @@ class Rows:
                 f"{', '.join(self.report.files[:3])}: data.start and data.end leave a file with no events. "
                 f"The times run from {first} to {last}: move the two apart."
             )
-        self.report.drop("events before data.start", early.sum())
+        self.report.drop(EVENTS_BEFORE_START, early.sum())
         self.report.drop(EVENTS_AFTER_END, late.sum())
         self.keep(kept)
 

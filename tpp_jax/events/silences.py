@@ -2,7 +2,11 @@
 
 A stray row dated a year ahead makes one, and so do nights whose events were never applied. A silence is
 compared with the same hours of earlier weeks, so nights and weekends expect nobody, and a log that is running
-out expects few. The rules are tabled under "Silences" in docs/states.md.
+out expects few.
+
+The visits that a silence lacks are those of the same hours last week, or of the second quietest of the last
+four weeks if that had fewer. A silence of over a week is compared with periods of its own length. One that is
+implausible gets only a note if the log has had two like it, or one at that time of an earlier year.
 """
 
 from dataclasses import dataclass

@@ -49,7 +49,10 @@ class Details(NamedTuple):
     features: Float[AnyArray, "... features"] | None = None
     user_features: Float[AnyArray, "... user_features"] | None = None
     amount: Float[AnyArray, "..."] | None = None  # NaN where it is unknown
-    basket: Any = None  # whether it holds each mark; in flat slots on the host, a sparse matrix
+    # A basket has one of two forms. Callers and samplers use the first, and slots the second, whose size does
+    # not follow the catalogue. `basket_of` and `items_of` read either.
+    basket: Bool[AnyArray, "... marks"] | None = None  # whether it holds each mark
+    items: Any = None  # its marks in rising order, padded with `num_marks`; in flat slots, an `ItemLists`
 
 
 class Event(NamedTuple):

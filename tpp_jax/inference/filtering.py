@@ -62,10 +62,10 @@ class ChunkShape(NamedTuple):
         filled = [length for length in (USUAL_CHUNK, LONG_CHUNK) if length <= stretches.mean()]
         return self._replace(length=max([self.length, *filled]))
 
-    def rows_per_call(self, marks: int) -> int:
+    def rows_per_call(self, marks: int, state_size: int) -> int:
         """Longer chunks get fewer rows, so that a call holds the same number of slots."""
-        rows = max(1, sizes().rows * SHORT_CHUNK // self.length)
-        return rows_that_fit(min(rows, self.rows), self.length, marks)
+        rows = min(max(1, sizes().rows * SHORT_CHUNK // self.length), self.rows)
+        return min(rows_that_fit(rows, self.length, marks), rows_that_fit(rows, 1, state_size))
 
 
 def filter(
@@ -96,6 +96,7 @@ def filter(
     shape = shape or ChunkShape.for_job(len(begin), lengths)
     ranks_marks = isinstance(measure, Likelihood) and measure.ranks
     marks = run.model.num_marks if ranks_marks else run.model.mark_width
+    state_size = run.model.state_size * jax.tree.leaves(states)[0].shape[1]  # with all the draws of z
     rng = np.random.default_rng(seed)
 
     states = jax.tree.map(np.array, states)  # a copy, which is updated in place
@@ -116,7 +117,7 @@ def filter(
         chunks = chunks._replace(first=source <= start, sequence=np.minimum(chunks.sequence, 0))
         columns = take(states, rows), chunks, rng.integers(2**31), rows
         advanced, measured = map_rows(
-            run, _filter_chunk, *columns, rows=shape.rows_per_call(marks), measure=measure
+            run, _filter_chunk, *columns, rows=shape.rows_per_call(marks, state_size), measure=measure
         )
 
         put(states, rows, advanced)

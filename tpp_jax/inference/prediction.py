@@ -87,7 +87,8 @@ def _quantiles(
 def prediction_rows(model: Model, count: int, draws: Draws, samples: int | None) -> int:
     """The rows per call for a job of `count` predictions."""
     evaluations = prediction_nodes(model, draws.per_history(model), samples)
-    return rows_that_fit(rows_for(count), evaluations, model.num_marks)
+    rows = rows_that_fit(rows_for(count), evaluations, model.num_marks)
+    return rows_that_fit(rows, draws.per_history(model), model.state_size)
 
 
 def predict(
@@ -108,12 +109,12 @@ def predict(
     for chosen, belief in track(run, histories, z_draws):
         columns = belief.relative(), horizons[chosen], seed, chosen
         rows = prediction_rows(run.model, len(histories), z_draws, samples)
-        parts.append(map_rows(run, _predict_row, *columns, rows=rows, samples=samples))
+        parts.append(map_rows(run, predict_row, *columns, rows=rows, samples=samples))
     waits, amounts = concatenate(parts)
     return Prediction(run, waits, ends, amounts)
 
 
-def _predict_row(
+def predict_row(
     model: Model,
     params: Params,
     belief: Belief,

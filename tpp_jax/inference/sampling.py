@@ -40,7 +40,9 @@ DRAWS = (256, 64, 16)  # The numbers of draws of z that a history may get. Each 
 DRAWN_NUMBERS = 10 * 2**23  # at most, in the states of one history's draws
 
 POOLS = 4  # enough for a few cores
-FEW_LANES = 64  # in the pool of a small job
+FEW_LANES = 32  # in a pool of a small job
+LANE_GROWTH = 8
+PASSES_PER_DRAW = 10  # about how many arrays over the marks the draw of one event holds
 QUEUED_PER_LANE = 16  # paths that wait on the device for a lane to become free
 EVENTS_PER_CALL = 64  # on each lane
 BUFFER = 32  # events between two checks of the `checked` sampler
@@ -135,8 +137,8 @@ class Futures(NamedTuple):
     events: Events
     draw: Paths  # the draw of z that each path took
     cut_short: Bool[np.ndarray, " paths"]  # by `stop_after`
-    proposals: int  # the events that thinning proposed
-    redraws: int  # the paths that the `checked` sampler had to draw again
+    proposals: Paths  # the events that thinning proposed
+    redrawn: Bool[np.ndarray, " paths"]  # whether the `checked` sampler had to draw it again
 
 
 @dataclass(frozen=True)
@@ -189,7 +191,7 @@ class Sampler:
         events = job.complete()
         # The device's float32 clock may round an event to just past its horizon.
         events = events._replace(wait=np.minimum(events.wait * unit, horizons[row[events.path]]))
-        return Futures(events, draw, job.cut_short, job.proposals, int(job.redrawn.sum()))
+        return Futures(events, draw, job.cut_short, job.proposals, job.redrawn)
 
 
 def _choose_draws(
@@ -220,11 +222,14 @@ def _on_lattices(keys: UInt64[np.ndarray, " paths"]) -> Randomness:
 
 
 def lane_count(model: Model, paths: int) -> int:
-    """The lanes in a pool. There are fewer for a small job, and for a model with very many marks."""
+    """The lanes in a pool. There are fewer for a small job, and for a model whose states are large."""
     if paths == 1:
         return 1
-    lanes = FEW_LANES if paths <= 4 * FEW_LANES else sizes().lanes
-    return min(lanes, power_of_two_below(max(2**9 * sizes().rows / model.mark_width, 4)))
+    lanes = FEW_LANES
+    while paths > LANE_GROWTH * lanes:  # Each count is compiled separately, so there are few of them.
+        lanes *= LANE_GROWTH
+    numbers_per_lane = max(model.state_size, PASSES_PER_DRAW * model.mark_width)
+    return min(lanes, sizes().lanes, power_of_two_below(max(1.5 * sizes().block / numbers_per_lane, 4)))
 
 
 class _Job:
@@ -253,7 +258,7 @@ class _Job:
         self.exposure = np.zeros(len(row))  # under a query, the integrated intensity of its marks
         self.cut_short = np.zeros(len(row), bool)
         self.redrawn = np.zeros(len(row), bool)
-        self.proposals = 0
+        self.proposals = np.zeros(len(row), int)
         self.parts: list[Events] = []  # from each call, with gaps in place of waits
 
     def complete(self) -> Events:
@@ -361,7 +366,7 @@ class _Job:
             events = events._replace(risk=risk)
             np.add.at(self.exposure, owner, risk[:, 1])
         self.parts.append(events.with_details(take(found.details, filled)))
-        self.proposals += int(found.proposals.sum())
+        np.add.at(self.proposals, path, found.proposals)
         self.redrawn[path[found.redraws > 0]] = True
         self.cut_short[path] = found.status != Status.DONE  # a path's last buffer is assigned last
 

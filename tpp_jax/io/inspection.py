@@ -6,13 +6,14 @@ from typing import Any
 from tpp_jax.errors import InputError
 from tpp_jax.events.dataset import KINDS, EventData
 from tpp_jax.events.entry import with_entry_rule
+from tpp_jax.events.report import EVENTS_AFTER_END, EVENTS_BEFORE_START, counted
 from tpp_jax.events.splits import SPLITS
 
 # The titles of the summary's lists of names, which are shown only if they are not empty.
 _LISTS = {
     "features": "Features",
-    "user_features": "Of users",
-    "calendar_features": "Of days",
+    "user_features": "User columns",
+    "calendar_features": "Calendar",
     "final_marks": "Final marks",
 }
 
@@ -41,7 +42,7 @@ def _lines(data: EventData) -> Iterator[tuple[str, str]]:
         if data.clock.dated:
             yield "Time zone", summary["timezone"]
         yield "Window", f"{summary['window']} (suggested: {summary['suggested_window']})"
-        ties = f"events are spread over a tick of {summary['tick']}"
+        ties = f"the clock's resolution (data.tick) is {summary['tick']}"
     else:
         yield "Window", f"{data.window:.4g} (median)"
         ties = "kept as they are"
@@ -51,15 +52,24 @@ def _lines(data: EventData) -> Iterator[tuple[str, str]]:
     frequent = ", ".join(f"{label!r} ({count:,})" for label, count in summary["frequent_marks"].items())
     yield "Marks", f"{summary['marks']:,}; most frequent: {frequent}"
     lengths = summary["sequence_lengths"]
-    yield "Sequences", f"{summary['sequences']:,}, of which {lengths['empty']:,} are empty"
-    yield "Lengths", "{min:,} to {max:,} events; median {median:g}, mean {mean:.1f}".format(**lengths)
+    each = " (one for each user and window)" if data.kind == "log" else ""
+    yield "Sequences", f"{summary['sequences']:,}{each}, of which {lengths['empty']:,} are empty"
+    yield (
+        "Lengths",
+        "{min:,} to {max:,} events in a sequence; median {median:g}, mean {mean:.1f}".format(**lengths),
+    )
     yield "Ties", f"{summary['ties']:,} events share a time with the one before; {ties}"
     yield "Split", _split_sizes(data)
 
     for reason, count in summary["dropped"].items():
-        yield "Dropped", f"{count:,} {reason}"
+        yield "Dropped", counted(count, reason)
     if not summary["dropped"]:
         yield "Dropped", "nothing"
+    if summary["dropped"].keys() & {EVENTS_BEFORE_START, EVENTS_AFTER_END}:
+        yield (
+            "Counts",
+            "Those above are of the events in the span. Rows that a note counts may lie outside it.",
+        )
     for note in summary["notes"]:
         yield "Note", note
 

@@ -249,7 +249,7 @@ def _drop_rows_that_are_no_events(staging: Staging, config: DataConfig, report: 
     splits_with_events = {split for (split,) in staging.execute(query).fetchall()}
     for source in staging.sources:
         if source.file.split not in splits_with_events:
-            raise NoEvents(f"{source.name} is empty of events: give a file with at least one complete row.")
+            raise NoEvents(f"{source.name} is empty, or has no complete row: give a file with events.")
 
 
 def _drop_incomplete_rows(staging: Staging, config: DataConfig, report: Report) -> None:

@@ -74,7 +74,7 @@ def read_sequences(sources: list[Source], kind: Kind, config: DataConfig, report
     rows = staging.execute("SELECT file, coalesce(T, 0) AS T, len(times) AS length FROM rows").fetchnumpy()
     file, lengths = rows["file"], rows["length"]
     if not lengths.any():
-        raise InputError(f"{sources[0].name} is empty of events: give a file with at least one.")
+        raise InputError(f"{sources[0].name} is empty, or holds no events: give a file with some.")
     values = staging.execute("SELECT coalesce(unnest(times), 'nan') AS time FROM rows").fetchnumpy()["time"]
     offsets = np.append(0, np.cumsum(lengths))
     lists = _Lists(staging, values, offsets, firsts=offsets[:-1][lengths > 0], ends=rows["T"])

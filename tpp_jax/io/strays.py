@@ -1,6 +1,13 @@
 """Finding the few rows whose times lie far from all the others, such as 1970 for a missing date.
 
-The rules are tabled under "Stray times" in docs/times.md.
+Strays are at either end of a log, beyond a long silence. They are at most three distinct times, or 1% of the
+distinct times if that is more, and they meet one of these rules:
+
+| Times | Share of the rows, at most | The silence is longer than |
+|---|---|---|
+| Dates | 25% | 15 years, and the span of the rest |
+| Dates, if at most three distinct ones or 0.01% of them | 1% | A year, and 2,000 mean gaps |
+| Plain numbers | 1% | 20 times the span of the rest |
 """
 
 import numpy as np

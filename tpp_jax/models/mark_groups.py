@@ -1,4 +1,4 @@
-"""How very many marks share a few parameters, and a few columns of counts."""
+"""How very many marks share a few parameters."""
 
 import math
 from dataclasses import dataclass
@@ -7,8 +7,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 Marks = Int[Array, "*shape"]
-
-COLUMNS = 4096  # of counts in a state, unless more marks than this are common
 
 
 @dataclass(frozen=True)
@@ -36,11 +34,6 @@ class MarkGroups:
     def entries(self) -> int:
         return self.common + self.count + 1
 
-    @property
-    def columns(self) -> int:
-        """The last is the reserved mark's."""
-        return min(self.num_marks - 1, max(self.common, COLUMNS)) + 1
-
     def first_of(self, group: Marks) -> Marks:
         """The first mark of a group."""
         return self.common + group * (group + 1) // 2
@@ -63,14 +56,3 @@ class MarkGroups:
             self.common + self.locate(mark)[0],
             jnp.where(mark < self.common, mark, self.entries - 1),
         )
-
-    def column(self, mark: Marks) -> tuple[Marks, Marks]:
-        """Its column of counts, and its number among the marks that share that column."""
-        number, column = jnp.divmod(mark, self.columns - 1)
-        reserved = mark == self.num_marks - 1
-        return jnp.where(reserved, self.columns - 1, column), jnp.where(reserved, 0, number)
-
-    def owning_marks(self, owners: Int[Array, " columns"]) -> Int[Array, " columns"]:
-        """The mark that owns each column, from its number among the marks that share that column."""
-        shared = self.columns - 1
-        return jnp.append(owners[:-1] * shared + jnp.arange(shared), self.num_marks - 1)

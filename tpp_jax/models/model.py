@@ -1,6 +1,7 @@
 """An encoder and a decoder, as a hashable description apart from its parameters."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, ParamSpec, TypeVar
@@ -23,6 +24,7 @@ from tpp_jax.models.histories.base import History
 from tpp_jax.models.mark_groups import MarkGroups
 from tpp_jax.models.mark_laws.base import MarkLaw
 from tpp_jax.models.mark_laws.choosing import mark_law_class
+from tpp_jax.models.mark_laws.shared_counts import column_count
 from tpp_jax.models.network import Network, decoder_class
 from tpp_jax.models.registry import find_class
 from tpp_jax.models.scales import Scales
@@ -78,12 +80,11 @@ def resolved(config: ModelConfig, flat_log: bool = False) -> ModelConfig:
     return replace(config, decoder=name, **filled)  # type: ignore[arg-type]
 
 
-def mark_groups(config: ModelConfig, num_marks: int, baskets: bool) -> MarkGroups | None:
-    """How the rare marks share parameters. None if every mark has its own."""
+def mark_law_of(config: ModelConfig, num_marks: int, baskets: bool) -> type[MarkLaw]:
+    """The class of a stream's mark law. For a windowed decoder it is the base, which sorts no marks."""
     if decoder_class(config.decoder).WINDOWED:
-        return None
-    law = mark_law_class(config, num_marks, windowed=False, baskets=baskets)
-    return MarkGroups(num_marks, config.common_marks) if law.GROUPS_MARKS else None
+        return MarkLaw
+    return mark_law_class(config, num_marks, windowed=False, baskets=baskets)
 
 
 @dataclass(frozen=True)
@@ -153,8 +154,13 @@ class Model:
         return self.codebook is not None and self.codebook.baskets is not None
 
     @property
+    def mark_law(self) -> type[MarkLaw]:
+        return mark_law_of(self.config, self.num_marks, self.has_baskets)
+
+    @property
     def groups(self) -> MarkGroups | None:
-        return mark_groups(self.config, self.num_marks, self.has_baskets)
+        """How the rare marks share parameters. None if every mark has its own."""
+        return MarkGroups(self.num_marks, self.config.common_marks) if self.mark_law.GROUPS_MARKS else None
 
     @property
     def mark_entries(self) -> int:
@@ -164,12 +170,19 @@ class Model:
     @property
     def mark_width(self) -> int:
         """The longest axis over marks in a state, or in the likelihood of an event."""
-        return max(self.groups.entries, self.groups.columns) if self.groups else self.num_marks
+        if self.groups is None:
+            return self.num_marks
+        return max(self.groups.entries, column_count(self.num_marks, self.groups.common))
+
+    @property
+    def state_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The name and the shape of each array of one user's state."""
+        return _state_shapes(self)
 
     @property
     def state_size(self) -> int:
-        """About how many numbers a state holds."""
-        return 10 * self.mark_width + decoder_class(self.config.decoder).cached_numbers(self.config)
+        """How many numbers a state holds."""
+        return sum(map(math.prod, self.state_shapes.values()))
 
     @property
     def decoder(self) -> Decoder:
@@ -267,3 +280,14 @@ def _abstract(model: Model) -> Network:
 def _structure(model: Model) -> tuple[nnx.GraphDef, dict[tuple, tuple[int, ...]]]:
     structure, state = nnx.split(_abstract(model))
     return structure, {path: variable.shape for path, variable in nnx.to_flat_state(state)}
+
+
+@functools.cache
+def _state_shapes(model: Model) -> dict[str, tuple[int, ...]]:
+    def initial_state(params: Params) -> Any:
+        latent_size = model.config.latent_size if model.personalised else 0
+        return model.bind(params).decoder.initial_state(jnp.zeros(latent_size))
+
+    params = {name: jax.ShapeDtypeStruct(shape, np.float32) for name, shape in model.shapes.items()}
+    arrays = jax.tree.leaves_with_path(jax.eval_shape(initial_state, params))
+    return {jax.tree_util.keystr(path, simple=True, separator="."): array.shape for path, array in arrays}

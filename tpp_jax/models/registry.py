@@ -21,6 +21,7 @@ DECODERS = {
 }
 HISTORIES = {
     "linear": "histories.linear:GatedLinearRecurrence",
+    "residual": "histories.residual:ResidualRecurrence",
     "gru": "histories.gru:GRU",
     "lstm": "histories.lstm:LSTM",
     "plain": "histories.plain:Plain",
@@ -34,7 +35,9 @@ TIME_LAWS = {
 MARK_LAWS = {
     "softmax": "mark_laws.softmax:Softmax",
     "copying": "mark_laws.copying:Copying",
+    "tied": "mark_laws.tied:Tied",
     "grouped": "mark_laws.grouped:Grouped",
+    "repurchase": "mark_laws.repurchase:Repurchase",
     "baskets": "mark_laws.baskets:BasketCopying",
 }
 AMOUNT_LAWS = {

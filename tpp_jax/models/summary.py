@@ -20,6 +20,7 @@ class Summary(NamedTuple):
         exposures: For a time law, the integral of the calendar's factor over each of its pieces. None
             without a calendar.
         feature_factor: For a time law, the factor that features put on the rate. None without features.
+        wait: For a mark law, the time from the user's last event to this one.
     """
 
     hidden: Float[Array, "... size"]
@@ -31,3 +32,4 @@ class Summary(NamedTuple):
     time_state: Any = None
     exposures: Float[Array, " edges"] | None = None
     feature_factor: Float[Array, ""] | None = None
+    wait: Float[Array, "..."] | None = None

@@ -74,6 +74,12 @@ class PointProcess:
         """The distribution of the set of marks of an event at this time. None if events have one mark."""
         return None
 
+    def log_basket(self, state: State, elapsed: Scalar, event: Event) -> Scalar:
+        """The log of the chance of an event's set of marks, where events are baskets."""
+        distribution = self.basket(state, elapsed)
+        assert distribution is not None
+        return distribution.log_prob_of_event(event)
+
     def amount(self, state: State, mark: Mark) -> AmountDistribution | None:
         """The distribution of the next event's amount, given its mark. None if events have no amounts."""
         return None
@@ -157,6 +163,14 @@ class HasSharedScan(Protocol):
 
     def scan_sharing(self, carry: State, initial: State, slots: Slots) -> tuple[State, State, Complete]:
         """`scan`, but the states of the slots lack the shared arrays. The third result puts them back."""
+
+
+@runtime_checkable
+class HasCache(Protocol):
+    """A process whose `scan` is quicker if it knows that its rows start with no past."""
+
+    def without_cache(self, carry: State) -> State:
+        """Initial states in a form that tells `scan` so."""
 
 
 @runtime_checkable

@@ -10,8 +10,8 @@ import jax
 from jaxtyping import PRNGKeyArray
 
 from tpp_jax.events.slots import Slots
-from tpp_jax.process.base import HasSharedScan, PointProcess, State, take, unroll
-from tpp_jax.process.blocks import scan_in_chunks
+from tpp_jax.process.base import HasCache, HasSharedScan, PointProcess, State, take, unroll
+from tpp_jax.process.blocks import CHUNK_LENGTH, scan_in_chunks
 from tpp_jax.process.likelihood import Likelihood, Measure
 from tpp_jax.process.marks import marks_at
 from tpp_jax.process.sharing import row_by_row
@@ -48,6 +48,10 @@ def filter_slots(
 
     if carry is None:
         carry = take(initial, slots.sequence[0])
+        # A lone sequence may go on from any state, and so does each chunk after the first.
+        has_no_past = len(jax.tree.leaves(initial)[0]) > 1 and len(slots.gap) <= CHUNK_LENGTH
+        if has_no_past and isinstance(process, HasCache):
+            carry = process.without_cache(carry)
     (states, _), outputs = scan_in_chunks(filter_chunk, (carry, key), slots)
     return Filtered(states, outputs)
 

@@ -51,7 +51,7 @@ class SeveralMarks(OneMark):
 
     def log_intensity(self, event: Event) -> Scalar:
         log_rate = jnp.log(self.process.total_intensity(self.state, self.elapsed))
-        return log_rate + self.basket.log_prob(basket_of(event, self.process.num_marks))
+        return log_rate + self.process.log_basket(self.state, self.elapsed, event)
 
     def rank(self, event: Event) -> Float[Array, " 2"]:
         return self.basket.rank(basket_of(event, self.process.num_marks))

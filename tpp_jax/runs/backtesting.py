@@ -73,7 +73,7 @@ def backtests(
         spell = snapshot.log.clock.spell_instant
         warn(
             f"The cutoff {spell(max(in_sample))} lies inside the training data, which ends at "
-            f"{spell(snapshot.run.trained_until or 0.0)}, so the model's figures are too kind. For fair "
+            f"{spell(snapshot.run.trained_until or 0.0)}, so the model's figures are optimistic. For fair "
             "ones, train with data.end at the first cutoff."
         )
     return results

@@ -9,6 +9,7 @@ from tpp_jax.errors import InputError
 from tpp_jax.events.dataset import EventData
 from tpp_jax.events.vocabulary import Vocabulary
 from tpp_jax.inference.trained import Trained
+from tpp_jax.models.mark_laws.tied import Tied
 from tpp_jax.models.model import Model, Params
 from tpp_jax.runs.data_settings import MEANING
 
@@ -32,8 +33,8 @@ def grown(parent: Trained, data: EventData) -> tuple[Model, Vocabulary]:
     """
     _require_same_events(parent, data)
     known = parent.vocabulary.labels[:-1]
-    model = _with_marks(parent.model, len({*known, *data.vocabulary.labels[:-1]}) + 1)
-    newer = data.vocabulary_by_frequency() if model.groups else data.vocabulary
+    model = with_marks(parent.model, len({*known, *data.vocabulary.labels[:-1]}) + 1)
+    newer = data.vocabulary_by_frequency() if model.mark_law.SORTS_MARKS else data.vocabulary
     vocabulary = parent.vocabulary.followed_by(newer)
     # `Blueprint.mark_damping` depends on the events for each entry, and must stay what the parent learned
     # with.
@@ -60,11 +61,17 @@ def inherited(parent: Trained, model: Model, fresh: Params) -> Params:
     return params
 
 
-def _with_marks(model: Model, count: int) -> Model:
+def with_marks(model: Model, count: int) -> Model:
+    """The same model, with room for so many marks."""
     codebook = model.codebook
     if codebook and codebook.baskets:
         codebook = replace(codebook, baskets=replace(codebook.baskets, num_marks=count))
-    return replace(model, num_marks=count, codebook=codebook)
+    grown = replace(model, num_marks=count, codebook=codebook)
+    if grown.mark_law is model.mark_law:
+        return grown
+    # `auto` would now be a law with other parameters. Grouping keeps those of a plain softmax.
+    name = "tied" if model.mark_law is Tied else "grouped"
+    return replace(grown, config=replace(model.config, mark_law=name))
 
 
 def _require_same_events(parent: Trained, data: EventData) -> None:

@@ -1,4 +1,4 @@
-"""The files of a run. docs/runs.md describes the format."""
+"""The files of a run. docs/reference/files.md describes the format."""
 
 import contextlib
 import json

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Final
 
-import jax
 import numpy as np
 
 from tpp_jax.config import Config
@@ -68,12 +67,21 @@ def upgraded_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
         settings["model"]["cell"] = "auto"  # these ignored whatever it was
     if re.search(r"^stream$|:Stream$", settings["model"]["decoder"]):
         settings["model"]["time_law"] = "steps"  # the only one that a stream had
+        settings["model"]["mark_law"] = _mark_law_of_a_stream(settings, len(manifest["marks"]))
     absent: dict[str, Any] = dict.fromkeys(
         ["origin", "trained_until", "calendar", "codebook", "first_events"]
     )
     absent["side_tables"] = []
     changed = {"config": settings, "first_format": version, "common_factor": manifest.get("shocks")}
     return absent | manifest | changed
+
+
+def _mark_law_of_a_stream(settings: dict[str, Any], num_marks: int) -> str:
+    """The law that format 2 had for such data, where today's `auto` would choose another."""
+    model = settings["model"]
+    if settings["data"]["baskets"]:
+        return "baskets" if model["copy"] else "auto"
+    return "grouped" if num_marks - 1 > model["common_marks"] else "auto"
 
 
 def _with_true_types(values: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
@@ -136,7 +144,7 @@ def state_arrays_of_format_1(run: Trained, matrices: list[Any]) -> dict[str, Any
     names = ["memory", "counts", "mass", "repeats", "age", "silence"]
     if model.timed:
         names += ["clock_minute", "clock_fraction"]
-    if "backbone.details" in _state_shapes(model):
+    if "backbone.details" in model.state_shapes:
         names.append("notes")
     if model.groups:
         names.append("holders")
@@ -162,23 +170,16 @@ def upgraded_checkpoint(model: Model, content: dict[str, Any]) -> dict[str, Any]
         matrices = _renamed_state(
             model, {name: array.reshape(packs * rows, -1) for name, array in carried.items()}
         )
-        for name, shape in _state_shapes(model).items():
+        for name, shape in model.state_shapes.items():
             latest["carry_" + name.replace(".", "_")] = matrices[name].reshape(packs, rows, *shape)
     return {"latest": latest, "best": content["best"][reordering]}
 
 
 def _renamed_state(model: Model, matrices: dict[str, Any]) -> dict[str, Any]:
-    names = _state_shapes(model)
+    names = model.state_shapes
     renamed = {name: matrices[_OLD_STATE_NAMES[name]] for name in names if name in _OLD_STATE_NAMES}
     if "marks.items" in names:  # it used to be summed from the counts whenever it was needed
         fades = matrices["mass"].shape[1]
         over_marks = np.repeat(np.eye(fades, dtype=np.float32), model.num_marks, axis=0)
         renamed["marks.items"] = matrices["counts"] @ over_marks
     return renamed
-
-
-def _state_shapes(model: Model) -> dict[str, tuple[int, ...]]:
-    params = {name: jax.ShapeDtypeStruct(shape, np.float32) for name, shape in model.shapes.items()}
-    state = jax.eval_shape(lambda params: model.bind(params).fresh_state(), params)
-    leaves = jax.tree.leaves_with_path(state)
-    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf.shape for path, leaf in leaves}

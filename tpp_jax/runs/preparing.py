@@ -25,7 +25,7 @@ from tpp_jax.inference.common_factor import CommonFactor
 from tpp_jax.inference.trained import Trained
 from tpp_jax.models.calendar import FEWEST_DAYS, Calendar, Dates
 from tpp_jax.models.closed_days import closed_days, closed_days_note
-from tpp_jax.models.model import Model, mark_groups, resolved
+from tpp_jax.models.model import Model, mark_law_of, resolved
 from tpp_jax.models.network import decoder_class
 from tpp_jax.models.population.gaps import sampled_slots, share_told_by_marks
 from tpp_jax.models.scales import Scales
@@ -35,6 +35,8 @@ from tpp_jax.runs.folder import read_run
 from tpp_jax.runs.loaded_data import require_prepared
 from tpp_jax.runs.runaways import busiest_in
 from tpp_jax.runs.side_tables import with_calendar
+
+LARGE_LOG = 100_000  # training events
 
 
 class Untrained(NamedTuple):
@@ -57,14 +59,14 @@ def untrained(data: EventData, config: Config) -> Untrained:
     """A run that lacks only its parameters. What cannot be built fails here, before anything is written."""
     if data.report.strays:
         raise InputError(with_remedy(data.report.strays))
-    settings = resolved(config.model, flat_log=data.kind == "log")
+    settings = _settings_for(data, config.model)
     windowed = decoder_class(settings.decoder).WINDOWED
     data = with_entry_rule(data, config.data.entry)
 
     parent = None if config.train.init_from is None else read_run(Path(config.train.init_from))
     if parent is None:
-        grouped = mark_groups(settings, len(data.vocabulary), data.config.baskets)
-        vocabulary = data.vocabulary_by_frequency() if grouped else data.vocabulary
+        sorts_marks = mark_law_of(settings, len(data.vocabulary), data.config.baskets).SORTS_MARKS
+        vocabulary = data.vocabulary_by_frequency() if sorts_marks else data.vocabulary
         statistics = TrainingStatistics.of(data, windowed, vocabulary)
         model = _model_for(data, settings, statistics, vocabulary)
     else:
@@ -77,13 +79,23 @@ def untrained(data: EventData, config: Config) -> Untrained:
     model = replace(model, final_marks=_final_marks(config, vocabulary))
     _require_buildable(model)
 
-    shards = config.train.shards or default_shards(_slots_in_a_step(data, config, windowed))
+    slot_size = max(1, config.train.points * model.decoder.POINT_SIZE)
+    shards = config.train.shards or default_shards(slot_size * _slots_in_a_step(data, config, windowed))
     Devices(shards)  # refuses a number that the hosts cannot share
-    config = replace(config, model=settings, train=replace(config.train, shards=shards))
+    config = replace(config, model=model.config, train=replace(config.train, shards=shards))
     run = Trained(config, model, {}, vocabulary, data.clock, data.fingerprint, origin=data.report.start)
     if data.kind == "log":
         run = _placed_in_time(run, data, parent)
     return Untrained(run, data, statistics)
+
+
+def _settings_for(data: EventData, given: ModelConfig) -> ModelConfig:
+    """The settings with `auto` filled in. A stream gets the deeper history if there is enough data for it."""
+    settings = resolved(given, flat_log=data.kind == "log")
+    events = data.sequences.lengths(data.indices("train")).sum()
+    if settings.decoder == "stream" and given.cell == "auto" and events >= LARGE_LOG:
+        return replace(settings, cell="residual")
+    return settings
 
 
 def _model_for(
@@ -150,7 +162,7 @@ def _require_buildable(model: Model) -> None:
         raise InputError(
             f"This model would have parameters for {model.mark_entries - 1:,} marks, above the limit of "
             f"{limits.MAX_UNGROUPED_MARKS:,}: set data.max_marks, or use the stream decoder without "
-            "baskets and with fewer model.common_marks."
+            "baskets and with model.mark_law grouped."
         )
     _ = model.shapes  # builds the network, whose parts refuse what does not suit them
 

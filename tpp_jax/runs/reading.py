@@ -13,7 +13,7 @@ from tpp_jax.events.dataset import EventData
 from tpp_jax.events.details import FEATURE, USER_FEATURE, has
 from tpp_jax.events.grid import boundary_before
 from tpp_jax.events.log import EventLog
-from tpp_jax.events.report import Report, with_remedy
+from tpp_jax.events.report import EVENTS_BEFORE_START, Report, with_remedy
 from tpp_jax.events.rows import Rows
 from tpp_jax.events.silences import UsersAndStamps
 from tpp_jax.events.ticks import grid_start, tick_after
@@ -131,7 +131,7 @@ def read_late(
     if rows.config.start is not None:  # It is meant for this file, and not for the rows that are held.
         start = rows.clock.instant(rows.config.start, "data.start")
         is_early = stamps_of(rows) < start
-        rows.report.drop("events before data.start", is_early.sum())
+        rows.report.drop(EVENTS_BEFORE_START, is_early.sum())
         rows.keep(~is_early)
         rows.config = replace(rows.config, start=None)
     _refuse_too_late(old, recent, rows)
@@ -269,7 +269,7 @@ def _checked(run: Trained, events: EventLog) -> EventLog:
     _require_readable_features(run, events)
     _warn_of_new_marks(run, events.labels)
     if unlisted := events.report.unlisted_users:
-        warn(f"{unlisted:,} users are not in the users' table, so lack its features.")
+        warn(f"{unlisted:,} users are not in the users' table, so their features are missing.")
     clock = replace(events.clock, tick_zone=run.clock.tick_zone or events.clock.tick_zone)
     return replace(with_twins_sorted(events), clock=clock, config=as_history(run, events.config))
 

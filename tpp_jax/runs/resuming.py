@@ -39,10 +39,10 @@ def completed_config(config: Config, stored: Trained, flat_log: bool) -> Config:
     config = replace(config, train=replace(config.train, shards=shards))
     if stored.first_format == 1:
         return migrations.with_defaults_of_format_1(config)
-    model = config.model
-    if stored.first_format == 2 and model.time_law == "auto":  # the default has changed since
-        model = replace(model, time_law=stored.config.model.time_law)
-    return replace(config, model=resolved(model, flat_log))
+    # What `auto` means for these depends on the data and on the release.
+    parts = {name: getattr(stored.config.model, name) for name in ("cell", "time_law", "mark_law")}
+    left_open = {name: part for name, part in parts.items() if getattr(config.model, name) == "auto"}
+    return replace(config, model=resolved(replace(config.model, **left_open), flat_log))
 
 
 def asks_for_more(config: Config, stored: Trained) -> bool:

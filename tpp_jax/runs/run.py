@@ -1,7 +1,6 @@
 """A trained model, in the user's own labels and units."""
 
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -25,7 +24,7 @@ from tpp_jax.inference.histories import Histories
 from tpp_jax.inference.intensities import intensities
 from tpp_jax.inference.policies import policy_of
 from tpp_jax.inference.prediction import Prediction, predict
-from tpp_jax.inference.sampling import BUFFER, MAX_EVENTS, Owners, Sampler
+from tpp_jax.inference.sampling import MAX_EVENTS
 from tpp_jax.inference.trained import Trained
 from tpp_jax.io.files import local_path, with_home
 from tpp_jax.models.model import Model, Params
@@ -34,20 +33,11 @@ from tpp_jax.process.likelihood import AnyIntegrator
 from tpp_jax.runs import folder as run_folder
 from tpp_jax.runs.loaded_data import ready_for
 from tpp_jax.runs.preparing import untrained, with_data
+from tpp_jax.runs.samples import ends_of_futures, sample_futures
 from tpp_jax.runs.states import States, load_states
 from tpp_jax.runs.tracked import Tracked
 
 References = Sequence[EventSequence]  # any number of the user's earlier sequences, oldest first
-
-DRAWN_SLOTS = 2**14  # `sample` draws z as often as it can while scoring at most this many slots
-NOTABLE_REDRAWS = 0.02  # `sample` warns if a larger share of its paths were redrawn
-
-
-class Samples(list[EventSequence]):
-    """Sampled futures, with the sampler's `proposals` and the number of paths `redrawn` by `checked`."""
-
-    proposals: int = 0
-    redrawn: int = 0
 
 
 class Run(Trained):
@@ -365,59 +355,44 @@ class Run(Trained):
 
     def sample(
         self,
-        seq: EventSequence,
-        until: float,
-        references: References = (),
+        seq: EventSequence | Sequence[EventSequence],
+        until: float | Sequence[float],
+        references: References | Sequence[References] = (),
         num_samples: int = 100,
         seed: int = 0,
         method: str = "auto",
         *,
         max_events: int = MAX_EVENTS,
-    ) -> Samples:
-        """Simulate what follows a sequence.
+    ) -> Any:
+        """Simulate what follows a sequence, or each of a list of them. A list is far quicker than a loop.
 
         Args:
-            seq: The events so far.
-            until: Where the futures end, on the sequence's own clock.
-            references: The user's earlier sequences, oldest first.
-            num_samples: How many futures.
+            seq: The events so far, or a list of such histories.
+            until: Where the futures end, on the sequence's own clock. For a list, one time or one for each.
+            references: The user's earlier sequences, oldest first. For a list, such a list for each.
+            num_samples: How many futures of each history.
             seed: Seeds them.
             method: `bound`, `direct`, `checked`, or `auto` for the best that the decoder has.
             max_events: A future with more events than this raises `NumericalError`.
 
         Returns:
-            A list of sequences from `seq.end` to `until`, each holding only its new events.
+            A list of sequences from `seq.end` to `until`, each holding only its new events. For a list of
+            histories, such a list for each.
 
         Examples:
             >>> futures = run.sample(seq, until=7.0, num_samples=10)
             >>> len(futures), futures[0].start, futures[0].end
             (10, 2.0, 7.0)
+            >>> [len(futures) for futures in run.sample([seq, seq], until=[7.0, 3.0], num_samples=10)]
+            [10, 10]
         """
-        histories = self._histories([seq], [references])
-        if not seq.end <= until < np.inf:
-            raise InputError(
-                f"`until` is {until}: give a finite time no earlier than the sequence's end, {seq.end}."
-            )
-        self._require_future(histories, until - seq.end)
-        require_whole("seed", seed, 0)
-        require_whole("max_events", max_events, 1)
-        sampler = Sampler(self, method, final=self.model.final_marks, buffer=BUFFER)
-        owner = Owners.numbered(1, seed, max_events)
-        draws = DRAWN_SLOTS // (len(seq) + 1)
-        [found] = sampler.after(histories, np.array([until - seq.end]), owner, num_samples, draws)
-
-        events = found.events
-        times = np.clip(seq.end + events.wait, np.nextafter(seq.end, np.inf), until)
-        labels = np.array(self.marks, object)[events.mark]
-        paths = zip(events.split(times, num_samples), events.split(labels, num_samples), strict=True)
-        samples = Samples(EventSequence(*path, until, seq.end, seq.origin) for path in paths)
-        samples.proposals, samples.redrawn = found.proposals, found.redraws
-        if found.redraws > NOTABLE_REDRAWS * num_samples:
-            warnings.warn(
-                f"{found.redraws} of {num_samples} paths were redrawn, which favours quiet ones.",
-                stacklevel=2,
-            )
-        return samples
+        earlier: Any = references
+        if isinstance(seq, EventSequence):
+            return self.sample([seq], until, [earlier], num_samples, seed, method, max_events=max_events)[0]
+        histories = self._histories(seq, earlier or None)
+        ends = ends_of_futures(seq, until)
+        self._require_future(histories, ends - [each.end for each in seq])
+        return sample_futures(self, seq, histories, ends, num_samples, seed, method, max_events)
 
     def embed(self, references: References) -> Float[np.ndarray, " latent"]:
         """A vector for one user.
@@ -442,14 +417,14 @@ class Run(Trained):
         self._require_calendar(found, 0.0)
         return replace(found, sequences=replace(found.sequences, final_marks=self.config.data.final_marks))
 
-    def _require_calendar(self, histories: Histories, ahead: float) -> None:
+    def _require_calendar(self, histories: Histories, ahead: Float[np.ndarray, " #n"] | float) -> None:
         """The calendar must reach `ahead` past the end of every sequence whose origin is known."""
         pool, index = histories.sequences, histories.index
         if pool.origin is not None and len(index):
-            latest_end = np.fmax.reduce(pool.origin[index] + pool.durations(index))
-            self.model.require_calendar_until(latest_end + ahead)
+            latest = np.fmax.reduce(pool.origin[index] + pool.durations(index) + ahead)
+            self.model.require_calendar_until(latest)
 
-    def _require_future(self, histories: Histories, horizon: float) -> None:
+    def _require_future(self, histories: Histories, horizon: Float[np.ndarray, " #n"] | float) -> None:
         self._require_calendar(histories, horizon)
         if (closed := histories.sequences.closed(histories.index)).any():
             raise InputError(

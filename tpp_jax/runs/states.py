@@ -13,6 +13,7 @@ from tpp_jax.events.log import EventLog
 from tpp_jax.inference.trained import Trained
 from tpp_jax.io.files import local_path, with_home
 from tpp_jax.runs import states_file
+from tpp_jax.runs.parts import PartOf
 from tpp_jax.runs.side_tables import require_run
 from tpp_jax.runs.snapshots import Snapshot, read_snapshot
 from tpp_jax.runs.tracked import Tracked
@@ -138,6 +139,8 @@ def snapshot_at(run: Trained, source: Any, now: Any, reading: dict[str, Any]) ->
 
 def whole_snapshot_at(run: Trained, source: Any, now: Any, reading: dict[str, Any]) -> Snapshot:
     """The same before it is compacted, when it still holds all the events of a log."""
+    if isinstance(source, PartOf):
+        return source.part.of(whole_snapshot_at(run, source.source, now, reading))
     if not is_states(source):
         return read_snapshot(run, source, now, reading)
     if unusable := reading.keys() - set(SIDE_TABLES):
@@ -149,6 +152,9 @@ def snapshot_with_events(
     run: Trained, source: Any, states: Any, now: Any, reading: dict[str, Any]
 ) -> NewEvents:
     """A snapshot that still holds the events of `source`, which follow the `states`, if any."""
+    if isinstance(source, PartOf):
+        everyone = snapshot_with_events(run, source.source, states, now, reading)
+        return everyone._replace(snapshot=source.part.of(everyone.snapshot))
     require_events(source)
     if states is None:
         return NewEvents(read_snapshot(run, source, now, reading))

@@ -1,4 +1,4 @@
-"""The file that holds users' states: a ZIP of NumPy arrays and one JSON text. docs/states.md describes it."""
+"""The file that holds users' states: a ZIP of NumPy arrays and one JSON text. See docs/reference/files.md."""
 
 import hashlib
 import json
@@ -21,6 +21,7 @@ from tpp_jax.inference.trained import Trained
 from tpp_jax.io.files import replacing
 from tpp_jax.runs import migrations
 from tpp_jax.runs.data_settings import as_history
+from tpp_jax.runs.parts import EVERYONE, Part
 from tpp_jax.runs.recent_rows import RecentRows
 from tpp_jax.runs.snapshots import StreamSnapshot, snapshot_of
 from tpp_jax.runs.stored_states import Matrix, StoredStates, state_shapes
@@ -78,6 +79,7 @@ def _members(tracked: Tracked) -> tuple[dict[str, Any], dict[str, Any], dict[str
     header = {"format": FORMAT, "run": run.digest, "clock": asdict(log.clock), "ties": log.config.ties}
     header |= {name: getattr(log, name) for name in (*_LOG_TIMES, "anchor", "user_ids", "labels")}
     header |= {"users_path": log.config.users_path, "checked_until": tracked.checked_until}
+    header["part"] = asdict(tracked.part)
     arrays = {name: getattr(log, name) for name in (*_LOG_ARRAYS, "last_stamp")}
     arrays["lineage"] = np.frombuffer(tracked.lineage, np.uint8)
     tables = {DETAILS: log.details}
@@ -137,6 +139,8 @@ def _checksums(archive: zipfile.ZipFile) -> dict[str, int]:
 
 
 def read(path: Path, run: Trained) -> Tracked:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder: load each part that it holds, or give it to a command.")
     if not path.is_file():
         raise InputError(f"{path}: no such file. Check the path, or make the states with `track`.")
     with path.open("rb") as file:
@@ -181,6 +185,7 @@ def _read_archive(path: Path, run: Trained, archive: Archive) -> Tracked:
         checked_until=header.get("checked_until"),
         calendar=calendar,
         lineage=_lineage(archive.zip),
+        part=Part(**header["part"]) if "part" in header else EVERYONE,
     )
 
 

@@ -17,6 +17,7 @@ from tpp_jax.io.detail_columns import DetailColumns
 from tpp_jax.io.side_tables import read_users
 from tpp_jax.models.calendar import Dates
 from tpp_jax.runs import reading
+from tpp_jax.runs.parts import EVERYONE, Part
 from tpp_jax.runs.recent_rows import RecentRows, lateness_of
 from tpp_jax.runs.side_table_changes import calendar_change, require_same_users, with_user_values
 from tpp_jax.runs.side_tables import (
@@ -56,10 +57,19 @@ class Tracked:
     checked_until: float | None = None  # silences before this were accepted; by default `now`
     calendar: Dates | None = None  # the calendar table that the states have read, if that is known
     lineage: bytes = field(default_factory=new_id)  # the ids of all the states that led here, and its own
+    # The users whom the snapshot holds. `recent` and `visits` are still of everyone, for the checks.
+    part: Part = EVERYONE
 
     @classmethod
     def of(
-        cls, run: Trained, source: Any, now: Any, settings: Settings, lateness: Any, allow_silence: bool
+        cls,
+        run: Trained,
+        source: Any,
+        now: Any,
+        settings: Settings,
+        lateness: Any,
+        allow_silence: bool,
+        part: Part = EVERYONE,
     ) -> "Tracked":
         """Read a whole log."""
         run = with_calendar(run, source, settings)
@@ -72,7 +82,7 @@ class Tracked:
         config = replace(events.config, users_path=absolute_path(events.config.users_path))
         log, visits = replace(events, config=config), Visits.of(events)
         check = SilenceCheck(run, log, visits, partial(reading.locate, run, source, settings))
-        tracked = cls(snapshot_of(run, log), recent, visits)
+        tracked = cls(part.of(snapshot_of(run, log)), recent, visits, part=part)
         return tracked._checked(check, True, allow_silence)._settled()
 
     def updated(
@@ -112,6 +122,14 @@ class Tracked:
             snapshot, self.recent and self.recent.of_users(snapshot.user_ids), calendar=self.calendar
         )
 
+    def for_part(self, part: Part) -> "Tracked":
+        """States of everyone, or already of this part, from which updates keep only this part's users."""
+        if part in (self.part, EVERYONE):
+            return self
+        if self.part != EVERYONE:
+            raise InputError("These states are one part of a folder: give the whole folder.")
+        return replace(self, part=part)
+
     def descends_from(self, lineage: bytes) -> bool:
         """Whether these states are those with that lineage, or came from them by updates."""
         return self.lineage.startswith(lineage)
@@ -132,12 +150,12 @@ class Tracked:
         visits = visits.adding(fresh)
         since = old.now if self.checked_until is None else self.checked_until
         check = SilenceCheck(run, snapshot.log, visits, partial(reading.locate, run, source, settings), since)
-        tracked = replace(self, snapshot=snapshot, recent=recent, visits=visits)
+        tracked = replace(self, snapshot=self.part.of(snapshot), recent=recent, visits=visits)
         return _Extended(tracked, check, has_new_events=len(fresh.stamp) > 0)
 
     def _checked(self, check: SilenceCheck, has_new_events: bool, allow_silence: bool) -> "Tracked":
         """Refuse an implausible silence, and record where the next night's check starts."""
-        log = self.snapshot.log
+        log = check.log
         # A silence that late rows may yet fill is judged again, even if it was noted.
         is_accepted = allow_silence or (check.for_states(has_new_events) and self.recent is None)
         until = (
@@ -182,7 +200,8 @@ class Tracked:
             log = replace(log, details=with_user_values(log.details, values, log.user))
         if recent is not None and recent.table is not None:
             user = codes_among(recent.table["user"], log.user_ids)
-            recent = replace(recent, table=with_user_values(recent.table, values, user))
+            # The recent rows of other parts' users are read only by the checks, so any values will do.
+            recent = replace(recent, table=with_user_values(recent.table, values, user.clip(min=0)))
         if isinstance(source, EventData):
             path = absolute_path(source.config.users_path)
         log = replace(log, config=replace(log.config, users_path=path))

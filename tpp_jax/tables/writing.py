@@ -16,7 +16,8 @@ PARQUET_SUFFIXES = (".parquet", ".pq")
 
 
 def require_table_name(path: Path) -> None:
-    if not path.name.lower().endswith(CSV_SUFFIXES + PARQUET_SUFFIXES) or path.is_dir():
+    is_other_folder = path.is_dir() and not any(path.glob("part-*.parquet"))
+    if not path.name.lower().endswith(CSV_SUFFIXES + PARQUET_SUFFIXES) or is_other_folder:
         raise InputError(f"--out is {path}: give a file whose name ends in .csv, .csv.gz or .parquet.")
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from tpp_jax.config import TrainConfig
 from tpp_jax.errors import InputError, NumericalError
+from tpp_jax.events.batching.masking import give_one_event_the_reserved_mark
 from tpp_jax.events.dataset import EventData
 from tpp_jax.events.slots import Batch
 from tpp_jax.events.statistics import TrainingStatistics
@@ -64,9 +65,7 @@ class Trainer:
 
         init = jax.jit(Model.init, static_argnums=0, compiler_options=one_off_compilation())
         params = start(init(model, jax.random.key(config.seed), statistics.mark_shares.astype(np.float32)))
-        self.stepper = Stepper(
-            model, config, params, self.devices, self.batcher.steps, self.batcher.slots_per_step
-        )
+        self.stepper = Stepper(model, config, self.devices, self.batcher.steps, self.batcher.slots_per_step)
         fresh = self.stepper.initial_state(params, self.batcher.carried_rows)
         state, self.best, self.position = self._restore(fresh)
         self.state = self.stepper.place(state)
@@ -135,9 +134,7 @@ class Trainer:
         start = self.position.steps
         for number, batch in enumerate(self.batcher.batches(columns, self.devices.share, rng, start), start):
             if number == 0 and self.devices.share.start == 0:
-                # One event of each epoch gets the reserved mark. Otherwise that mark's rate would fall to
-                # zero in a log with no rare marks.
-                batch.slots.mark.flat[np.argmax(batch.slots.scored)] = self.model.num_marks - 1
+                give_one_event_the_reserved_mark(batch.slots, self.model.num_marks - 1)
             yield self.devices.distribute(batch)
 
     def run_epoch(self) -> None:

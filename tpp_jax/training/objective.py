@@ -9,11 +9,15 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from tpp_jax.events.slots import Batch
+from tpp_jax.models.layers.noise import draw_training_noise
 from tpp_jax.models.model import Model, Params
+from tpp_jax.models.network import Network
 from tpp_jax.models.references import References
 from tpp_jax.process.base import Scalar, State, take
 from tpp_jax.process.filtering import filter_slots
 from tpp_jax.process.likelihood import Likelihood, named_integrator
+
+NOISE_STREAM = 2**30  # folded into a step's key; the draws of z take the small numbers
 
 
 class Totals(NamedTuple):
@@ -38,6 +42,13 @@ class Objective:
     warp: bool
     draws: int
     reference_dropout: float | None
+    noisy: bool = True  # whether parts draw their training noise
+
+    def network(self, params: Params, key: PRNGKeyArray) -> Network:
+        network = self.model.bind(params)
+        if self.noisy:
+            draw_training_noise(network, jax.random.fold_in(key, NOISE_STREAM))
+        return network
 
     @property
     def likelihood(self) -> Likelihood:
@@ -49,7 +60,7 @@ def stream_totals(
     objective: Objective, params: Params, batch: Batch, key: PRNGKeyArray, carry: State | None
 ) -> tuple[Totals, State]:
     """The sums of rows that go on from the states in `carry`, and the rows' last states."""
-    network = objective.model.bind(params)
+    network = objective.network(params, key)
     slots = objective.model.rescale(batch.slots)
     initial = take(network.fresh_state(), None)
     carry, scores = filter_slots(network.decoder, initial, slots, key, objective.likelihood, carry)
@@ -63,7 +74,7 @@ def window_totals(
     objective: Objective, params: Params, batch: Batch, key: PRNGKeyArray, carry: State | None
 ) -> tuple[Totals, None]:
     """The sums of windows, each of which starts from its own draw of z. Nothing is carried."""
-    network = objective.model.bind(params)
+    network = objective.network(params, key)
     slots = objective.model.rescale(batch.slots)
     chosen = batch.references
     if network.encoder is not None:

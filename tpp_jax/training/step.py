@@ -13,12 +13,19 @@ from jaxtyping import Array, Int
 
 from tpp_jax.config import TrainConfig
 from tpp_jax.events.slots import Batch
-from tpp_jax.hardware.cores import lean_compilation, map_on_cores, on_one_cpu, start_on_cores
+from tpp_jax.hardware.cores import (
+    lean_compilation,
+    map_on_cores,
+    on_one_cpu,
+    one_off_compilation,
+    start_on_cores,
+)
 from tpp_jax.hardware.devices import Devices
 from tpp_jax.models.model import Model, Params
 from tpp_jax.process.base import State, select, take
 from tpp_jax.training.gradient import Flat, Pack, PackGradient, Shared, Sums, flatten
 from tpp_jax.training.objective import Objective, Totals
+from tpp_jax.training.optimisers import build_optimiser
 
 KEPT_PROGRAMS = 4  # for later fits to reuse; a search tries many models, whose programs would fill the memory
 
@@ -49,25 +56,6 @@ def empty_tally() -> Tally:
     return Tally(Totals(*sums), skipped=no_steps, longest_streak=no_steps.copy())
 
 
-def adamw(config: TrainConfig, params: Params, steps_per_epoch: int) -> optax.GradientTransformation:
-    """AdamW on the flat parameters, with clipping and a warm-up. Only matrices decay."""
-    warmup = max(config.warmup_steps, 1)
-    schedule = optax.warmup_cosine_decay_schedule(
-        init_value=config.learning_rate / warmup,
-        peak_value=config.learning_rate,
-        warmup_steps=warmup,
-        decay_steps=max(config.epochs * steps_per_epoch, warmup + 1),
-        end_value=config.learning_rate if config.schedule == "constant" else 0.0,
-    )
-    is_matrix = flatten({name: np.full(value.shape, value.ndim > 1) for name, value in params.items()})
-    return optax.chain(
-        optax.clip_by_global_norm(config.clip_norm),
-        optax.scale_by_adam(),
-        optax.stateless(lambda updates, flat: updates + config.weight_decay * jnp.where(is_matrix, flat, 0)),
-        optax.scale_by_learning_rate(schedule),
-    )
-
-
 class Stepper:
     """Builds and advances a `TrainState`.
 
@@ -79,14 +67,13 @@ class Stepper:
         self,
         model: Model,
         config: TrainConfig,
-        params: Params,
         devices: Devices,
         steps_per_epoch: int,
         slots_per_step: float,
     ) -> None:
         self.model = model
         self.devices = devices
-        self.optimiser = adamw(config, params, steps_per_epoch)
+        self.optimiser = build_optimiser(model, config, steps_per_epoch)
         self.averaged_steps = config.averaging * steps_per_epoch
         objective = Objective(
             model, config.integrator, config.points, config.warp, config.draws, config.reference_dropout
@@ -117,7 +104,7 @@ class Stepper:
 
         flat: Any = flatten(params)
         no_steps: Any = np.zeros((), np.int32)
-        optimiser = zeros(jax.eval_shape(self.optimiser.init, flat))
+        optimiser = jax.jit(self.optimiser.init, compiler_options=one_off_compilation())(flat)
         carry = None
         if carried_rows:
             one_state = jax.eval_shape(lambda: self.model.bind(params).fresh_state())

@@ -46,7 +46,7 @@ class Validator:
 def _totals_of_step(model: Model, shards: int) -> Callable[[Flat, Batch], Totals]:
     devices = Devices(shards)
     integrator = "auto" if isinstance(model.decoder, HasIntegral) else "gauss_legendre"
-    objective = Objective(model, integrator, POINTS, warp=True, draws=1, reference_dropout=0.0)
+    objective = Objective(model, integrator, POINTS, warp=True, draws=1, reference_dropout=0.0, noisy=False)
 
     def of_pack(flat: Flat, pack: Batch) -> tuple[Totals, None]:
         key = jax.random.key(pack.slots.mark.sum())  # it varies from pack to pack, but not between epochs

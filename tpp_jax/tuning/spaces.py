@@ -42,7 +42,7 @@ TIME_LAW_SPACES = {
     "hazard": _KNOTS,
     "lognormal": {"model.components": [4, 16, 64]},
 }
-HISTORY_SPACES = {"linear": _LAYERS}
+HISTORY_SPACES = {"linear": _LAYERS, "residual": _LAYERS}
 
 
 def distributions(config: Config, fixed: Collection[str], given: Space) -> dict[str, BaseDistribution]:

@@ -78,10 +78,10 @@ def _likelihood(results: Results, first: Figures) -> list[Table]:
     if "amount_ll_per_event" in first:
         columns.append(Column("amounts", rows, "amount_ll_per_event", events, best=max))
         columns.append(Column("with amounts", rows, "ll_with_amounts_per_event", events, best=max))
-    note = ""
+    note = "Higher log-likelihood is better. Its parts are SCE (marks), PP+ and PP- (times): lower is better."
     if (tied := first.get("tied_share") or 0) > MOSTLY_TIES:
-        note = (
-            f"{tied:.0%} of the events have the same time as the one before, so the likelihood mostly "
+        note += (
+            f" {tied:.0%} of the events have the same time as the one before, so the likelihood mostly "
             "measures how such ties were spread out. Judge by SCE, or set data.baskets."
         )
     title = f"The {first['split']} split: {events:,} events in {first['sequences']:,} sequences"

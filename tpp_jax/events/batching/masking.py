@@ -82,3 +82,13 @@ def hide_some_details(slots: Slots, rng: np.random.Generator) -> None:
         slots.details.user_features[bare] = UNKNOWN
     if slots.details.amount is not None:
         slots.details.amount[bare] = np.nan
+
+
+def give_one_event_the_reserved_mark(slots: Slots, reserved: int) -> None:
+    """Once in each epoch, for packed slots. Otherwise that mark's rate would fall to zero in a log with no
+    rare marks."""
+    slot = np.unravel_index(np.argmax(slots.scored), slots.scored.shape)
+    slots.mark[slot] = reserved
+    if slots.details is not None and slots.details.items is not None:
+        items = slots.details.items[slot]
+        items[(items <= reserved).sum() - 1] = reserved  # in place of the last, so that they stay in order

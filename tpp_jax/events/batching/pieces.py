@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from tpp_jax.events.codebook import Codebook
+from tpp_jax.events.item_lists import ItemLists
 from tpp_jax.events.segments import ranges
 from tpp_jax.events.sequences import Sequences
 from tpp_jax.events.slots import Instant, Slots, map_slots
@@ -111,10 +112,10 @@ def gather(slots: Slots, source: Int[np.ndarray, "*shape"]) -> Slots:
     positions = source[real]
 
     def gather_field(field: Any) -> np.ndarray:
-        dtype = np.float32 if field.dtype == np.float64 else field.dtype
-        values = np.zeros((*source.shape, *field.shape[1:]), dtype)
-        rows = field[positions]
-        values[real] = rows if isinstance(rows, np.ndarray) else rows.toarray()  # baskets are sparse
+        rows = field[positions].padded() if isinstance(field, ItemLists) else field[positions]
+        dtype = np.float32 if rows.dtype == np.float64 else rows.dtype
+        values = np.zeros((*source.shape, *rows.shape[1:]), dtype)
+        values[real] = rows
         return values
 
     found = map_slots(gather_field, slots)

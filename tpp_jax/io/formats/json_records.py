@@ -17,7 +17,7 @@ def open_json(file: InputFile) -> Source:
     columns = list(dict.fromkeys(key for (keys,) in records for key in keys or ()))
     if not columns:
         raise InputError(
-            f"{file.path} is empty of records: give one JSON object a line, or an array of objects."
+            f"{file.path} is empty, or holds no records: give one JSON object a line, or an array of objects."
         )
     scan = f"read_json({_ARGUMENTS}, records = true, columns = $columns)"
     return JsonSource(file, columns, scan, parameters)

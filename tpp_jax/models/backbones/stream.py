@@ -35,7 +35,8 @@ class StreamBackbone(Backbone):
     """Its features end with the user vector: a narrow layer over the others, which `embed` reports."""
 
     def __init__(self, blueprint: Blueprint, time: TimeEmbedding, clock_size: int, rngs: nnx.Rngs) -> None:
-        self.scales, self.fades, self.damping = blueprint.scales, blueprint.fades, blueprint.mark_damping
+        self.scales, self.fades = blueprint.scales, blueprint.fades
+        self.damping = blueprint.mark_damping  # of the marks' vectors
         self.time = time
         self.inputs_before_details = time.size + 2 * len(self.fades) + 1 + clock_size
         self.input_size = self.inputs_before_details + (1 if blueprint.has_baskets else 0)

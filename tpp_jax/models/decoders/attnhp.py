@@ -16,7 +16,6 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from tpp_jax.config import ModelConfig
 from tpp_jax.events.slots import Slots
 from tpp_jax.models.blueprint import Blueprint
 from tpp_jax.models.decoders.base import Decoder
@@ -25,7 +24,6 @@ from tpp_jax.models.layers.attention import (
     Entries,
     PackedCaches,
     attend,
-    cache_size,
     head_width,
     pushed,
     sinusoids,
@@ -78,10 +76,6 @@ class AttNHP(Decoder):
         time_size = 2 * self.waves + len(GAP_BUMPS)
         self.layers = nnx.List([Layer(size, time_size, config.heads, rngs) for _ in range(config.layers)])
         self.head = SoftplusHead(blueprint, size, rngs)
-
-    @staticmethod
-    def cached_numbers(config: ModelConfig) -> int:
-        return cache_size(config)
 
     def _time(self, last: Float[Array, "*batch"], elapsed: Float[Array, "*batch"]) -> Vector:
         """Waves of the time, which fade through a long gap; and the gap on a logarithmic scale."""

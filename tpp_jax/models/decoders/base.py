@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 from flax import nnx
 from jaxtyping import Array, Float
 
-from tpp_jax.config import ModelConfig
 from tpp_jax.errors import InputError
 from tpp_jax.models.blueprint import Blueprint
 from tpp_jax.models.references import References
@@ -31,6 +30,8 @@ class Decoder(nnx.Module, PointProcess):
     # Whether the state resets at each window, so that only references carry the past across. Only `Stream`
     # does not, and only it gets the calendar, and the features, amounts and baskets of the events.
     WINDOWED = True
+    # The memory that one point of the integral takes in training, as a share of one slot's.
+    POINT_SIZE = 0.0
     # What `auto` means for `model.cell` and `model.time_law`, in a decoder that has those parts.
     CELL = "gru"
     TIME_LAW = "auto"
@@ -44,11 +45,6 @@ class Decoder(nnx.Module, PointProcess):
         self.num_marks = blueprint.num_marks
         self.scales = blueprint.scales
         self.settings: Any = build(self.Settings, config.options, "model.options.")
-
-    @staticmethod
-    def cached_numbers(config: ModelConfig) -> int:
-        """The size of a state's cache, if it has a large one. It limits how many states are held at once."""
-        return 0
 
     def initial_state(self, z: Float[Array, " latent"]) -> State:
         """The state at time 0."""

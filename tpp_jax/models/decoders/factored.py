@@ -205,7 +205,7 @@ class FactoredDecoder(Decoder):
     def _mark_summary(self, state: FactoredState, elapsed: Scalar) -> Summary:
         summary = self._summary(state, self.mark_hidden)
         hidden = self.calendar.adjust(self._with_wait(summary, state, elapsed), state.clock, elapsed)
-        return summary._replace(hidden=jax.nn.gelu(hidden))
+        return summary._replace(hidden=jax.nn.gelu(hidden), wait=state.silence + elapsed)
 
     def log_intensities(self, state: FactoredState, elapsed: Scalar) -> Float[Array, " marks"]:
         """With baskets, these are the rates of an event's first draw."""
@@ -222,8 +222,11 @@ class FactoredDecoder(Decoder):
     def basket(self, state: FactoredState, elapsed: Scalar) -> BasketDistribution | None:
         return self.mark_law.basket(self._mark_summary(state, elapsed), state.marks)
 
+    def log_basket(self, state: FactoredState, elapsed: Scalar, event: Event) -> Scalar:
+        return self.mark_law.log_basket(self._mark_summary(state, elapsed), state.marks, event)
+
     def marks_a_pass(self) -> int:
-        return self.embedding.num_embeddings
+        return self.mark_law.marks_a_pass()
 
     # Its amount.
 
@@ -255,7 +258,9 @@ class FactoredDecoder(Decoder):
             return jax.nn.gelu(hidden)
 
         def mix_marks(chances: Array, waits: Array, minutes: Array) -> Float[Array, " marks"]:
-            at_each_time = summary._replace(hidden=jax.vmap(hidden_at)(waits, minutes))
+            at_each_time = summary._replace(
+                hidden=jax.vmap(hidden_at)(waits, minutes), wait=now.silence + waits
+            )
             return self.mark_law.mean_probs(at_each_time, now.marks, chances)
 
         known = calendar.week.calendar

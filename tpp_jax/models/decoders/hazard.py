@@ -25,7 +25,7 @@ class Hazard(FactoredDecoder):
         self.time_hidden = nnx.Linear(backbone.time_feature_size, size, rngs=rngs)
         self.mark_hidden = nnx.Linear(backbone.feature_size, size, rngs=rngs)
         self.mark_time = nnx.Linear(len(GAP_BUMPS), size, use_bias=False, rngs=rngs)
-        self.mark_law = build_mark_law(blueprint, rngs)
+        self.mark_law = build_mark_law(blueprint, self.embedding, rngs)
         self.time_law = build_time_law(blueprint, rngs)
         self.amount_law = self.amount_hidden = None
 

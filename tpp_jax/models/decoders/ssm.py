@@ -19,7 +19,7 @@ from jaxtyping import Array, Float
 from tpp_jax.events.slots import Slots
 from tpp_jax.models.blueprint import Blueprint
 from tpp_jax.models.decoders.base import Decoder
-from tpp_jax.models.layers.activations import softplus
+from tpp_jax.models.layers.activations import cos_and_sin, gelu, softplus
 from tpp_jax.models.layers.dense import Vector
 from tpp_jax.models.layers.embeddings import FromLatent, mark_embedding
 from tpp_jax.models.layers.softplus_head import SoftplusHead
@@ -69,14 +69,15 @@ class Layer(nnx.Module):
     def transition(self, pace: Vector, elapsed: Float[Array, "*batch"]) -> Vector:
         decayed = jnp.minimum(self.decay(pace) * elapsed[..., None], 40)
         angle, size = decayed * MAX_TURNS * jnp.tanh(self.turn[...]), jnp.exp(-decayed)
-        return jnp.concatenate([size * jnp.cos(angle), size * jnp.sin(angle)], -1)
+        return jnp.concatenate([size * part for part in cos_and_sin(angle)], -1)
 
     def emit(self, modes: Vector, inputs: Vector) -> Vector:
-        return self.norm(inputs + jax.nn.gelu(self.output(modes) + self.skip[...] * inputs))
+        return self.norm(inputs + gelu(self.output(modes) + self.skip[...] * inputs))
 
 
 class StateSpace(Decoder):
     ROUGHNESS = 2  # its modes turn, and normalising sharpens them
+    POINT_SIZE = 0.2  # each point passes through every layer
 
     def __init__(self, blueprint: Blueprint, rngs: nnx.Rngs) -> None:
         super().__init__(blueprint, rngs)

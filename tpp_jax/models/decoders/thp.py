@@ -13,7 +13,6 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
-from tpp_jax.config import ModelConfig
 from tpp_jax.events.slots import Slots
 from tpp_jax.models.blueprint import Blueprint
 from tpp_jax.models.decoders.base import Decoder
@@ -23,7 +22,6 @@ from tpp_jax.models.layers.attention import (
     Entries,
     PackedCaches,
     attend,
-    cache_size,
     head_width,
     pushed,
     sinusoids,
@@ -79,10 +77,6 @@ class THP(Decoder):
         self.head = SoftplusHead(blueprint, size, rngs)
         self.slope = nnx.Param(jnp.zeros(self.num_marks))
 
-    @staticmethod
-    def cached_numbers(config: ModelConfig) -> int:
-        return cache_size(config)
-
     def _inputs(self, time: Float[Array, "*batch"], mark: Int[Array, "*batch"], z: Vector) -> Vector:
         waves = sinusoids(time, 10_000.0 ** -(np.arange(self.waves) / self.waves))
         return dense(self.entry, jnp.concatenate([self.embedding(mark), waves, z], -1))
@@ -100,16 +94,24 @@ class THP(Decoder):
             kept.append(pushed(earlier, own[0]))
         return THPState(hidden[0], state.z, Cache(tuple(kept), visible[1:], time + gap))
 
+    def without_cache(self, carry: THPState) -> THPState:
+        return carry._replace(cache=None)
+
     def scan(self, carry: THPState, initial: THPState, slots: Slots) -> tuple[THPState, THPState]:
-        assert carry.cache is not None and initial.cache is not None
-        caches, z, entries = PackedCaches.of(carry.cache, initial.cache, slots), initial.z[slots.sequence], []
+        assert initial.cache is not None
+        caches = PackedCaches.of(carry.cache or take(initial.cache, slots.sequence[0]), initial.cache, slots)
+        z = initial.z[slots.sequence]
         hidden = self._inputs(caches.times[:, :-1].T + slots.gap, slots.mark, z).swapaxes(0, 1)
         length, context = len(slots.gap), self.config.context
         visible = caches.visible[:, :-1] | np.eye(length, context + length, context, bool)
+        entries = []
         for depth, block in enumerate(self.blocks):
             queries, own = block.split(hidden)
             entries.append(caches.entries(depth, own))
-            hidden = block(hidden, queries, entries[-1], visible)
+            if carry.cache is None:  # Attending to the empty cache would take a quarter of a training step.
+                hidden = block(hidden, queries, own, visible[..., context:])
+            else:
+                hidden = block(hidden, queries, entries[-1], visible)
         # A slot is scored from the event before it, and never from its own.
         before = jnp.concatenate([carry.hidden[None], hidden.swapaxes(0, 1)[:-1]])
         last = THPState(hidden[:, -1], z[-1], take(caches.at(entries, slice(-1, None)), 0))

@@ -28,10 +28,6 @@ class Cache(NamedTuple):
         return cls((entries,) * config.layers, jnp.zeros(config.context, bool), jnp.zeros(()))
 
 
-def cache_size(config: ModelConfig) -> int:
-    return 2 * config.layers * config.context * config.hidden_size
-
-
 def head_width(size: int, heads: int) -> int:
     return -(-size // heads)
 

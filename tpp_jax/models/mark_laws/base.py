@@ -32,10 +32,20 @@ class MarkLaw(nnx.Module):
     The other methods have defaults, which it may replace with quicker ones.
     """
 
+    SORTS_MARKS = False  # whether it expects the marks in order of frequency
+    TIES_EMBEDDING = False  # whether it scores marks by their embeddings, which `tie` gives it
     GROUPS_MARKS = False  # whether it expects `blueprint.groups`
 
     def __init__(self, blueprint: Blueprint, rngs: nnx.Rngs) -> None:
         self.num_marks = blueprint.num_marks
+        self.num_entries = len(blueprint.entry_shares)
+
+    def tie(self, embedding: nnx.Embed) -> None:
+        """Is given the decoder's embedding of the marks, in case the law shares its parameters."""
+
+    def marks_a_pass(self) -> int:
+        """How many marks `log_prob` computes at once. It sizes the blocks."""
+        return self.num_entries
 
     def init(self) -> State:
         """The law's own state before any event: a pytree of arrays, or None."""
@@ -60,9 +70,12 @@ class MarkLaw(nnx.Module):
     def mean_probs(
         self, summary: Summary, state: State, weights: Float[Array, " times"]
     ) -> Float[Array, " marks"]:
-        """Σ weight · p(k) over several times, where `summary.hidden` has a row for each time."""
-        probs = jax.vmap(lambda hidden: self.probs(summary._replace(hidden=hidden), state))(summary.hidden)
-        return weights @ probs
+        """Σ weight · p(k) over several times, each of which has a row of `summary.hidden` and `wait`."""
+
+        def at_one_time(hidden: Array, wait: Scalar | None) -> Float[Array, " marks"]:
+            return self.probs(summary._replace(hidden=hidden, wait=wait), state)
+
+        return weights @ jax.vmap(at_one_time)(summary.hidden, summary.wait)
 
     def sample(self, summary: Summary, state: State, key: PRNGKeyArray) -> Mark:
         """Draw a mark."""
@@ -71,6 +84,12 @@ class MarkLaw(nnx.Module):
     def basket(self, summary: Summary, state: State) -> BasketDistribution | None:
         """The distribution of an event's set of marks. None if events have one mark."""
         return None
+
+    def log_basket(self, summary: Summary, state: State, event: Event) -> Scalar:
+        """The log of the chance of an event's set of marks, where events are baskets."""
+        distribution = self.basket(summary, state)
+        assert distribution is not None
+        return distribution.log_prob_of_event(event)
 
     def inputs(self, state: State, event: Event, embedding: nnx.Embed) -> MarkInputs:
         """What the history is told of an event, given the state before it."""

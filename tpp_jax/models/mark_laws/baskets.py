@@ -15,7 +15,7 @@ from tpp_jax.models.mark_laws.counts import CountMixture, add_event
 from tpp_jax.models.mark_laws.softmax import Softmax
 from tpp_jax.models.summary import Summary
 from tpp_jax.process.base import Mark, Scalar, State, exact_dot
-from tpp_jax.process.baskets import BasketDistribution, basket_of
+from tpp_jax.process.baskets import BasketDistribution, basket_of, basket_size
 
 Counts = Float[Array, "fades marks"]
 
@@ -25,13 +25,12 @@ class BasketState(NamedTuple):
     items: Float[Array, "... fades"]  # the faded count of the marks in all baskets so far
 
 
-class Baskets(MarkLaw):
-    """Adds the size of a basket to any mark law, which gives the chance of each mark in one draw."""
+class BasketLaw(MarkLaw):
+    """A law of baskets. This class learns their sizes, and a subclass gives the chances in one draw."""
 
-    def __init__(self, draws: MarkLaw, blueprint: Blueprint, rngs: nnx.Rngs) -> None:
+    def __init__(self, blueprint: Blueprint, rngs: nnx.Rngs) -> None:
         super().__init__(blueprint, rngs)
         assert blueprint.codebook is not None and blueprint.codebook.baskets is not None
-        self.draws = draws
         self.fades = blueprint.fades
         self.fitted = blueprint.codebook.baskets
         inputs = blueprint.config.hidden_size + len(self.fades)
@@ -39,12 +38,43 @@ class Baskets(MarkLaw):
             inputs, 1 + len(self.fitted.levels), kernel_init=nnx.initializers.zeros, rngs=rngs
         )
 
+    @property
+    def levels(self) -> Float[np.ndarray, " levels"]:
+        """The values that the mean number of draws can take."""
+        return np.array(self.fitted.levels)
+
+    def items_after(self, state: BasketState, event: Event) -> Float[Array, " fades"]:
+        return state.items * jnp.exp(-self.fades.decay(event.gap)) + basket_size(event, self.num_marks)
+
+    def log_level_weights(self, summary: Summary, state: BasketState) -> Float[Array, " levels"]:
+        mean_size = self.levels @ self.fitted.shares
+        # The user's own mean size, as if they had also had one mark in a basket of everyone's mean size.
+        own_size = (state.items + 1) / (summary.mass + 1 / mean_size)
+        outputs = self.sizes(jnp.append(summary.hidden, jnp.log(own_size) - np.log(mean_size)))
+        # The first output tilts all the levels at once, which is quicker to learn than each on its own.
+        logits = np.log(self.fitted.shares) + outputs[1:] + outputs[0] * np.log1p(self.levels)
+        return jax.nn.log_softmax(logits)
+
+    def basket(self, summary: Summary, state: BasketState) -> BasketDistribution:
+        log_weights = self.log_level_weights(summary, state)
+        return BasketDistribution(self.log_probs(summary, state), self.levels, log_weights)
+
+
+class Baskets(BasketLaw):
+    """Makes baskets of any law of one mark. Each basket costs a pass over all the marks."""
+
+    def __init__(self, draws: MarkLaw, blueprint: Blueprint, rngs: nnx.Rngs) -> None:
+        super().__init__(blueprint, rngs)
+        self.draws = draws
+
+    def tie(self, embedding: nnx.Embed) -> None:
+        self.draws.tie(embedding)
+
     def init(self) -> BasketState:
         return BasketState(self.draws.init(), jnp.zeros(len(self.fades)))
 
     def update(self, state: BasketState, event: Event) -> BasketState:
-        items = state.items * jnp.exp(-self.fades.decay(event.gap)) + basket_of(event, self.num_marks).sum()
-        return BasketState(self.draws.update(state.draws, event), items)
+        return BasketState(self.draws.update(state.draws, event), self.items_after(state, event))
 
     def inputs(self, state: BasketState, event: Event, embedding: nnx.Embed) -> MarkInputs:
         basket = basket_of(event, self.num_marks)
@@ -55,16 +85,6 @@ class Baskets(MarkLaw):
     def log_probs(self, summary: Summary, state: BasketState) -> Float[Array, " marks"]:
         """The chance of each mark in a basket's first draw."""
         return self.draws.log_probs(summary, state.draws)
-
-    def basket(self, summary: Summary, state: BasketState) -> BasketDistribution:
-        levels = np.array(self.fitted.levels)
-        mean_size = levels @ self.fitted.shares
-        # The user's own mean size, as if they had also had one mark in a basket of everyone's mean size.
-        own_size = (state.items + 1) / (summary.mass + 1 / mean_size)
-        outputs = self.sizes(jnp.append(summary.hidden, jnp.log(own_size) - np.log(mean_size)))
-        # The first output tilts all the levels at once, which is quicker to learn than each on its own.
-        logits = np.log(self.fitted.shares) + outputs[1:] + outputs[0] * np.log1p(levels)
-        return BasketDistribution(self.log_probs(summary, state), levels, jax.nn.log_softmax(logits))
 
 
 class BasketCopying(Softmax):
