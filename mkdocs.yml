@@ -22,20 +22,37 @@ plugins:
             line_length: 90
             docstring_section_style: list
             docstring_options: {returns_named_value: false, returns_multiple_items: false}
+exclude_docs: generate.py
 nav:
-  - Using it: index.md
-  - Words and formulas: concepts.md
-  - Walk-throughs: [walkthrough.md, revenue.md]
-  - Data: [data.md, times.md, columns.md]
-  - Models: [choosing.md, models.md, tuning.md, runs.md, extending.md]
-  - Answers: [tables.md, states.md, evaluation.md]
-  - How the code fits together: architecture.md
-  - Figures: [results.md, forecasting.md, speed.md]
+  - index.md
+  - Tutorials: [tutorials/first-forecast.md, tutorials/revenue.md, tutorials/research.md]
+  - How-to guides:
+      - how-to/read-a-log.md
+      - how-to/train.md
+      - how-to/ask.md
+      - how-to/nightly-job.md
+      - how-to/evaluate.md
+      - how-to/hardware.md
+      - how-to/extend.md
+  - Explanation:
+      - explanation/concepts.md
+      - explanation/default-model.md
+      - explanation/other-models.md
+      - explanation/forecasts.md
+      - explanation/accuracy.md
+      - explanation/speed.md
   - Reference:
-      - reference/index.md
-      - reference/runs.md
+      - reference/commands.md
       - reference/settings.md
+      - reference/input.md
       - reference/tables.md
-      - reference/functional.md
-      - reference/integrators.md
-      - reference/extend.md
+      - reference/metrics.md
+      - reference/files.md
+      - Python:
+          - reference/api/index.md
+          - reference/api/runs.md
+          - reference/api/config.md
+          - reference/api/tables.md
+          - reference/api/functional.md
+          - reference/api/integrators.md
+          - reference/api/extend.md

@@ -4,6 +4,7 @@ import doctest
 import inspect
 import pkgutil
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,8 @@ import yaml
 
 import tpp_jax
 
-PAGES = sorted((Path(__file__).parents[1] / "docs" / "reference").glob("*.md"))
+DOCS = Path(__file__).parents[1] / "docs"
+PAGES = sorted(DOCS.glob("reference/api/*.md"))
 ENTRIES = {
     name: (yaml.safe_load(options or "{}")).get("members")
     for page in PAGES
@@ -56,6 +58,7 @@ def test_every_public_function_is_listed_with_its_arguments_its_result_and_an_ex
 
 
 @pytest.mark.filterwarnings("ignore::tpp_jax.InputWarning")
+@pytest.mark.slow
 def test_the_examples_give_what_they_show(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names, runner, said = {}, doctest.DocTestRunner(verbose=False), []
@@ -73,6 +76,11 @@ def test_the_examples_give_what_they_show(tmp_path, monkeypatch):
 
 
 def test_every_formula_is_mapped_to_code_that_exists():
-    page = (PAGES[0].parents[1] / "concepts.md").read_text("utf-8")
+    page = (DOCS / "explanation/concepts.md").read_text("utf-8")
     places = re.findall(r"`((?:process|models|training|evaluation)\.[\w.]+)` \|$", page, re.MULTILINE)
     assert len(places) == 14 and all(pkgutil.resolve_name(f"tpp_jax.{place}") for place in places)
+
+
+def test_the_pages_of_settings_and_commands_are_what_the_code_gives():
+    for path, text in runpy.run_path(str(DOCS / "generate.py"))["pages"]().items():
+        assert path.read_text("utf-8") == text, "Run python docs/generate.py"

@@ -11,7 +11,7 @@ from tiny_run import status_of
 
 import tpp_jax
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[1] / "docs" / "tutorials"
 
 
 def follow(page, config, capsys):
@@ -30,13 +30,14 @@ def follow(page, config, capsys):
 @pytest.mark.slow
 def test_the_walkthrough_runs_as_written(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    follow("walkthrough.md", "orders.yaml", capsys)
+    follow("first-forecast.md", "orders.yaml", capsys)
     forecast = pd.read_csv("forecast.csv", dtype={"user": str})
     assert forecast["user"].tolist() == [f"{customer:03}" for customer in range(60)]
     assert forecast["expected_count"].sum() == pytest.approx(855 * 14 / 120, rel=0.2)
     assert set(pd.read_parquet("products.parquet")["mark"]) >= {"Café", "Tea", "Cocoa"}
 
 
+@pytest.mark.slow
 def test_orders_become_a_backtested_revenue_forecast(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     follow("revenue.md", "shop.yaml", capsys)

@@ -64,7 +64,7 @@ def test_errors_name_the_rows_of_a_registered_format(tmp_path):
 
 def test_every_registered_format_exists_and_is_in_the_manual(monkeypatch):
     monkeypatch.delitem(formats.FORMATS, ".diary")
-    manual = (Path(__file__).parents[2] / "docs" / "data.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/reference/input.md").read_text(encoding="utf-8")
     for suffix, name in formats.FORMATS.items():
         assert callable(pkgutil.resolve_name(name))
         assert f"`{suffix}`" in manual

@@ -16,7 +16,7 @@ from tpp_jax.extend import Status
 from tpp_jax.integrators import GaussLegendre
 from tpp_jax.io import formats
 
-PAGE = Path(__file__).parents[2] / "docs" / "extending.md"
+PAGES = [Path(__file__).parents[2] / "docs" / name for name in ("tutorials/research.md", "how-to/extend.md")]
 
 
 pytestmark = pytest.mark.xdist_group("extending")
@@ -29,7 +29,8 @@ def page(tmp_path_factory):
         patch.setitem(sys.modules, page.__name__, page)
         patch.setitem(formats.FORMATS, ".feather", "")  # so that the page's own format is removed again
         patch.chdir(tmp_path_factory.mktemp("extending"))
-        for example in re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL):
+        text = "".join(path.read_text(encoding="utf-8") for path in PAGES)
+        for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
             exec(example, vars(page))
         yield page
 
@@ -37,7 +38,7 @@ def page(tmp_path_factory):
 def test_a_decoder_and_an_integrator_give_what_the_page_says(page):
     background = page.echo.intensity(page.sequences[1], [0.5]).sum()
     assert page.scores[1] == pytest.approx(-background, rel=1e-5)
-    np.testing.assert_allclose(page.by_midpoints, page.scores, atol=1e-4)
+    np.testing.assert_allclose(page.by_midpoints, page.log_likelihoods, atol=1e-4)
     assert page.messages == [Status.DONE.message] * 2
     assert page.comparison.table.rule.tolist() == ["gauss_legendre", "Midpoint"]
     assert page.comparison.cheapest(0.01) == GaussLegendre(24)
@@ -99,6 +100,7 @@ def test_three_parts_of_ones_own_are_trained_in_the_default_model(page):
     assert page.forecast["expected_count"].mean() == pytest.approx(2.5, rel=0.4)
 
 
+@pytest.mark.slow
 def test_parts_of_ones_own_serve_saved_states_and_every_table(page, tmp_path):
     page.custom.save(tmp_path / "run")
     run, log = tpp_jax.load(tmp_path / "run"), page.log
