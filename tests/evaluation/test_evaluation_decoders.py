@@ -22,7 +22,10 @@ def missing(figures, path=()):
     return [path] if figures is None or (isinstance(figures, list) and figures[-1:] == [None]) else []
 
 
-@pytest.mark.parametrize("decoder", ["stream", "hazard", "rmtpp", "thp"])
+@pytest.mark.parametrize(
+    "decoder",
+    ["stream", *(pytest.param(name, marks=pytest.mark.slow) for name in ("hazard", "rmtpp", "thp"))],
+)
 def test_every_task_gives_figures(data, decoder):
     run = random_run(data, decoder=decoder, encoder=ENCODERS.get(decoder, "none"))
     metrics = tpp_jax.evaluate(run, data, tasks="all", config={"draws": 2})

@@ -44,7 +44,14 @@ def test_saved_states_score_new_events_and_take_them_in(version, name, tmp_path)
     assert_as_in_the_release(after_update(run, run.load_states(folder / "cutoff.states")), folder, "update")
 
 
-@every_run
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [
+        pytest.param(version, name, marks=[pytest.mark.slow] * (name in ("stream-grouped", "lognormal-lstm")))
+        for version in RUNS
+        for name in RUNS[version]
+    ],
+)
 def test_a_training_resumes_in_the_middle_of_an_epoch(version, name, tmp_path):
     folder = HERE / str(version) / name
     run = train(version, name, shutil.copytree(folder, tmp_path / "run"))

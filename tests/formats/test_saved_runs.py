@@ -29,7 +29,10 @@ def test_a_run_opens_whole_and_scores_as_it_did(version, decoder):
     assert_as_saved(scores(run), run.folder / "expected.json")
 
 
-@pytest.mark.parametrize(("version", "decoder"), [(1, "hazard"), (2, "stream"), (2, "hazard")])
+@pytest.mark.parametrize(
+    ("version", "decoder"),
+    [(2, "stream"), *(pytest.param(n, "hazard", marks=pytest.mark.slow) for n in (1, 2))],
+)
 def test_a_run_and_its_states_give_the_tables_that_they_did(version, decoder):
     run = tpp_jax.load(HERE / str(version) / decoder)
     found = answers(run, version)

@@ -32,6 +32,7 @@ def source_of(equation):
 
 
 @pytest.mark.parametrize("settings", [{}, {"time_law": "steps", "mark_law": "baskets"}], ids=str)
+@pytest.mark.slow
 def test_only_the_layers_round_their_products(settings):
     model, params = model_with(**settings)
     assert model.calendar.season is not None

@@ -112,6 +112,7 @@ def settled(data, **model):
     return untrained(data, tpp_jax.Config(data.config, ModelConfig(**model))).run.model
 
 
+@pytest.mark.slow
 def test_auto_is_stream_for_flat_logs_and_the_released_pairing_elsewhere():
     lines = pd.DataFrame({"user": range(9), "T": 3.0, "times": [[1.0, 2.0]] * 9})
     for data, model, pairing in [
@@ -139,6 +140,7 @@ def test_the_calendar_is_as_fine_as_the_log_s_clock():
     assert calendar(log.assign(time=(log["time"] - START).dt.total_seconds())) is None
 
 
+@pytest.mark.slow
 def test_the_window_does_not_reach_what_a_stream_starts_from():
     short, long = (
         settled(tpp_jax.load_events(shop_log(), window=window, timezone=ZONE)) for window in ("2d", "50d")

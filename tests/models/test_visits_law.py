@@ -78,6 +78,7 @@ def test_the_fit_recovers_the_season_the_trend_and_the_bursts():
     assert model.scales.population.burst_size == pytest.approx(BURST_SIZE, rel=0.1)
 
 
+@pytest.mark.slow
 def test_forecasts_match_the_known_future_of_the_busy_user_and_of_the_rest():
     run, log, truth = shop()
     now = str(START + pd.Timedelta(days=SPAN))

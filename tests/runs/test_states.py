@@ -119,7 +119,7 @@ def test_saved_states_hold_no_events_and_predict_as_whole_sequences_do(sparse, t
         (perturbed_run, {}),
         (perturbed_run, {"entry": "window", "tick": "3d", "ties": "file_order"}),
         (perturbed_run, {"entry": "start", "tick": "1d"}),
-        (windowed_run, {"entry": "start", "tick": "1d"}),
+        pytest.param(windowed_run, {"entry": "start", "tick": "1d"}, marks=pytest.mark.slow),
     ],
 )
 def test_a_log_in_pieces_with_saves_between_gives_what_it_gives_whole(make, settings, tmp_path):

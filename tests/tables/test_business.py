@@ -187,6 +187,7 @@ def test_the_report_s_first_sentences_hold_the_totals():
 
 
 @with_the_club
+@pytest.mark.slow
 def test_a_member_s_row_agrees_with_the_log_and_the_other_tables(tmp_path):
     run, log, now = club_run(), club_log().query("user < 60"), club_date(DAYS)
     early = run.track(log, now=club_date(50))
@@ -211,6 +212,7 @@ def test_a_member_s_row_agrees_with_the_log_and_the_other_tables(tmp_path):
 
 
 @weekly.with_the_shop
+@pytest.mark.slow
 def test_the_chance_of_being_active_is_that_of_the_simulation():
     log, now = weekly.shop_log(), weekly.START + pd.Timedelta(days=weekly.DAYS)
     log = log[log["user"].astype(int) < 200]
@@ -222,6 +224,7 @@ def test_the_chance_of_being_active_is_that_of_the_simulation():
 
 
 @weekly.with_the_shop
+@pytest.mark.slow
 def test_newcomers_keep_the_opening_hours():
     log, now = weekly.shop_log(), weekly.START + pd.Timedelta(days=49)
     table = tables.forecast(weekly.shop_run(), log, "7d", now, every="2h", total=True, samples=14)

@@ -129,6 +129,7 @@ def test_the_standard_error_counts_the_draws_of_z_that_paths_share():
 
 
 @with_the_club
+@pytest.mark.slow
 def test_a_stream_with_a_calendar_agrees_with_its_own_samples():
     states = club_run().track(club_log().query("user < 120"), now=club_date(DAYS))
     barring = "meal"

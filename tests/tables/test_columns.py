@@ -67,6 +67,7 @@ def test_the_effects_of_a_feature_and_of_a_user_s_feature_are_recovered():
     )
 
 
+@pytest.mark.slow
 def test_the_effect_of_a_sale_is_recovered_and_follows_a_new_calendar():
     def by_day(calendar):
         found = tables.forecast(
@@ -80,6 +81,7 @@ def test_the_effect_of_a_sale_is_recovered_and_follows_a_new_calendar():
     assert by_day(CALENDAR.assign(sale=False))[sales].mean() == pytest.approx(counts[~sales].mean(), rel=0.2)
 
 
+@pytest.mark.slow
 def test_simulated_futures_average_over_the_features_that_they_lack():
     """A model that took every future visit for a calm one would be a third too high."""
     with pytest.warns(InputWarning, match="inside the training data"):
@@ -159,6 +161,7 @@ def test_a_total_s_interval_widens_by_what_users_share():
         width(replace(run, common_factor=None))
 
 
+@pytest.mark.slow
 def test_nothing_follows_a_final_mark():
     run, states, open_users = club_run(), club_states(), last_events().index.tolist()
     assert 50 < len(open_users) < len(states) - 20
@@ -182,6 +185,7 @@ def test_nothing_follows_a_final_mark():
     assert windows["end"].max() - some_log().query(f"user == {closed}")["time"].max() == pd.Timedelta("1s")
 
 
+@pytest.mark.slow
 def test_until_gives_the_first_of_the_named_marks():
     run, states = club_run(), club_states().select(last_events().index[:12])
     exact = tables.predict(run, states, "3d")

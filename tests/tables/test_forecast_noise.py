@@ -146,6 +146,7 @@ def assert_same_alone(table, run, log, user, *arguments, **options):
 
 
 @with_the_club
+@pytest.mark.slow
 def test_a_stream_s_user_gets_the_same_answer_alone():
     log = club_log().query("user < 40")
     user = log.groupby("user")["mark"].last().loc[lambda marks: marks != "quit"].index[-1]
