@@ -12,6 +12,8 @@ from tpp_jax.models.network import ENCODERS, decoder_class
 from tpp_jax.models.registry import DECODERS
 from tpp_jax.process.base import take
 
+pytestmark = pytest.mark.slow
+
 TINY = {"hidden_size": 3, "mark_size": 2, "time_size": 2, "encoder_size": 2, "latent_size": 2}
 TINY |= {"knots": 4, "components": 2, "state_size": 2, "layers": 1, "context": 2}
 WINDOWED = [name for name in DECODERS if decoder_class(name).WINDOWED]

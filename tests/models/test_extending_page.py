@@ -19,7 +19,7 @@ from tpp_jax.io import formats
 PAGES = [Path(__file__).parents[2] / "docs" / name for name in ("tutorials/research.md", "how-to/extend.md")]
 
 
-pytestmark = pytest.mark.xdist_group("extending")
+pytestmark = [pytest.mark.xdist_group("extending"), pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +100,6 @@ def test_three_parts_of_ones_own_are_trained_in_the_default_model(page):
     assert page.forecast["expected_count"].mean() == pytest.approx(2.5, rel=0.4)
 
 
-@pytest.mark.slow
 def test_parts_of_ones_own_serve_saved_states_and_every_table(page, tmp_path):
     page.custom.save(tmp_path / "run")
     run, log = tpp_jax.load(tmp_path / "run"), page.log

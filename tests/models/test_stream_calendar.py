@@ -18,7 +18,7 @@ from tpp_jax.process.base import take
 from tpp_jax.runs.preparing import untrained
 from tpp_jax.training.loop import Trainer
 
-pytestmark = with_the_shop
+pytestmark = [with_the_shop, pytest.mark.slow]
 
 ORIGIN = CHANGE - pd.Timedelta("4D 1h")
 MINUTE = 1 / 1440
@@ -173,7 +173,6 @@ def test_a_table_scores_a_user_from_their_first_event_as_a_sequence_does():
     np.testing.assert_allclose(events["surprise"], wanted, atol=1e-3)
 
 
-@pytest.mark.slow
 def test_the_next_event_has_a_gradient_through_the_calendar():
     run, name = perturbed_run(), "decoder.time_law.shape.bias"
     example = take(run.to_arrays([SEQUENCE]), 0)
@@ -188,7 +187,6 @@ def test_the_next_event_has_a_gradient_through_the_calendar():
     assert slope == pytest.approx((up - down) / 0.04, rel=0.01)
 
 
-@pytest.mark.slow
 def test_integrators_are_measured_against_the_calendar_s_closed_form_in_float64():
     rules = [integrators.ClosedForm(), integrators.GaussLegendre(4)]
     exact, coarse = integrators.compare(shop_run(), shop_data(), rules=rules, sequences=40).table["max_error"]

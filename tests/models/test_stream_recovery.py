@@ -28,6 +28,7 @@ FITTED = ("gamma_shape", "leaving", "step_factors")  # by an optimiser, which st
 END = START + pd.Timedelta(days=DAYS)
 
 
+@pytest.mark.slow
 @with_the_shop
 def test_simulated_visits_keep_the_opening_hours_and_their_marks():
     events = tables.sample(shop_run(), shop_log(), "21d", now=START + pd.Timedelta("45D"))
@@ -56,6 +57,7 @@ def test_the_report_sets_observed_against_expected_hours(tmp_path):
     assert "Hours of the week" in write_comparison(tmp_path, {"shop": (metrics, run)}, data).read_text()
 
 
+@pytest.mark.slow
 @with_the_shop
 def test_a_long_silence_after_many_visits_means_that_a_user_has_left():
     log = shop_log()

@@ -26,7 +26,7 @@ import tpp_jax
 from tpp_jax import InputError, InputWarning, functional, tables
 from tpp_jax.runs.states import snapshot_with_events
 
-pytestmark = with_the_club
+pytestmark = [with_the_club, pytest.mark.slow]
 
 
 @functools.cache
@@ -67,7 +67,6 @@ def test_the_effects_of_a_feature_and_of_a_user_s_feature_are_recovered():
     )
 
 
-@pytest.mark.slow
 def test_the_effect_of_a_sale_is_recovered_and_follows_a_new_calendar():
     def by_day(calendar):
         found = tables.forecast(
@@ -81,7 +80,6 @@ def test_the_effect_of_a_sale_is_recovered_and_follows_a_new_calendar():
     assert by_day(CALENDAR.assign(sale=False))[sales].mean() == pytest.approx(counts[~sales].mean(), rel=0.2)
 
 
-@pytest.mark.slow
 def test_simulated_futures_average_over_the_features_that_they_lack():
     """A model that took every future visit for a calm one would be a third too high."""
     with pytest.warns(InputWarning, match="inside the training data"):
@@ -130,7 +128,6 @@ def test_amounts_follow_the_mark_and_the_user_with_zeros_and_refunds():
     )
 
 
-@pytest.mark.slow
 def test_forecasts_by_period_by_mark_and_in_total_add_up_to_what_ordinary_samples_give():
     run, states, columns = club_run(), club_states(), ["expected_count", "expected_amount"]
     sampled = tables.sample(run, states, "10d", samples=400)
@@ -161,7 +158,6 @@ def test_a_total_s_interval_widens_by_what_users_share():
         width(replace(run, common_factor=None))
 
 
-@pytest.mark.slow
 def test_nothing_follows_a_final_mark():
     run, states, open_users = club_run(), club_states(), last_events().index.tolist()
     assert 50 < len(open_users) < len(states) - 20
@@ -185,7 +181,6 @@ def test_nothing_follows_a_final_mark():
     assert windows["end"].max() - some_log().query(f"user == {closed}")["time"].max() == pd.Timedelta("1s")
 
 
-@pytest.mark.slow
 def test_until_gives_the_first_of_the_named_marks():
     run, states = club_run(), club_states().select(last_events().index[:12])
     exact = tables.predict(run, states, "3d")
@@ -247,7 +242,6 @@ def test_the_pure_functions_read_the_details_that_the_scan_does():
     )
 
 
-@pytest.mark.slow
 def test_p_values_are_uniform_on_the_model_s_own_samples_and_odd_windows_come_first():
     run, states = club_run(), club_states()
     own = tables.sample(run, states, "28d", samples=1).rename(columns={"amount": "paid"})
@@ -291,7 +285,6 @@ def test_bad_input_names_the_column_or_the_date():
 
 
 @with_the_club
-@pytest.mark.slow
 def test_batches_for_a_loop_of_ones_own_hold_what_validation_scores():
     run, data = club_run(), club_data()
     [batch] = run.batches(data, 100, split="validation", seed=None)

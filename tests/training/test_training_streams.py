@@ -14,7 +14,7 @@ from tpp_jax.runs.preparing import untrained
 from tpp_jax.training.gradient import flatten
 from tpp_jax.training.loop import Trainer
 
-pytestmark = pytest.mark.xdist_group("training streams")
+pytestmark = [pytest.mark.xdist_group("training streams"), pytest.mark.slow]
 
 SIZES = "hidden_size mark_size time_size latent_size knots"
 SETTINGS = [*(f"--model.{name}=4" for name in SIZES.split()), "--model.layers=1", "--data.window=10"]
@@ -32,7 +32,6 @@ def undisturbed(log, tmp_path_factory):
     return folder
 
 
-@pytest.mark.slow
 def test_a_run_stopped_within_a_stream_resumes_to_the_same_parameters(log, undisturbed, tmp_path):
     with signal_at(3, signal.SIGINT):
         assert status_of(command(log, tmp_path)) == 130
@@ -43,7 +42,6 @@ def test_a_run_stopped_within_a_stream_resumes_to_the_same_parameters(log, undis
     assert_same_run(tmp_path, undisturbed)
 
 
-@pytest.mark.slow
 def test_two_hosts_finish_what_one_began(log, undisturbed, tmp_path):
     with signal_at(3, signal.SIGINT):
         assert status_of(command(log, tmp_path)) == 130
@@ -54,7 +52,6 @@ def test_two_hosts_finish_what_one_began(log, undisturbed, tmp_path):
     assert_trained_alike(tmp_path, undisturbed)
 
 
-@pytest.mark.slow
 def test_two_devices_forecast_what_one_does(log, undisturbed, tmp_path):
     arguments = ["forecast", str(undisturbed), str(log), "--out", str(tmp_path / "next.parquet")]
     [(status, _, errors)] = finish(start(arguments, JAX_NUM_CPU_DEVICES="2"))
