@@ -147,12 +147,12 @@ class Codebook:
 
 
 def _products_to_remember(user: Int[np.ndarray, " items"], product: Int[np.ndarray, " items"]) -> int:
-    """A power of two with room for all the products of 19 users in 20, and for a half more to come."""
+    """How many products a state keeps: the power of two nearest to what nearly every user needs."""
     products = int(product.max()) + 1
-    _, own_products = np.unique(
-        np.unique(user.astype(int) * products + product) // products, return_counts=True
-    )
-    wanted = 1.5 * np.quantile(own_products, 0.95)
+    distinct_pairs = np.unique(user.astype(int) * products + product)
+    _, products_per_user = np.unique(distinct_pairs // products, return_counts=True)
+    # Users go on trying new products after training, so allow for half as many again.
+    wanted = 1.5 * np.quantile(products_per_user, 0.95)
     return int(np.clip(2 ** np.round(np.log2(wanted)), 32, MOST_REMEMBERED))
 
 

@@ -170,7 +170,7 @@ class HasCache(Protocol):
     """A process whose `scan` is quicker if it knows that its rows start with no past."""
 
     def without_cache(self, carry: State) -> State:
-        """Initial states in a form that tells `scan` so."""
+        """The rows' initial states with their empty caches removed, so that `scan` can skip those."""
 
 
 @runtime_checkable

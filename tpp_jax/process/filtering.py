@@ -48,7 +48,8 @@ def filter_slots(
 
     if carry is None:
         carry = take(initial, slots.sequence[0])
-        # A lone sequence may go on from any state, and so does each chunk after the first.
+        # Several sequences packed together all start with no past. A single sequence may resume from a
+        # stored state, and a long row is cut into chunks that each resume from the one before.
         has_no_past = len(jax.tree.leaves(initial)[0]) > 1 and len(slots.gap) <= CHUNK_LENGTH
         if has_no_past and isinstance(process, HasCache):
             carry = process.without_cache(carry)

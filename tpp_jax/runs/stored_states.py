@@ -101,9 +101,8 @@ class StoredStates:
 
 
 def state_shapes(run: Trained) -> dict[str, list[int]]:
-    """The name and the shape of each array of one user's state."""
-    arrays = jax.tree.leaves_with_path(fresh_states(run, 1))
-    return {_name(path): list(array.shape[1:]) for path, array in arrays}
+    """The model's `state_shapes`, with lists for tuples, as a JSON header holds them."""
+    return {name: list(shape) for name, shape in run.model.state_shapes.items()}
 
 
 def _name(path: tuple) -> str:

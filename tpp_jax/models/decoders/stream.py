@@ -39,7 +39,7 @@ class Stream(FactoredDecoder):
         self.mark_hidden = nnx.Linear(features, size, rngs=rngs)
         self.mark_time = nnx.Linear(len(GAP_BUMPS), size, use_bias=False, rngs=rngs)
         self.mark_law = build_mark_law(blueprint, self.embedding, rngs)
-        if self.mark_law.TIES_EMBEDDING:  # such a law gives vectors that are already scaled
+        if self.mark_law.TIES_EMBEDDING:  # such a law slows the learning of rare marks itself
             self.backbone.damping = 1.0
         self.amount_law = build_amount_law(blueprint, rngs) if blueprint.has_amounts else None
         self.amount_hidden = nnx.Linear(features, size, rngs=rngs) if blueprint.has_amounts else None

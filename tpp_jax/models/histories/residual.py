@@ -12,6 +12,7 @@ from tpp_jax.models.layers.activations import sigmoid
 from tpp_jax.models.layers.dense import Vector, dense, insert_inputs
 from tpp_jax.models.layers.linear_scan import Recurred, recur
 from tpp_jax.models.layers.noise import Dropout
+from tpp_jax.models.mark_laws.choosing import has_rare_marks
 from tpp_jax.process.base import select
 
 LONGEST_MEMORY = 300.0  # events that the slowest unit remembers before training
@@ -71,7 +72,7 @@ class ResidualRecurrence(History):
         config = blueprint.config
         dropout = config.dropout
         if dropout is None:  # The vectors of many marks are enough to memorise the training sequences.
-            dropout = CATALOGUE_DROPOUT if blueprint.num_marks - 1 > config.common_marks else 0.0
+            dropout = CATALOGUE_DROPOUT if has_rare_marks(config, blueprint.num_marks) else 0.0
         return cls(input_size, config.hidden_size, rngs, config.layers, dropout)
 
     def widened(

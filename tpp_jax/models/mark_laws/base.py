@@ -41,7 +41,7 @@ class MarkLaw(nnx.Module):
         self.num_entries = len(blueprint.entry_shares)
 
     def tie(self, embedding: nnx.Embed) -> None:
-        """Is given the decoder's embedding of the marks, in case the law shares its parameters."""
+        """Called once with the decoder's embedding of the marks. A law may keep it, to share it."""
 
     def marks_a_pass(self) -> int:
         """How many marks `log_prob` computes at once. It sizes the blocks."""
