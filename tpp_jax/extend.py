@@ -6,6 +6,7 @@ from tpp_jax.events.slots import Details, Event, Example, Instant, Slots
 from tpp_jax.models.amount_laws.base import AmountLaw
 from tpp_jax.models.blueprint import Blueprint
 from tpp_jax.models.calendar import Calendar
+from tpp_jax.models.checking import check
 from tpp_jax.models.decoders.base import Decoder
 from tpp_jax.models.encoders.posterior import Posterior
 from tpp_jax.models.fades import Fades
@@ -90,4 +91,5 @@ __all__ = [
     "Summary",
     "TimeLaw",
     "Vector",
+    "check",
 ]

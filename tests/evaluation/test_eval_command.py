@@ -118,7 +118,11 @@ def test_a_repeated_train_reuses_valid_figures_and_replaces_damaged_ones(folder,
 def test_runs_are_compared_side_by_side(folder, data, tmp_path, capsys):
     other = save(known_run(data, jump=0.5), tmp_path / "<b>$weak$")
     command(folder, other, "--tasks", "over_time", "--out", tmp_path / "both")
-    rows = [line.split()[:2] for line in capsys.readouterr().out.splitlines()]
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
+    rows = [line[:2] for line in lines]
+    _, _, _, own_error, gain, _, paired_error, *_ = next(line for line in lines if line[:1] == [other.name])
+    true, weak = (metrics_in(run)["likelihood"]["ll_per_event"] for run in (folder, other))
+    assert float(gain) == pytest.approx(weak - true, abs=1e-3) and 0 < float(paired_error) < float(own_error)
     for run in (folder, other):
         assert [run.name, f"{metrics_in(run)['likelihood']['ll_per_event']:.3f}"] in rows
     page = (tmp_path / "both" / "report.html").read_text(encoding="utf-8")

@@ -188,7 +188,7 @@ def test_inspect_tells_what_was_dropped_and_what_is_doubtful(save):
     text = describe(data)
     for part in ("2024-01-03T09:15:00Z to 2024-04-01", "suggested 7d", "1 row without a user", "1 line(s)"):
         assert part in text
-    assert "Those above are of the events in the span" in text
+    assert "above count only what lies in the span" in text
     assert "read as UTC" in text and "'NA' and 'na'" in text
 
 

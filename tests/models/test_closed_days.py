@@ -6,7 +6,8 @@ import pytest
 
 from tpp_jax import load_events
 from tpp_jax.models.calendar import Calendar, Dates
-from tpp_jax.models.closed_days import closed_days, closed_days_note
+from tpp_jax.models.closed_days import closed_days, closed_days_note, closures_ahead_note
+from tpp_jax.models.season import Season
 
 DATES = pd.date_range("2024-01-01", periods=400)  # from a Monday
 DAY = np.arange(len(DATES))
@@ -67,9 +68,22 @@ def test_days_that_the_calendar_table_explains_are_not_closed():
 
 
 def test_the_note_joins_ranges_and_counts_what_it_does_not_name():
-    assert closed_days_note([FIRST]) == (
+    assert closed_days_note([FIRST]).startswith(
         "Nobody has an event on 2024-01-01, though many were expected, so that day does not count as silence."
     )
     note = closed_days_note([FIRST + day for day in (0, 1, 2, 4, 6, 8, 10, 12, 13)])
     assert "on 2024-01-01 to 2024-01-03, 2024-01-05, " in note
     assert "2024-01-11 and 2 more days, though many were expected, so those 9 days do not" in note
+
+
+def test_a_horizon_is_warned_of_dates_that_were_closed_in_an_earlier_year():
+    christmas = FIRST + 359  # of 2024
+    season = Season(FIRST, FIRST + 500, closed=(christmas - 1, christmas))
+    calendar, again = Calendar("America/New_York", season=season), christmas + 365
+    assert "as usual on 2025-12-24 to 2025-12-25, but" in closures_ahead_note(
+        calendar, again - 30, again + 30
+    )
+    local_midnight = again + 5 / 24
+    assert "as usual on 2025-12-24, but" in closures_ahead_note(calendar, again - 30, local_midnight)
+    assert not closures_ahead_note(calendar, again - 30, again - 2)
+    assert not closures_ahead_note(calendar, christmas - 5, christmas + 5)  # which the model knows of

@@ -147,3 +147,10 @@ def test_extend_has_every_type_that_its_contract_names():
         if inspect.isclass(found) and found.__module__.startswith("tpp_jax")
     }
     assert len(kinds) > 9 and kinds <= {getattr(extend, name) for name in extend.__all__}
+
+
+def test_held_out_sequences_give_the_score_of_evaluate(page):
+    assert page.per_event == pytest.approx(page.metrics["likelihood"]["ll_per_event"], rel=1e-4)
+    assert len(page.futures) == 3
+    with pytest.raises(InputError, match="list of sequences"):
+        page.trained.log_likelihood(page.data)

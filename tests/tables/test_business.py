@@ -179,10 +179,7 @@ def test_the_report_s_first_sentences_hold_the_totals():
     assert outlook["edges"][0] == "2024-07-19T00:00" and outlook["past_edges"][-2] == "2024-07-12T00:00"
     assert counts["past"][-1] == np.count_nonzero(data.stamps >= data.end - 7)
     expected, of_newcomers = answer.what_is_expected(outlook)
-    assert (
-        f"In the next 7 weeks the model expects {round(counts['overall']['total'], -1):,.0f} events"
-        in expected
-    )
+    assert f"the model expects {round(counts['overall']['total'], -1):,.0f} events" in expected
     assert f"About {outlook['new_users']:.0f} new users" in of_newcomers
 
 

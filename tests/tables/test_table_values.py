@@ -221,3 +221,12 @@ def test_ready_made_sequences_go_on_from_the_end_of_the_last(kind, tmp_path):
     assert scored == ([False, True] if kind == "easytpp" else [True] * 5)
     states = run.track(path)
     assert states.now is None and len(tables.embed(run, states.select(states.users))) == 1
+
+
+def test_the_evidence_takes_no_random_draws_and_finds_a_rush():
+    rush = pd.DataFrame({"user": "rush", "time": [date(25 + hour / 24) for hour in range(12)], "mark": "a"})
+    log = pd.concat([LOG, rush])
+    first, second = (tables.score(known_run("none"), log, seed=seed) for seed in (0, 1))
+    np.testing.assert_array_equal(first["evidence"], second["evidence"])
+    assert (first["p_value"] != second["p_value"]).any()
+    assert first.query("evidence > 7")[["user", "events"]].to_numpy().tolist() == [["rush", 12]]

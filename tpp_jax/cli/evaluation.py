@@ -9,6 +9,8 @@ from glob import glob
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tpp_jax.cli.parsing import FLIGHTS, Parser, settings_in
 from tpp_jax.cli.runtime import start_jax
 from tpp_jax.config import SETTINGS
@@ -42,15 +44,21 @@ def evaluate(parser: Parser, arguments: list[str]) -> None:
 
     start_jax()
     from tpp_jax.evaluation import stored
+    from tpp_jax.evaluation.estimates import paired_gain
+    from tpp_jax.evaluation.tasks.likelihood import likelihood_sums
     from tpp_jax.hardware.devices import is_first_host
 
     evaluations = _open_all(flags)
     data = next(iter(evaluations.values())).data
     comparing = len(evaluations) > 1
-    evaluated = {}
+    evaluated: dict[str, tuple[dict[str, Any], Trained]] = {}
+    first_sums = next(iter(evaluations.values())).once(likelihood_sums)
     for name in list(evaluations):
         held_out = evaluations.pop(name)  # so that what its tasks share is freed before the next run's
         metrics = stored.bring_up_to_date(held_out, tasks, reuse=comparing, progress=True)
+        if evaluated:
+            gain, error = paired_gain(held_out.once(likelihood_sums), first_sums)
+            metrics["likelihood"] |= {"gain_over_first": gain, "gain_over_first_se": np.nan_to_num(error)}
         evaluated[name] = metrics, held_out.run
 
     wants_page = flags.out or (comparing and tasks != PLAIN)
@@ -59,6 +67,10 @@ def evaluate(parser: Parser, arguments: list[str]) -> None:
 
         print(f"Wrote {write_comparison(out, evaluated, data)}", file=sys.stderr)
     _print_tables({name: metrics for name, (metrics, _) in evaluated.items()}, data, tasks)
+    if "backtest" in tasks and not comparing and is_first_host():
+        from tpp_jax.evaluation.report.answer import findings
+
+        print("", *findings(metrics, "The model"), sep="\n")
 
 
 def report_on(run: "Trained", data: EventData) -> None:

@@ -81,6 +81,10 @@ class Parser(ArgumentParser):
 
         Flags win over files, and later files over earlier ones.
         """
+        if arguments and not arguments[0].startswith("-"):
+            raise InputError(
+                f"{arguments[0]} needs a flag before it: --data.path for a log, or --config for settings."
+            )
         flags = self.parse_args(arguments)
         given: dict[str, Any] = {}
         for path in flags.config or ():

@@ -118,14 +118,19 @@ def _backtest(definition: Definition, parser: Parser, arguments: list[str]) -> N
     """Each method's errors are few, so they are also printed."""
     flags = _parse_with_plot(definition, parser, arguments)
     rows: Any = _write(definition, flags)
+    from tpp_jax.evaluation.report.answer import against_rival
+    from tpp_jax.evaluation.report.table import FEWEST_CASES
+    from tpp_jax.evaluation.tasks.backtest import SAMPLES, as_figures, pooled
 
     def rounded(value: float) -> str:
         return f"{value:,.3f}" if abs(value) < 100 else f"{value:,.0f}"
 
     print(to_frame(rows.by_method).to_string(index=False, float_format=rounded))
+    overall = pooled(rows.results, flags.samples or SAMPLES)
+    if overall and overall["users"] >= FEWEST_CASES:
+        print(against_rival(overall, "The model"))
     if flags.plot:
         from tpp_jax.evaluation.report.backtest_plot import backtests
-        from tpp_jax.evaluation.tasks.backtest import as_figures
 
         clock = rows.snapshot.clock
         cutoffs = [as_figures(result, clock) for result in rows.results]
@@ -209,6 +214,7 @@ def _write(definition: Definition, flags: Any) -> Rows | None:
 
 
 def _add_inputs(parser: Parser, kind_of_data: Any) -> None:
+    parser.usage = "%(prog)s RUN FILE --out OUT [options] [--data.KEY VALUE ...]"
     parser.add_argument("run", metavar="RUN", help="A folder that `train` wrote.")
     parser.add_argument("file", metavar="FILE", **_argparse_settings(kind_of_data))
     keys = [f"data.{key}" for key in READING]

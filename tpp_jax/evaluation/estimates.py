@@ -80,6 +80,14 @@ def sums_by_unit(
     return sums
 
 
+def paired_gain(sums: dict[str, ByUnit], rival: dict[str, ByUnit]) -> tuple[float, float]:
+    """The log-likelihood per event less a rival's on the same events, and its standard error.
+
+    That error is far below either score's own, since most of their spread comes from the users.
+    """
+    return ratio(sums["ll_per_event"] - rival["ll_per_event"], sums["events"])
+
+
 def pool(sums: dict[str, ByUnit]) -> dict[str, float]:
     """The log-likelihood and its parts (supplement B.2), from `sums_by_unit`."""
     events = sums["events"].sum()

@@ -16,6 +16,7 @@ from tpp_jax.events.dataset import EventData
 from tpp_jax.events.statistics import TrainingStatistics
 from tpp_jax.inference.scoring import gap_scores
 from tpp_jax.inference.trained import Trained
+from tpp_jax.models.checking import check
 from tpp_jax.process.gap_scores import GapScores
 from tpp_jax.runs.loaded_data import ready_for
 
@@ -39,6 +40,7 @@ class HeldOut:
         if not self.effort > 0:
             raise InputError(f"The effort is {self.effort}: give a number above 0.")
         self.run, self.data = ready_for(self.run, self.data)
+        check(self.run.model, self.run.params)
         self.index: Int[np.ndarray, " chosen"] = self.data.indices(self.split)
         if not len(self.index):
             raise InputError(

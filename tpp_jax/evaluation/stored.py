@@ -1,6 +1,7 @@
 """A run's metrics.json and report.html, and whether they still describe it."""
 
 import hashlib
+import inspect
 import itertools
 import json
 import sys
@@ -79,6 +80,8 @@ def _stamp(held_out: HeldOut, text: str) -> str:
     digest = hashlib.sha256(repr((__version__, text, data.fingerprint, settings, run.model)).encode())
     for array in (data.split, *(run.params[name] for name in sorted(run.params))):
         digest.update(np.asarray(array).tobytes())
+    for part in run.model.own_parts:  # the user may have edited them
+        digest.update(Path(inspect.getfile(part)).read_bytes())
     return digest.hexdigest()
 
 

@@ -22,7 +22,8 @@ class EventSequence:
         times: In order, in the model's unit, which is days for a log of dates.
         marks: One for each time. They are kept as text, so `7` and `"7"` are one mark.
         end: Until when the sequence was watched.
-        start: Events before this are conditioned on, and neither they nor that time are scored.
+        start: Events before this are conditioned on, and neither they nor that time are scored. To leave out
+            only an event at time 0, as EasyTPP does, give a tiny number such as `1e-9`.
         origin: The instant of time 0, such as `"2013-10-08T00:00:00Z"`. From it a model with a calendar knows
             the time of day and the weekday.
 

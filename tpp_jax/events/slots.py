@@ -67,7 +67,7 @@ class Event(NamedTuple):
 class Slots(NamedTuple):
     """Gaps laid out along the first axis. In a packed batch the second axis is the row."""
 
-    gap: Float[AnyArray, "..."]
+    gap: Float[AnyArray, "..."]  # since the event before, or since the sequence began
     skip: Float[AnyArray, "..."]  # the leading part of the gap that is not scored
     mark: Int[AnyArray, "..."]
     event: Bool[AnyArray, "..."]  # the gap ends in an event

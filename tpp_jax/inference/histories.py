@@ -60,6 +60,11 @@ class Histories:
         """From a user's own lists. Origins are read by the `clock`, and are ignored without one."""
         if isinstance(sequences, EventSequence):
             raise InputError("This call takes a list of sequences: write [sequence].")
+        if isinstance(sequences, EventData):
+            raise InputError(
+                "This call takes a list of sequences, such as [data.sequences[0]]. "
+                "To score loaded events, call tpp_jax.evaluate or tpp_jax.tables.score."
+            )
         references = [()] * len(sequences) if references is None else references
         if len(references) != len(sequences) or any(isinstance(given, EventSequence) for given in references):
             raise InputError(f"`references` must hold one list for each of the {len(sequences)} sequences.")

@@ -11,7 +11,12 @@ supremum after the last step is then (last M) / U, with U uniform, so
 is uniform at any stopping time. To keep M from jumping up, each step is revealed gradually, by ruling out its
 possible values from the one that gives the lowest M upwards. Within the step, M thus rises continuously to
 its mean over the values that give an M at least as high as the true one, and then falls to the true one.
+
+Where a run has few events, U decides most of p, so an ordinary run can get a tiny p. The highest M after any
+step has no such noise, which makes it the better measure for ranking runs.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -19,6 +24,8 @@ from jaxtyping import Bool, Float, Int
 from tpp_jax.events.segments import rank_in_run
 
 Steps = Float[np.ndarray, " steps"]
+Flags = Bool[np.ndarray, " steps"]
+Runs = Float[np.ndarray, " runs"]
 ByAlternative = Float[np.ndarray, "steps alternatives"]
 
 # θ for the waits and for the marks: two silences, two higher rates, a burst, rare marks twice, and both.
@@ -29,31 +36,52 @@ BISECTIONS = 24
 BLOCK_STEPS = 2048  # steps whose bisection fits in the processor's cache
 
 
-def p_values(
-    value: Steps,
-    is_mark: Bool[np.ndarray, " steps"],
-    first: Bool[np.ndarray, " steps"],
-    draws: Float[np.ndarray, " runs"],
-) -> Float[np.ndarray, " runs"]:
+class Mixture(NamedTuple):
+    """The alternatives as each step begins, for runs of steps laid end to end."""
+
+    theta: ByAlternative
+    log_weights: ByAlternative  # each alternative's part of M
+    log_unchanged: Steps  # the rest of M: the prior weight of a change after this step
+
+    @classmethod
+    def of(cls, value: Steps, is_mark: Flags, first: Flags) -> "Mixture":
+        theta = ALTERNATIVES.T[is_mark.astype(int)]
+        unchanged = (1 - CHANGE_AT_START) / np.sqrt(1 + rank_in_run(first) / 4)
+        changes_here = (np.where(first, 1, np.roll(unchanged, 1)) - unchanged) / len(ALTERNATIVES)
+        log_ratios = np.log(theta) + (1 - theta) * value[:, None]
+        log_weights = _log_weights(log_ratios, np.log(changes_here), np.flatnonzero(first))
+        return cls(theta, log_weights, np.log(unchanged))
+
+    def log_after(self, log_ratios: ByAlternative) -> Steps:
+        """log M after each step, given each alternative's likelihood ratio for that step."""
+        log_changed = np.logaddexp.reduce(self.log_weights + log_ratios, 1)
+        return np.logaddexp(log_changed, self.log_unchanged)
+
+
+def p_values(value: Steps, is_mark: Flags, first: Flags, draws: Runs) -> Runs:
     """For runs of Exp(1) steps laid end to end. `draws` holds the U of each run."""
     value = np.minimum(value, LONGEST)
-    theta = ALTERNATIVES.T[is_mark.astype(int)]
-    heads = np.flatnonzero(first)
-    is_last = np.roll(first, -1)
-
-    # The prior weight of a change after each step, and that of each alternative with its change at the step.
-    not_yet = (1 - CHANGE_AT_START) / np.sqrt(1 + rank_in_run(first) / 4)
-    prior = (np.where(first, 1, np.roll(not_yet, 1)) - not_yet) / len(ALTERNATIVES)
-
-    log_ratios = np.log(theta) + (1 - theta) * value[:, None]
-    log_weights = _log_weights(log_ratios, np.log(prior), heads)
+    mixture = Mixture.of(value, is_mark, first)
+    theta, log_weights = mixture.theta, mixture.log_weights
     blocks = (slice(start, start + BLOCK_STEPS) for start in range(0, len(value), BLOCK_STEPS))
     log_peaks = np.concatenate([_log_peaks(value[part], theta[part], log_weights[part]) for part in blocks])
 
-    log_highest = np.maximum.reduceat(np.logaddexp(log_peaks, np.log(not_yet)), heads)
-    log_changed = np.logaddexp.reduce((log_weights + log_ratios)[is_last], 1)
-    log_last = np.logaddexp(log_changed, np.log(not_yet[is_last]))
+    log_highest = np.maximum.reduceat(np.logaddexp(log_peaks, mixture.log_unchanged), np.flatnonzero(first))
+    log_last = mixture.log_after(np.log(theta) + (1 - theta) * value[:, None])[np.roll(first, -1)]
     return np.exp(np.minimum(-log_highest, np.log(draws) - log_last).clip(max=0))
+
+
+def evidence(value: Steps, is_mark: Flags, first: Flags) -> Runs:
+    """The highest log M after any step, of runs whose last step is a wait that is still open.
+
+    By Ville's inequality, it exceeds x with a chance of at most exp(−x). The last M would not do, since it
+    forgets a rush once the user is back to normal.
+    """
+    mixture = Mixture.of(value, is_mark, first)
+    is_open = np.roll(first, -1)
+    # An open wait has the ratio of the chances of lasting so long, which lacks the density's factor θ.
+    log_ratios = np.log(mixture.theta) * ~is_open[:, None] + (1 - mixture.theta) * value[:, None]
+    return np.maximum.reduceat(mixture.log_after(log_ratios), np.flatnonzero(first))
 
 
 def _log_weights(

@@ -53,7 +53,8 @@ class Trained:
         model = self.model.config
         parts = {name: getattr(model, name) for name in ("cell", "time_law", "mark_law", "amount_law")}
         own_parts = "".join(f", {name}={part}" for name, part in parts.items() if ":" in part)
-        return f"Run(decoder={model.decoder}, encoder={model.encoder}{own_parts}, {len(self.marks)} marks)"
+        marks = f"{len(self.marks)} marks with {self.marks[-1]}"
+        return f"Run(decoder={model.decoder}, encoder={model.encoder}{own_parts}, {marks})"
 
 
 def digest_of(run: Trained, parameter_order: list[str]) -> str:

@@ -66,10 +66,8 @@ def _lines(data: EventData) -> Iterator[tuple[str, str]]:
     if not summary["dropped"]:
         yield "Dropped", "nothing"
     if summary["dropped"].keys() & {EVENTS_BEFORE_START, EVENTS_AFTER_END}:
-        yield (
-            "Counts",
-            "Those above are of the events in the span. Rows that a note counts may lie outside it.",
-        )
+        of_notes = " Rows that a note counts may lie outside it." if summary["notes"] else ""
+        yield "Counts", f"Users, events and the rest above count only what lies in the span.{of_notes}"
     for note in summary["notes"]:
         yield "Note", note
 

@@ -56,15 +56,44 @@ def closed_days(data: EventData, calendar: Calendar) -> tuple[int, ...]:
 
 
 def closed_days_note(days: Sequence[int]) -> str:
-    """A sentence that names some closed days, which are in order. There must be at least one."""
+    """Sentences that name some closed days, which are in order. There must be at least one."""
+    subject = "that day does" if len(days) == 1 else f"those {len(days):,} days do"
+    return (
+        f"Nobody has an event on {_listed(days)}, though many were expected, so {subject} not count as "
+        "silence. Forecasts assume no closures, unless data.calendar_path lists the past and future ones."
+    )
+
+
+def closures_ahead_note(calendar: Calendar | None, start: float, end: float) -> str:
+    """Sentences on the days of a horizon whose date was closed in an earlier year. Empty if none was."""
+    if calendar is None or calendar.season is None:
+        return ""
+    # A horizon that ends at midnight does not touch the next day.
+    ends = np.array([start, end - 0.5 / MINUTES_A_DAY])
+    first, last = (local_minutes(ends, calendar.timezone) // MINUTES_A_DAY).astype(int)
+    ahead = np.arange(max(first, calendar.season.last + 1), last + 1)
+    closed = np.array(calendar.season.closed, int)
+    closed_before = ahead[np.isin(_month_and_day(ahead), _month_and_day(closed[closed < first]))]
+    if not len(closed_before):
+        return ""
+    return (
+        f"The forecast has business as usual on {_listed(closed_before.tolist())}, but nobody had an event "
+        "then in an earlier year. If you will close again, it is too high: list the past and future closures "
+        "in a calendar table, and train again with it as data.calendar_path."
+    )
+
+
+def _month_and_day(days: Int[np.ndarray, " days"]) -> list[str]:
+    return [date[-5:] for date in np.datetime_as_string(days.astype("datetime64[D]"))]
+
+
+def _listed(days: Sequence[int]) -> str:
     dates = np.array(days).astype("datetime64[D]")
     ranges = np.split(dates, np.flatnonzero(np.diff(days) > 1) + 1)
     names = [str(run[0]) if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in ranges[:RANGES_NAMED]]
     if unnamed := sum(map(len, ranges[RANGES_NAMED:])):
         names.append(f"{unnamed:,} more day{'s' * (unnamed > 1)}")
-    listed = f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
-    subject = "that day does" if len(days) == 1 else f"those {len(days):,} days do"
-    return f"Nobody has an event on {listed}, though many were expected, so {subject} not count as silence."
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
 
 
 def _active_users(data: EventData, timezone: str) -> tuple[Int[np.ndarray, " days"], PerDay]:

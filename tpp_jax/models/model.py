@@ -126,6 +126,11 @@ class Model:
         object.__setattr__(self, "classes", tuple(classes))
 
     @property
+    def own_parts(self) -> tuple[type, ...]:
+        """The classes that a user wrote."""
+        return tuple(part for part in self.classes if not part.__module__.startswith("tpp_jax."))
+
+    @property
     def personalised(self) -> bool:
         """Whether it has an encoder, and so a z."""
         return self.config.encoder != "none"

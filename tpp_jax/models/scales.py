@@ -21,11 +21,20 @@ NARROWEST_SPAN = 80
 
 @dataclass(frozen=True)
 class Scales:
-    """Networks and the other fields measure time in `unit`s, so the user's own unit does not matter."""
+    """Networks and the other fields measure time in `unit`s, so the user's own unit does not matter.
 
-    unit: float = 1.0  # the median gap, in the user's unit
-    smallest: float = 1e-3  # shorter gaps, ties included, are not told apart
-    mean: float = 1.0  # time observed for each event
+    A part of your own needs only the first four. The others serve the built-in parts.
+
+    Attributes:
+        unit: The median gap, in the user's unit.
+        smallest: Shorter gaps, ties included, are not told apart.
+        mean: The time observed for each event, which is 1 over the rate of the best Poisson process.
+        largest: The longest gap.
+    """
+
+    unit: float = 1.0
+    smallest: float = 1e-3
+    mean: float = 1.0
     largest: float = 100.0
     knots: tuple[float, ...] = ()  # where the time laws set their rates
     knot_rates: tuple[float, ...] = ()  # the pooled hazard at each knot

@@ -18,6 +18,7 @@ from tpp_jax.events.entry import with_entry_rule
 from tpp_jax.events.statistics import TrainingStatistics
 from tpp_jax.hardware.devices import is_first_host, on_any_host
 from tpp_jax.io.files import local_path
+from tpp_jax.models.checking import check
 from tpp_jax.models.model import Params
 from tpp_jax.models.unused import warn_of_unused_settings
 from tpp_jax.runs import continuing, migrations, resuming
@@ -104,6 +105,9 @@ def _resume(data: EventData, config: Config, folder: Path, introduction: str, on
         raise InputError(
             f"{folder} has no checkpoint from which to go on: give it as train.init_from, with another --out."
         )
+    if stored.model.own_parts and is_first_host():
+        note = f"{folder} holds an earlier training. If you have edited the model's code, use a new folder."
+        print(note, file=sys.stderr)
     if finished and not asks_for_more and run_folder.has_params(folder, stored):
         if config.train.progress and is_first_host():
             print(f"The training in {folder} has already finished.", file=sys.stderr)
@@ -120,6 +124,8 @@ def _train(prepared: Untrained, folder: Path | None, introduction: str, on_epoch
 
     run, data, statistics = prepared
     warn_of_unused_settings(run.model)
+    if run.model.own_parts:
+        check(run.model, run.model.init(jax.random.key(run.config.train.seed)))
     writes_to = folder if is_first_host() else None
 
     def publish(params: Params) -> None:

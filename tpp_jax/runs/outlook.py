@@ -8,6 +8,7 @@ from jaxtyping import Float
 from tpp_jax.events.clock import DAY, MONTH, Clock
 from tpp_jax.events.log import EventLog
 from tpp_jax.events.zones import local_minutes
+from tpp_jax.models.closed_days import closures_ahead_note
 from tpp_jax.runs.business import Business
 from tpp_jax.runs.forecasting import Edges, Quantiles, Total
 from tpp_jax.runs.observed import amounts_with_estimates
@@ -73,6 +74,7 @@ def outlook(
         "quantities": quantities,
         "new_users": None if business.new_users is None else business.new_users.sum(),
         "why_no_newcomers": business.why_no_newcomers,
+        "closures_ahead": closures_ahead_note(snapshot.run.model.calendar, now, now + edges[-1]),
     }
 
 

@@ -110,8 +110,9 @@ def read_after(run: Trained, old: EventLog, source: Any, settings: dict[str, Any
         spell = old.clock.spell_instant
         raise InputError(
             f"{events.report.files[0]} has {too_old:,} event(s) older than the states' now, "
-            f"{spell(old.now)}; the first is at {spell(events.stamp.min())}. Give only later events, or "
-            "track the log again, with `lateness` if exports overlap or rows come late."
+            f"{spell(old.now)}; the first is at {spell(events.stamp.min())}. If the file was applied "
+            "already, there is nothing to do. Otherwise give only later events, or track the log again, with "
+            "`lateness` if exports overlap or rows come late."
         )
     return _require_forward(old, _later_log(run, old, events, now), now)
 

@@ -135,7 +135,7 @@ class Run(Trained):
             are compiled. `batch.slots.scored.sum()` counts a batch's scored events.
 
         Examples:
-            >>> [len(batch.references) for batch in run.batches(data, 10, split="validation", seed=None)]
+            >>> [len(batch.slots.gap) for batch in run.batches(data, 10, split="validation", seed=None)]
             [10, 6]
         """
         require_whole("batch_size", batch_size, 1)

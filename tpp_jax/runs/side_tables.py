@@ -49,7 +49,10 @@ def with_calendar(run: AnyRun, source: Any, settings: dict[str, Any]) -> AnyRun:
     given = settings.get("calendar_path")
     if calendar is None or calendar.dates is None:
         if given is not None:
-            raise InputError("The run was trained without a calendar table: leave out data.calendar_path.")
+            raise InputError(
+                "The run was trained without a calendar table, so it does not know what its days mean: train "
+                "again with data.calendar_path, or leave that out."
+            )
         return run
     if given is None and isinstance(source, EventData) and "calendar_path" in source.side_tables:
         path = absolute_path(source.config.calendar_path)

@@ -12,6 +12,7 @@ from jaxtyping import Float
 from tpp_jax.errors import InputError, warn
 from tpp_jax.events.log import ROUNDING
 from tpp_jax.inference.trained import Trained
+from tpp_jax.models.closed_days import closures_ahead_note
 from tpp_jax.runs.business import Business
 from tpp_jax.runs.forecasting import Cells, Edges, Forecast, Quantiles
 from tpp_jax.runs.futures import Simulation, default_samples
@@ -79,6 +80,10 @@ def forecast(
     whole = whole_snapshot_at(run, data, now, reading)
     snapshot = whole.compacted()
     edges = _period_edges(snapshot, horizon, every)
+    if snapshot.now is not None:
+        start = snapshot.log.now
+        if note := closures_ahead_note(snapshot.run.model.calendar, start, start + edges[-1]):
+            warn(note)
     samples = default_samples(snapshot, horizon) if samples is None else samples
     simulation = Simulation(snapshot, horizon, samples, seed)
     quantiles = interval_quantiles(interval)

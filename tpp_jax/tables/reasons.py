@@ -11,7 +11,8 @@ from tpp_jax.runs.snapshots import Snapshot, Users
 
 class Facts(NamedTuple):
     events: Float[np.ndarray, " users"]
-    usual_gap: Float[np.ndarray, " users"]
+    visits: Float[np.ndarray, " users"]  # a burst of events is one visit
+    usual_gap: Float[np.ndarray, " users"]  # between visits
     silence: Float[np.ndarray, " users"]
     is_open: Bool[np.ndarray, " users"]
 
@@ -31,12 +32,12 @@ def reasons(snapshot: Snapshot, users: Users, facts: Facts) -> list[str]:
         ]
     else:
         pasts = []
-        for events, gap, silence in zip(facts.events, facts.usual_gap, facts.silence, strict=True):
-            pace = (
-                " in one visit" * int(events > 1)
-                if np.isnan(gap)
-                else f", about every {_spelled(gap, clock)}"
-            )
+        for events, visits, gap, silence, _ in zip(*facts, strict=True):
+            if np.isnan(gap):
+                pace = " in one visit" if events > 1 else ""
+            else:
+                in_visits = f" in {visits:,.0f} visits" if visits < events else ""
+                pace = f"{in_visits}, about every {_spelled(gap, clock)}"
             is_known = not np.isnan(events)
             pasts.append(
                 f"{counted(events)}{pace}; silent for {_spelled(silence, clock)}" if is_known else ""

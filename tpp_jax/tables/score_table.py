@@ -15,7 +15,7 @@ from tpp_jax.events.dataset import EventData
 from tpp_jax.events.details import AMOUNT, BASKET, Table, has, rows_of
 from tpp_jax.events.log import ROUNDING, EventLog
 from tpp_jax.events.segments import rank_in_run, run_starts
-from tpp_jax.inference.p_values import p_values
+from tpp_jax.inference.p_values import evidence, p_values
 from tpp_jax.inference.progress import progress
 from tpp_jax.inference.scoring import gap_scores
 from tpp_jax.inference.trained import FORMAT, Trained
@@ -54,7 +54,7 @@ class Scores:
     def __init__(self, windows: Windows, since: float = -np.inf) -> None:
         self.windows = windows
         self.is_new = windows.data.stamps >= since
-        self.log_likelihood, self.integral, self.p_value = np.zeros((3, len(windows.number)))
+        self.log_likelihood, self.integral, self.p_value, self.evidence = np.zeros((4, len(windows.number)))
         self.events = EventScores(*np.full((len(EventScores._fields), len(self.is_new)), np.nan))
 
 
@@ -83,8 +83,8 @@ def score(
         **reading: Settings such as `separator=";"`, where the file differs from the training one.
 
     Returns:
-        DataFrame: A row for each window, with its `log_likelihood` and `p_value`; or for each event,
-        with its `surprise`.
+        DataFrame: A row for each window, with its `log_likelihood`, `p_value` and `evidence`; or for each
+        event, with its `surprise`.
 
     Examples:
         >>> len(tables.score(run, log, by="event"))
@@ -182,7 +182,8 @@ def _add_scores(scores: Scores, run: Trained, index: Index, seed: int) -> None:
 
             ends_in_new_event = gaps.scored.copy()
             ends_in_new_event[gaps.scored] = scores.is_new[event]
-            scores.p_value[gaps.sequence[gaps.first]] = _window_p_values(
+            window = gaps.sequence[gaps.first]
+            scores.p_value[window], scores.evidence[window] = _test_windows(
                 gaps, keys, mark_p_value, ends_in_new_event, subtracted
             )
             bar.update(int(gaps.first.sum()))
@@ -217,14 +218,14 @@ def _mark_p_values(gaps: GapScores, keys: Keys, stamps: Float[np.ndarray, " scor
     return np.clip(without_ties + draws * (with_ties - without_ties), 1e-300, 1)
 
 
-def _window_p_values(
+def _test_windows(
     gaps: GapScores,
     keys: Keys,
     mark_p_value: PerGap,
     ends_in_new_event: Bool[np.ndarray, " gaps"],
     scored_integral: PerWindow,
-) -> Float[np.ndarray, " these_windows"]:
-    """Turn each window into steps that are Exp(1) under the model, and test those.
+) -> tuple[Float[np.ndarray, " these_windows"], Float[np.ndarray, " these_windows"]]:
+    """Turn each window into steps that are Exp(1) under the model, and give their p-value and evidence.
 
     The steps are the wait and the mark of each new event, and then the wait that is open at the window's end.
     They start after `scored_integral`, the part of each window's integral that an earlier call has scored.
@@ -237,17 +238,26 @@ def _window_p_values(
     integral_so_far = sum_before(gaps.integral, gaps.first) + gaps.integral
     new_integral = (integral_so_far - scored_integral[gaps.sequence])[chosen].clip(min=0)
     waits = np.where(is_first, new_integral, np.diff(new_integral, prepend=0)).clip(min=0)
-    # An exponential wait has no memory, so a fresh Exp(1) draw completes the one that is still open.
-    window_keys = [key[is_last] for key in keys]
-    waits[is_open] -= np.log(hashing.uniform(*window_keys))
 
     # Interleave the waits and the marks. An open wait has no mark.
-    values = np.column_stack([waits, -np.log(mark_p_value[chosen])])
     is_step = np.column_stack([np.ones(len(chosen), bool), ~is_open])
     owner, column = np.nonzero(is_step)
     is_mark = column == 1
+    first = is_first[owner] & ~is_mark
+
+    def steps(waits: PerGap, mark_p_value: PerGap) -> Float[np.ndarray, " steps"]:
+        return np.column_stack([waits, -np.log(mark_p_value[chosen])])[is_step]
+
+    # The evidence takes no random draws, so a mark counts as the least unusual of those that tie with it.
+    assert gaps.mark_rank is not None
+    with_all_ties = gaps.mark_rank[:, 1].astype(float).clip(1e-300, 1)
+    found = evidence(steps(waits, with_all_ties), is_mark, first)
+
+    # An exponential wait has no memory, so a fresh Exp(1) draw completes the one that is still open.
+    window_keys = [key[is_last] for key in keys]
+    waits[is_open] -= np.log(hashing.uniform(*window_keys))
     draws = hashing.uniform(*window_keys, *window_keys)  # Repeating the keys gives another, independent draw.
-    return p_values(values[is_step], is_mark, is_first[owner] & ~is_mark, draws)
+    return p_values(steps(waits, mark_p_value), is_mark, first, draws), found
 
 
 def _window_rows(scores: Scores, index: Index) -> pa.Table:
@@ -272,6 +282,7 @@ def _window_rows(scores: Scores, index: Index) -> pa.Table:
             "log_likelihood": scores.log_likelihood[index],
             "max_surprise": _nan_as_null(max_surprise),
             "p_value": scores.p_value[index],
+            "evidence": scores.evidence[index],
         }
     )
 

@@ -98,7 +98,7 @@ def users(
         place = pa.array(np.cumsum(is_open) - 1, mask=~is_open)
         for rank, marks in enumerate(_likeliest_marks(simulation, chosen[is_open], top, is_excluded), 1):
             columns[f"mark_{rank}"] = text_column(run.vocabulary.labels, marks).take(place)
-        facts = Facts(tallies.events[chosen], usual_gap, log.now - latest, is_open)
+        facts = Facts(tallies.events[chosen], visits, usual_gap, log.now - latest, is_open)
         return pa.table(columns | {"reason": pa.array(reasons(snapshot, chosen, facts), pa.string())})
 
     everyone = np.arange(len(snapshot.user_ids))

@@ -123,6 +123,8 @@ class Trainer:
             say(f"Resuming after {epochs} epochs and {self.position.steps} steps.")
         if epochs < self.config.epochs and not self._improving():
             say("It had stopped improving: to go on all the same, raise train.patience.")
+        elif epochs < self.config.epochs:
+            say("Scores are log-likelihoods per event, so higher is better. A * marks the best so far.")
 
     def _improving(self) -> bool:
         return still_improving(self.position.history, self.config, self.policy.impatience)

@@ -129,7 +129,7 @@ def compare(
     seed: int = 0,
     progress: bool = False,
 ) -> Comparison:
-    """Measure integrators against a converged float64 integral.
+    """Measure integrators against the closed form in float64, or else against converged quadrature.
 
     Args:
         run: A trained run, or a built-in process: `hawkes` or `self_correcting`.

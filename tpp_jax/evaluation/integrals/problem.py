@@ -19,6 +19,7 @@ from tpp_jax.inference.filtering import slots_of
 from tpp_jax.inference.histories import Histories
 from tpp_jax.inference.tracking import opening_states
 from tpp_jax.inference.trained import Trained
+from tpp_jax.models.checking import check
 from tpp_jax.models.model import Params
 from tpp_jax.process import sampling
 from tpp_jax.process.base import PointProcess, State, take
@@ -75,6 +76,7 @@ def of_run(run: Trained, data: EventData, sequences: int, seed: int) -> Problem:
     """A random sample of the test split, with z at its posterior mean."""
     data = with_entry_rule(data, run.config.data.entry)
     model = run.model
+    check(model, run.params)  # a closed form is the truth here, so it had better be right
     index = np.sort(np.random.default_rng(seed).permutation(data.indices("test"))[:sequences])
     initial = take(opening_states(run, Histories.in_data(data, index), np.arange(len(index))), np.s_[:, 0])
     slots, _ = slots_of(run, data.sequences, index)

@@ -35,13 +35,13 @@ def findings(metrics: Figures, subject: str) -> list[str]:
     if "refused" in backtest:
         sentences.append(f"{subject} could not be backtested, so do not rely on it. {backtest['refused']}")
     elif (pooled := backtest.get("pooled")) and pooled["users"] >= FEWEST_CASES:
-        sentences += [_against_rival(pooled, subject), _totals(backtest)]
+        sentences += [against_rival(pooled, subject), _totals(backtest)]
     elif "horizon" in backtest:
         sentences.append("Too few users were held out, or for too short a time, to backtest its totals.")
     return sentences + _against_counting(metrics, subject)
 
 
-def _against_rival(pooled: Figures, subject: str) -> str:
+def against_rival(pooled: Figures, subject: str) -> str:
     rmse, rival_rmse = pooled["rmse"], pooled["rival_rmse"]
     sentence = (
         f"{subject} is {pooled['comparison']} the best of three simple methods, {METHODS[pooled['rival']]}, "
@@ -110,7 +110,9 @@ def what_is_expected(outlook: Figures) -> list[str]:
     expected = spelled("count", f"{{}} {outlook['event']}s")
     if "amount" in outlook["quantities"]:
         expected += f", and {spelled('amount', 'an amount of {}')}"
-    sentence = f"In the next {outlook['horizon']} the model expects {expected}."
+    start = str(outlook["edges"][0]).partition("T")[0]
+    sentence = f"In the {outlook['horizon']} from {start}, the model expects {expected}."
+    sentence = f"{sentence} {outlook['closures_ahead']}".rstrip()
     if outlook["why_no_newcomers"]:
         return [sentence, f"That leaves out users who have yet to arrive. {outlook['why_no_newcomers']}"]
     if outlook["new_users"] < 1.5:

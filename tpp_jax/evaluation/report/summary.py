@@ -21,6 +21,7 @@ METHODS = {"last_period": "last period", "gamma_poisson": "Gamma-Poisson", "bg_n
 
 MARKS_SHOWN = 6  # columns in the table of accuracy by mark
 LONGEST_MARK = 22  # characters of a mark in a heading
+ONE_MARK_SCE = 0.005  # with less, all events are of one kind, and the column would show only rounding
 MOSTLY_TIES = 0.5  # above this share of tied events, the likelihood gets a note
 
 
@@ -75,10 +76,18 @@ def _likelihood(results: Results, first: Figures) -> list[Table]:
         Column("PP+", rows, "pp_plus", events),
         Column("PP-", rows, "pp_minus", events),
     ]
+    if (first_run(results)["baselines"]["poisson"]["sce"] or 0) < ONE_MARK_SCE:
+        del columns[1]
     if "amount_ll_per_event" in first:
         columns.append(Column("amounts", rows, "amount_ll_per_event", events, best=max))
         columns.append(Column("with amounts", rows, "ll_with_amounts_per_event", events, best=max))
-    note = "Higher log-likelihood is better. Its parts are SCE (marks), PP+ and PP- (times): lower is better."
+    note = (
+        "A higher log-likelihood is better. Lower is better for the error in the times (PP+ and PP-, read "
+        "together), and for that in any marks (SCE). Each ± is one standard error."
+    )
+    if len(results) > 1:
+        columns.insert(1, Column(f"gain over {next(iter(results))}", rows, "gain_over_first", events, None))
+        note += " Compare runs by the gain, which is measured user by user and so has a smaller error."
     if (tied := first.get("tied_share") or 0) > MOSTLY_TIES:
         note += (
             f" {tied:.0%} of the events have the same time as the one before, so the likelihood mostly "

@@ -38,11 +38,11 @@ def measure(held_out: HeldOut) -> dict[str, Any]:
         "horizon": snapshot.clock.spell_duration(held_out.run.model.window),
         "unseen_users": not was_trained_on,
         "cutoffs": [as_figures(result, snapshot.clock) for result in results],
-        "pooled": _pooled(results),
+        "pooled": pooled(results),
     }
 
 
-def _pooled(results: list[Backtest]) -> dict[str, Any] | None:
+def pooled(results: list[Backtest], samples: int = SAMPLES) -> dict[str, Any] | None:
     """The model against the classical method with the smallest error, over all the cutoffs together."""
     if not any(len(result.users) for result in results):
         return None
@@ -58,7 +58,7 @@ def _pooled(results: list[Backtest]) -> dict[str, Any] | None:
         "rmse": rmse["model"],
         "rival": rival,
         "rival_rmse": rmse[rival],
-        "comparison": comparison(users, errors["model"], errors[rival], SAMPLES),
+        "comparison": comparison(users, errors["model"], errors[rival], samples),
     }
 
 

@@ -3,14 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
-from tpp_jax.evaluation.estimates import ByUnit, pool, ratio, sums_by_unit
+from tpp_jax.evaluation.estimates import ByUnit, paired_gain, pool, sums_by_unit
 from tpp_jax.evaluation.held_out import HeldOut
 from tpp_jax.inference.scoring import gap_scores
 from tpp_jax.process.base import HasIntegral
 
 
 def measure(held_out: HeldOut) -> dict[str, Any]:
-    figures: dict[str, Any] = pool(held_out.once(_sums))
+    figures: dict[str, Any] = pool(held_out.once(likelihood_sums))
     is_exact = held_out.config.integrator == "auto" and isinstance(held_out.run.model.decoder, HasIntegral)
     change, events = (None, 0) if is_exact else _change_on_doubling(held_out)
     data = held_out.data
@@ -20,16 +20,17 @@ def measure(held_out: HeldOut) -> dict[str, Any]:
 
 def measure_baselines(held_out: HeldOut) -> dict[str, Any]:
     """Each baseline's figures, and the model's gain over it. The gain's standard error is a paired one."""
-    model = held_out.once(_sums)
+    model = held_out.once(likelihood_sums)
     figures = {}
     for name in held_out.baselines:
-        baseline = _sums(held_out, name)
-        gain, error = ratio(model["ll_per_event"] - baseline["ll_per_event"], model["events"])
+        baseline = likelihood_sums(held_out, name)
+        gain, error = paired_gain(model, baseline)
         figures[name] = pool(baseline) | {"model_gain": gain, "model_gain_se": error}
     return figures
 
 
-def _sums(held_out: HeldOut, source: str = "model") -> dict[str, ByUnit]:
+def likelihood_sums(held_out: HeldOut, source: str = "model") -> dict[str, ByUnit]:
+    """Each unit's sums of the likelihood's terms, under the model or a baseline."""
     return sums_by_unit(held_out.terms(source), held_out.units, held_out.run.vocabulary.reserved)
 
 
