@@ -49,13 +49,9 @@ def flights_for_both(marks: int | None = None, most_sequences: int | None = None
 
 def plain(decoder: str) -> dict:
     """The same network as the peer's, whose RMTPP is a plain recurrent cell that reads time as one number."""
-    return {
-        "decoder": decoder,
-        "encoder": "none",
-        "mark_size": 64,
-        "cell": "plain",
-        "time_embedding": "scalar",
-    } | ({"time_size": 16} if decoder in ("thp", "attnhp") else {})
+    attention = {"time_size": 16}
+    own = {"rmtpp": {"cell": "plain", "time_embedding": "scalar"}, "thp": attention, "attnhp": attention}
+    return {"decoder": decoder, "encoder": "none", "mark_size": 64} | own.get(decoder, {})
 
 
 def training(name: str, decoder: str, data: EventData, repeats: int) -> list[str]:

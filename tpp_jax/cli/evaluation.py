@@ -52,13 +52,15 @@ def evaluate(parser: Parser, arguments: list[str]) -> None:
     data = next(iter(evaluations.values())).data
     comparing = len(evaluations) > 1
     evaluated: dict[str, tuple[dict[str, Any], Trained]] = {}
-    first_sums = next(iter(evaluations.values())).once(likelihood_sums)
+    sums = []
     for name in list(evaluations):
         held_out = evaluations.pop(name)  # so that what its tasks share is freed before the next run's
         metrics = stored.bring_up_to_date(held_out, tasks, reuse=comparing, progress=True)
-        if evaluated:
-            gain, error = paired_gain(held_out.once(likelihood_sums), first_sums)
-            metrics["likelihood"] |= {"gain_over_first": gain, "gain_over_first_se": np.nan_to_num(error)}
+        if comparing:
+            sums.append(held_out.once(likelihood_sums))
+        if len(sums) > 1:
+            gain, error = paired_gain(sums[-1], sums[0])
+            metrics["likelihood"] |= {"gain_over_first": gain, "gain_over_first_se": float(np.nan_to_num(error))}
         evaluated[name] = metrics, held_out.run
 
     wants_page = flags.out or (comparing and tasks != PLAIN)

@@ -32,7 +32,7 @@ def backtests(cutoffs: list[Figures], unit: str) -> Figure:
         band, column = divmod(number, across)
         for row, kind in enumerate(kinds, start=band * len(kinds)):
             _draw_total(figure.add_subplot(grid[row, column]), figures, kind, unit)
-    legend = {"actual": ACTUAL, "model": MODEL, "its interval": INTERVAL | {"lw": 8}}
+    legend = {"actual": ACTUAL, "model": MODEL, "model's interval": INTERVAL | {"lw": 8}}
     legend |= {METHODS[method]: style for method, style in METHOD_STYLES.items()}
     return with_legend(figure, legend)
 
