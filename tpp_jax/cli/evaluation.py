@@ -60,7 +60,10 @@ def evaluate(parser: Parser, arguments: list[str]) -> None:
             sums.append(held_out.once(likelihood_sums))
         if len(sums) > 1:
             gain, error = paired_gain(sums[-1], sums[0])
-            metrics["likelihood"] |= {"gain_over_first": gain, "gain_over_first_se": float(np.nan_to_num(error))}
+            metrics["likelihood"] |= {
+                "gain_over_first": gain,
+                "gain_over_first_se": float(np.nan_to_num(error)),
+            }
         evaluated[name] = metrics, held_out.run
 
     wants_page = flags.out or (comparing and tasks != PLAIN)
