@@ -68,7 +68,9 @@ def test_runs_with_other_rules_of_entry_are_compared_on_the_same_events(tmp_path
     main(["eval", str(old), str(new), "--data.path", str(tmp_path / "log.csv")])
     said = capsys.readouterr()
     rows = {line.split()[0]: line.split()[1:] for line in said.out.splitlines()}
-    assert rows["old"] == rows["new"] and "22 events" in said.out and "differ in data.entry" in said.err
+    gains = [rows[name].pop(3) for name in ("old", "new")]  # over the first run
+    assert rows["old"] == rows["new"] and gains == ["–", "0.000"]
+    assert "22 events" in said.out and "differ in data.entry" in said.err
     assert (new / "metrics.json").exists() and not (old / "metrics.json").exists()
 
 
