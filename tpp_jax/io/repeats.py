@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, UInt64
 
 from tpp_jax.errors import InputError
 from tpp_jax.events.config import DataConfig
@@ -81,14 +81,15 @@ def drop_overlaps(
     """
     import pyarrow as pa
 
-    hashes = np.sort(staging.execute("SELECT content FROM events").fetchnumpy()["content"])
-    if run_starts(hashes).all():
+    repeated = _repeated_hashes(staging)
+    if not len(repeated):
         return
     for split in sorted({source.file.split for source in staging.sources}):
-        rows = _rows_of_split(staging, split)
+        rows = _rows_of_split(staging, split, repeated)
         starts = np.union1d(np.searchsorted(rows.row, export_starts), _replay_starts(rows))
         # Rows that say neither who nor how much may be those of several people who keep one timetable.
-        is_copy = _copies(rows, starts) if config.user or config.amount else np.zeros(len(rows.row), bool)
+        may_overlap = starts.any() and (config.user or config.amount)
+        is_copy = _copies(rows, starts) if may_overlap else np.zeros(len(rows.row), bool)
         if is_copy.any():
             view = register_view(staging.connection, pa.table({"row": rows.row[is_copy]}))
             staging.execute(f"DELETE FROM events WHERE row IN (SELECT row FROM {view})")
@@ -101,28 +102,43 @@ def drop_overlaps(
             _report_repeats(staging, _describe(staging, rows, is_kept_repeat), id_names, config, report)
 
 
-def _rows_of_split(staging: Staging, split: int) -> _Rows:
+def _repeated_hashes(staging: Staging) -> UInt64[np.ndarray, " repeated"]:
+    hashes = np.sort(staging.execute("SELECT content FROM events").fetchnumpy()["content"])
+    return hashes[~run_starts(hashes)]
+
+
+def _rows_of_split(staging: Staging, split: int, repeated: UInt64[np.ndarray, " repeated"]) -> _Rows:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
     query = f'SELECT row, "user", stamp, content FROM events WHERE file = {split} ORDER BY row'
     columns = staging.execute(query).fetchnumpy()
-    _, first, kind = np.unique(columns["content"], return_index=True, return_inverse=True)
-    return _Rows(columns["row"], columns["user"], columns["stamp"], first[kind])
+    # Most rows are their own original. Sorting only the others saves much memory on a large log.
+    with_twin = np.flatnonzero(pc.is_in(columns["content"], pa.array(repeated)))
+    _, first, kind = np.unique(columns["content"][with_twin], return_index=True, return_inverse=True)
+    original = np.arange(len(columns["row"]))
+    original[with_twin] = with_twin[first[kind]]
+    return _Rows(columns["row"], columns["user"], columns["stamp"], original)
 
 
 def _replay_starts(rows: _Rows) -> Int[np.ndarray, " starts"]:
     """Where a file starts to repeat earlier rows in their order, as it does if exports were joined."""
-    is_repeat = rows.is_repeat
-    run = np.cumsum(run_starts(is_repeat)) - 1
-    step = np.diff(np.cumsum(~is_repeat)[rows.original], prepend=0)  # From one original to the next
-    follows = is_repeat & np.roll(is_repeat, 1) & ((step == 0) | (step == 1))
-    to_other_time = np.bincount(run, follows & run_starts(rows.stamp))
-    to_other_event = np.bincount(run, follows & run_starts(rows.stamp, rows.user))
+    repeats = np.flatnonzero(rows.is_repeat)
+    original, stamp, user = rows.original[repeats], rows.stamp[repeats], rows.user[repeats]
+    opens_run = run_starts(repeats - np.arange(len(repeats)))  # A run is of adjacent repeats.
+    run = np.cumsum(opens_run) - 1
+    rank_among_originals = original - np.searchsorted(repeats, original)
+    step = np.diff(rank_among_originals, prepend=0)
+    follows = ~opens_run & ((step == 0) | (step == 1))
+    to_other_time = np.bincount(run, follows & run_starts(stamp))
+    to_other_event = np.bincount(run, follows & run_starts(stamp, user))
     # One user's lines at one time may repeat in order, and so may a few users' rows of one day.
     is_long = ((to_other_event >= 2) & (to_other_time >= 1)) | (to_other_event >= 10)
     is_replay = is_long & (2 * np.bincount(run, follows) >= np.bincount(run))
     # The run may open with a true repeat from the earlier export, so the start is its earliest original.
     replayed = np.flatnonzero(is_replay[run])
-    replayed = replayed[np.lexsort((rows.original[replayed], run[replayed]))]
-    return replayed[run_starts(run[replayed])]
+    replayed = replayed[np.lexsort((original[replayed], run[replayed]))]
+    return repeats[replayed[run_starts(run[replayed])]]
 
 
 def _copies(rows: _Rows, starts: Int[np.ndarray, " exports"]) -> Bool[np.ndarray, " rows"]:
