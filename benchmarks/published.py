@@ -18,7 +18,6 @@ from tpp_jax.models.registry import DECODERS
 
 # Table 2 of Chang, Boyd et al. (2025). Their log-normal mixture is IFTPP, and their state-space model S2P2.
 PUBLISHED_ON_TAXI = {"rmtpp": 0.346, "nhp": 0.514, "lognormal": 0.453, "attnhp": 0.493, "ssm": 0.522}
-PUBLISHED_OTD = 17.9  # for 20 events
 OWN_RECIPES = ["taxi-rmtpp", "taxi-nhp", "taxi-best", "taxi-lognormal"]
 TAOBAO_LATTICE = 1e-4
 SAMPLES = 100
@@ -51,7 +50,6 @@ def taxi(runs: Experiments) -> None:
     )
     score = runs.metrics("taxi", "taxi-best")["baselines"]["previous_mark"]["ll_per_event"]
     rows.append(["Simple rules", f"{score:.3f}", "", *ahead(*simple)])
-    rows.append(["Published", "", "", "", "", str(PUBLISHED_OTD), ""])
     print_table(["Model", "Log-likelihood", "Published", "RMSE", "Accuracy", "OTD", "T-mAP"], rows)
 
 

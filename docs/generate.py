@@ -34,7 +34,7 @@ def settings() -> Iterator[str]:
         for key, description in setting_descriptions(section).items():
             setting = SETTINGS[key]
             if choices := choices_of(setting.type):
-                description += f" One of {', '.join(choices)}."
+                description += f" One of {', '.join(f'`{choice}`' for choice in choices)}."
             yield _row(f"`{setting.name}`", _shown(setting.default), description)
 
 
@@ -60,6 +60,7 @@ def _arguments_of(name: str) -> list[argparse.Action]:
 def commands() -> Iterator[str]:
     yield "# Commands\n\n`inspect`, `train` and `tune` also take every [setting](settings.md) as a flag."
     yield "The other commands take the settings that their `--help` lists."
+    yield "Write a list, such as of marks, as `a b` or `a,b`."
     for name, summary in cli.COMMANDS.items():
         # The sort is stable, and puts the positional arguments first.
         arguments = sorted(_arguments_of(name), key=lambda action: bool(action.option_strings))
@@ -67,6 +68,8 @@ def commands() -> Iterator[str]:
         for action in arguments:
             label = (action.option_strings or [action.metavar])[0]
             text = " ".join((action.help or "").replace("%%", "%").split())
+            if action.option_strings and action.required:
+                text += " Required."
             default = "" if action.default is False else _shown(action.default)
             yield f"- `{label}`: {text}" + (default and f" Default: {default}.")
 

@@ -26,7 +26,8 @@ class ModelConfig:
 
     Args:
         decoder: The model: auto, stream, hazard, nhp, rmtpp, lognormal, ssm, thp, attnhp, hawkes, or
-            `module:Class`. `auto` is stream for a flat log, and hazard for ready-made sequences.
+            `module:Class`. `auto` is stream for a flat log, and hazard for ready-made sequences or if
+            `encoder` is set.
         encoder: How a windowed decoder reads a user's other sequences. `auto` is pooled, and `mixture` is
             the paper's.
         hidden_size: Width of the decoder.
@@ -122,6 +123,7 @@ class TrainConfig:
         max_length: A windowed decoder trains on longer sequences in pieces of this many events.
         precision: Precision of matrix products in training, on accelerators.
         shards: The number of parts into which a step is split, for the devices or a CPU's cores to share.
+            By default one for each accelerator, or on a CPU enough that each fits in a core's cache.
         checkpoint_seconds: The time between checkpoints.
         tensorboard: Write scalars to RUN/tensorboard.
         progress: Show a progress bar and a line for each epoch.

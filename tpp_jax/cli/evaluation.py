@@ -98,7 +98,11 @@ def _parse(parser: Parser, arguments: list[str]) -> Any:
         return float(text)  # jsonargparse's own `float` refuses "inf"
 
     parser.add_argument("runs", nargs="+", metavar="RUN", help="Folders that `train` wrote.")
-    parser.add_argument("--tasks", default=",".join(PLAIN), help=f"all, or some of {','.join(TASKS)}.")
+    parser.add_argument(
+        "--tasks",
+        default=",".join(PLAIN),
+        help=f"all, or some of these, joined by commas: {', '.join(TASKS)}.",
+    )
     parser.add_argument(
         "--split",
         choices=["test", "validation", "train"],

@@ -4,6 +4,7 @@ Every value arrives as text, from a flag or a file, and `read_value` reads it by
 """
 
 import re
+from argparse import SUPPRESS
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NoReturn
@@ -29,10 +30,12 @@ LONGEST_MESSAGE = 400  # characters
 
 class _Help(DefaultHelpFormatter):
     def _get_help_string(self, action: Any) -> str:
-        """Leave out "default: null", which only means that the flag was not given."""
-        if action.default is None:
+        """Say the default in words, without Python's types. None and False only mean "not given"."""
+        if action.required and action.option_strings:
+            return f"{action.help} Required."
+        if action.default is None or action.default is False or action.default == SUPPRESS:
             return action.help or ""
-        return super()._get_help_string(action)
+        return f"{action.help} Default: %(default)s."
 
 
 class Parser(ArgumentParser):

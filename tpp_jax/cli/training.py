@@ -27,7 +27,9 @@ def inspect(parser: Parser, arguments: list[str]) -> None:
 
 def train(parser: Parser, arguments: list[str]) -> None:
     parser.add_config()
-    parser.add_argument("--out", metavar="RUN", help="The run folder. By default runs/ and the file's name.")
+    parser.add_argument(
+        "--out", metavar="RUN", help="The run folder. By default runs/NAME, after the data file."
+    )
     config, given = parser.parse_config(arguments)
     folder = local_path(given.get("out") or Path("runs", _name_of(config)))
     data = prepare(config.data)
@@ -52,7 +54,7 @@ def tune(parser: Parser, arguments: list[str]) -> None:
         "--out",
         dest="study",
         metavar="STUDY",
-        help="The study's folder. By default studies/ and the file's name.",
+        help="The study's folder. By default studies/NAME, after the data file.",
     )
     config, given = parser.parse_config(arguments)
     folder = local_path(given.get("study") or Path("studies", _name_of(config)))

@@ -33,7 +33,7 @@ class DataConfig:
         time: The column of times. By default `time`.
         mark: The column of marks, which are the kinds of event. By default `mark`, if there is one.
         window: The length of a scored period, and the default horizon of a forecast. Write 7d, 12h, or a
-            number in the file's unit.
+            number in the file's unit. By default the one that `inspect` suggests.
         start: When the first window begins. By default at the first event.
         end: When the last window ends. By default one tick after the last event.
         epoch_unit: Read the times as Unix time in this unit.
@@ -51,7 +51,7 @@ class DataConfig:
         quote: The character that quotes a field. Leave it empty if fields are never quoted.
         decimal: The decimal mark in times, amounts and features. By default the one that the amounts show,
             or else a point.
-        time_format: A strptime pattern for the time column, or `number`.
+        time_format: A strptime pattern for the time column, `number`, or `spreadsheet` for serial dates.
         skip_rows: The number of lines to skip at the top of a text table.
         header: Whether a text table has a header. If not, its columns are column0, column1, ...
         incomplete_rows: What to do with a row that lacks its user, time or mark.
