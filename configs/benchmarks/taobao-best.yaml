@@ -4,6 +4,7 @@
 model:
   encoder: none
   decoder: stream
+  time_law: steps
   hidden_size: 32
   mark_size: 16
   time_size: 16
