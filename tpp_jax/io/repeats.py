@@ -87,8 +87,9 @@ def drop_overlaps(
     for split in sorted({source.file.split for source in staging.sources}):
         rows = _rows_of_split(staging, split, repeated)
         starts = np.union1d(np.searchsorted(rows.row, export_starts), _replay_starts(rows))
+        has_several_exports = (starts > 0).any()
         # Rows that say neither who nor how much may be those of several people who keep one timetable.
-        may_overlap = starts.any() and (config.user or config.amount)
+        may_overlap = has_several_exports and (config.user or config.amount)
         is_copy = _copies(rows, starts) if may_overlap else np.zeros(len(rows.row), bool)
         if is_copy.any():
             view = register_view(staging.connection, pa.table({"row": rows.row[is_copy]}))
@@ -113,7 +114,7 @@ def _rows_of_split(staging: Staging, split: int, repeated: UInt64[np.ndarray, " 
 
     query = f'SELECT row, "user", stamp, content FROM events WHERE file = {split} ORDER BY row'
     columns = staging.execute(query).fetchnumpy()
-    # Most rows are their own original. Sorting only the others saves much memory on a large log.
+    # Most rows equal no other row. Leaving them out of the sort saves much memory on a large log.
     with_twin = np.flatnonzero(pc.is_in(columns["content"], pa.array(repeated)))
     _, first, kind = np.unique(columns["content"][with_twin], return_index=True, return_inverse=True)
     original = np.arange(len(columns["row"]))
@@ -125,10 +126,11 @@ def _replay_starts(rows: _Rows) -> Int[np.ndarray, " starts"]:
     """Where a file starts to repeat earlier rows in their order, as it does if exports were joined."""
     repeats = np.flatnonzero(rows.is_repeat)
     original, stamp, user = rows.original[repeats], rows.stamp[repeats], rows.user[repeats]
-    opens_run = run_starts(repeats - np.arange(len(repeats)))  # A run is of adjacent repeats.
+    # Repeats that are next to each other in the file form a run, along which this difference is constant.
+    opens_run = run_starts(repeats - np.arange(len(repeats)))
     run = np.cumsum(opens_run) - 1
     rank_among_originals = original - np.searchsorted(repeats, original)
-    step = np.diff(rank_among_originals, prepend=0)
+    step = np.diff(rank_among_originals, prepend=0)  # From one original to the next
     follows = ~opens_run & ((step == 0) | (step == 1))
     to_other_time = np.bincount(run, follows & run_starts(stamp))
     to_other_event = np.bincount(run, follows & run_starts(stamp, user))
