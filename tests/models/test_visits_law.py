@@ -113,6 +113,19 @@ def test_a_steady_log_gets_no_season_no_trend_and_no_departures():
     assert np.ptp(factors) < 0.03 and run.model.scales.population.leaving_logit < -6
 
 
+def test_a_cohort_that_dwindles_gets_no_season_and_no_trend():
+    """Its fit starts far from the answer, and the first long steps must not end among clipped factors."""
+    rng = np.random.default_rng(0)
+    cohort = np.arange(5000)
+    joins, rates = rng.uniform(0, 84, len(cohort)), rng.gamma(0.5, 1 / 30, len(cohort))
+    stays = np.minimum(80 * rng.pareto(0.6, len(cohort)), SPAN - joins)
+    users = np.repeat(cohort, rng.poisson(rates * stays))
+    days = joins[users] + rng.uniform(0, stays[users])
+    run, _ = fitted_before_training(np.append(cohort, users), np.append(joins, days))
+    factors = run.model.calendar.season.factors(FIRST_DAY + np.arange(SPAN + 365))
+    assert np.abs(np.log(factors)).max() < 0.1
+
+
 @pytest.mark.parametrize(("law", "runs_away"), [("visits", False), ("steps", True)])
 def test_no_parameters_make_the_default_run_away(law, runs_away):
     """The most that the network can do is to hasten every return and lengthen every burst to their limits."""

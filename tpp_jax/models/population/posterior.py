@@ -101,6 +101,9 @@ def roughness(curves: Curves, problem: Problem) -> tuple[Array, Array]:
         (jnp.roll(curves.yearly, 1) - 2 * curves.yearly + jnp.roll(curves.yearly, -1)) / YEARLY_BEND,
         jnp.diff(curves.drift, prepend=0) / problem.drift_step,
         curves.yearly / YEARLY_SIZE,
+        # Raising the levels and lowering the whole year leaves every return as it was. Unless the year's mean
+        # is held at zero, the search can slide that way until the factors are clipped, and then be stuck.
+        curves.yearly.mean() / NEGLIGIBLE,
         curves.slope / SLOPE_SIZE,
         jnp.append(curves.burst_levels, curves.return_levels) / LOG_LIMIT,
     ]
