@@ -4,7 +4,7 @@
 model:
   encoder: none
   decoder: stream
-  time_law: steps
+  time_law: steps  # It scores better than the default on the validation split.
   hidden_size: 32
   mark_size: 16
   time_size: 16

@@ -114,7 +114,7 @@ def test_a_steady_log_gets_no_season_no_trend_and_no_departures():
 
 
 def test_a_cohort_that_dwindles_gets_no_season_and_no_trend():
-    """Its fit starts far from the answer, and the first long steps must not end among clipped factors."""
+    """Users join early and most soon leave. Their rates never change, so the true factor is 1 every day."""
     rng = np.random.default_rng(0)
     cohort = np.arange(5000)
     joins, rates = rng.uniform(0, 84, len(cohort)), rng.gamma(0.5, 1 / 30, len(cohort))

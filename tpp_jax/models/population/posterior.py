@@ -101,8 +101,9 @@ def roughness(curves: Curves, problem: Problem) -> tuple[Array, Array]:
         (jnp.roll(curves.yearly, 1) - 2 * curves.yearly + jnp.roll(curves.yearly, -1)) / YEARLY_BEND,
         jnp.diff(curves.drift, prepend=0) / problem.drift_step,
         curves.yearly / YEARLY_SIZE,
-        # Raising the levels and lowering the whole year leaves every return as it was. Unless the year's mean
-        # is held at zero, the search can slide that way until the factors are clipped, and then be stuck.
+        # A higher rate of returns can make up for a lower yearly curve, so the data hardly fix the curve's
+        # mean. It is held at zero, or the search could lower it until `loss_and_gradient` clips the factors.
+        # The clip has no gradient, so the search would not find its way back.
         curves.yearly.mean() / NEGLIGIBLE,
         curves.slope / SLOPE_SIZE,
         jnp.append(curves.burst_levels, curves.return_levels) / LOG_LIMIT,
